@@ -1,0 +1,1 @@
+//! Scheduling, cancelling and resuming.

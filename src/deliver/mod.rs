@@ -1,0 +1,1 @@
+//! Pushes verified work, confirms that it arrived, and notifies.

@@ -1,0 +1,77 @@
+//! The one error type: what is at fault, and what to do next.
+
+use std::error::Error;
+use std::fmt;
+
+pub type Result<T, E = Problem> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Problem {
+    pub message: String,
+    pub help: Option<String>,
+    /// The same step may well succeed a moment later, so it is worth a retry.
+    pub passing: bool,
+}
+
+impl Problem {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), help: None, passing: false }
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    pub fn passing(mut self) -> Self {
+        self.passing = true;
+        self
+    }
+
+    /// Cause and remedy on one line, for a result's `reason`.
+    pub fn sentence(&self) -> String {
+        match &self.help {
+            Some(help) => format!("{}; {help}", self.message),
+            None => self.message.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.message)
+    }
+}
+
+/// Keeps the chain of sources, where libraries tend to put the real cause.
+impl<E: Error> From<E> for Problem {
+    fn from(error: E) -> Self {
+        let mut message = error.to_string();
+        for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {
+            let cause = cause.to_string();
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        Self::new(message)
+    }
+}
+
+pub trait Context<T> {
+    /// Puts what was being done in front of the cause.
+    fn context<S: fmt::Display>(self, doing: impl FnOnce() -> S) -> Result<T>;
+}
+
+impl<T, E: Into<Problem>> Context<T> for Result<T, E> {
+    fn context<S: fmt::Display>(self, doing: impl FnOnce() -> S) -> Result<T> {
+        self.map_err(|error| {
+            let cause = error.into();
+            Problem { message: format!("{}: {}", doing(), cause.message), ..cause }
+        })
+    }
+}
+
+/// Runs file or process work off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

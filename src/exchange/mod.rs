@@ -1,0 +1,1 @@
+//! Bundles, and SWE-bench and Harbor in and out.

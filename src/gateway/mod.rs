@@ -1,0 +1,1 @@
+//! The model proxy: keys, metering, budgets and recording.

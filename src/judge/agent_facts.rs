@@ -1,0 +1,57 @@
+//! What was seen of the agent itself, as opposed to its patch.
+
+use serde::{Deserialize, Serialize};
+
+use super::Usage;
+
+/// The last round of an agent's work. Times are nanoseconds on the sandbox's file clock.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentFacts {
+    /// How it ended, if by itself and with a failure: "exited with status 1".
+    pub failure: Option<String>,
+    pub cut_off: Option<CutOff>,
+    /// When it wrote the done signal.
+    pub done_at: Option<i64>,
+    /// What it wrote to the give-up signal.
+    pub gave_up: Option<String>,
+    pub message: String,
+    /// The session that it was given, and the one that it said it used.
+    pub session: String,
+    pub reported_session: Option<String>,
+    /// Files that it wrote outside the clone, saved under `stray/`.
+    pub strays: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CutOff {
+    pub limit: Limit,
+    /// Completes "the agent was cut off …": "at its time limit of 10m".
+    pub detail: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Limit {
+    Time,
+    Memory,
+    Processes,
+    Disk,
+    Budget,
+    Context,
+    /// The changes were too many or too large to capture, so the patch is empty.
+    Diff,
+}
+
+/// What the gateway saw pass between the agent and its model. Each text is evidence.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traffic {
+    pub usage: Usage,
+    pub history_in_first_request: Option<String>,
+    pub foreign_instructions: Vec<String>,
+    pub task_unread: bool,
+    /// Edits that failed and were never made good.
+    pub failed_edits: Vec<String>,
+    pub replay_diverged: Option<String>,
+}

@@ -1,0 +1,348 @@
+//! A manifest after validation: defaults applied, paths absolute. `run.json` stores it, so a field
+//! added later needs `#[serde(default)]`, and none may hold a secret.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub name: String,
+    /// The manifest's folder.
+    pub folder: PathBuf,
+    pub attempts: u32,
+    pub fail_on: FailOn,
+    pub models: Vec<Model>,
+    pub agents: Vec<Agent>,
+    pub tasks: Vec<Task>,
+    pub thresholds: Thresholds,
+    pub engines: EngineSettings,
+}
+
+/// The least bad verdict that makes the exit status non-zero.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailOn {
+    #[default]
+    Partial,
+    Failed,
+    Error,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Model {
+    /// The key under `models`.
+    pub name: String,
+    pub url: String,
+    pub protocol: Protocol,
+    /// The provider's name for it.
+    pub model: String,
+    pub key_env: Option<String>,
+    pub params: serde_json::Map<String, serde_json::Value>,
+    pub price: Option<Price>,
+    /// Requests in flight at once, over all trials.
+    pub concurrency: Option<u32>,
+    /// Whether the model can call tools. Unset, the `builtin` agent finds out.
+    pub tools: Option<bool>,
+    /// The context window in tokens, for agents that ask.
+    pub context: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protocol {
+    #[default]
+    OpenaiChat,
+    Anthropic,
+    OpenaiResponses,
+}
+
+/// Per million tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub cached: f64,
+    pub output: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Agent {
+    pub name: String,
+    pub kind: AgentKind,
+    /// The names of the models that it runs with. Empty: once, with none.
+    pub models: Vec<String>,
+    /// The `run` command, or the one that starts an `acp` agent.
+    pub command: Option<Command>,
+    pub version: Option<String>,
+    pub mode: AgentMode,
+    /// More arguments for a shipped adapter's program.
+    pub args: Vec<String>,
+    pub files: Option<PathBuf>,
+    pub setup: Option<Command>,
+    /// The image that `setup` runs in. Default: `host`.
+    pub image: Option<ImageSource>,
+    pub env: Env,
+    /// The file that a `predictions` agent replays.
+    pub predictions: Option<PathBuf>,
+    /// Picks rows of that file by `model_name_or_path`.
+    pub predictions_by: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AgentKind {
+    Run,
+    Nop,
+    Reference,
+    Predictions,
+    Builtin,
+    Openclaw,
+    Opencode,
+    ClaudeCode,
+    Codex,
+    Acp,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum AgentMode {
+    #[default]
+    Subprocess,
+    Serve,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    Shell(String),
+    Arguments(Vec<String>),
+}
+
+impl Command {
+    pub fn argv(&self) -> Vec<String> {
+        match self {
+            Self::Shell(script) => vec!["/bin/sh".into(), "-c".into(), script.clone()],
+            Self::Arguments(arguments) => arguments.clone(),
+        }
+    }
+
+    pub fn text(&self) -> String {
+        match self {
+            Self::Shell(script) => script.clone(),
+            Self::Arguments(arguments) => arguments.join(" "),
+        }
+    }
+}
+
+pub type Env = BTreeMap<String, EnvValue>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EnvValue {
+    Value(String),
+    /// The name of a host variable, read when a sandbox starts.
+    From(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: String,
+    pub repo: Repo,
+    pub rev: Option<String>,
+    pub prompt: String,
+    pub prompt_style: PromptStyle,
+    pub image: ImageSource,
+    pub setup: Option<Command>,
+    pub setup_timeout: Duration,
+    pub setup_again: Vec<String>,
+    /// A folder, or a patch file.
+    pub hidden: Option<PathBuf>,
+    /// A patch file, or a folder of files to lay over the baseline.
+    pub reference: Option<PathBuf>,
+    pub checks: Vec<Check>,
+    pub network: Network,
+    pub env: Env,
+    pub workdir: String,
+    pub mounts: Vec<Mount>,
+    pub inject: Vec<Injected>,
+    pub protect: Vec<String>,
+    pub ignore: Vec<String>,
+    /// The agent's time in each round.
+    pub timeout: Duration,
+    pub limits: Limits,
+    pub budget: Budget,
+    pub retries: u32,
+    pub accept_cut_off: bool,
+    pub state: State,
+    pub deliver: Option<Deliver>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Repo {
+    /// A git repository or a plain folder.
+    Path(PathBuf),
+    Url(String),
+    /// `repo: image`: what the task's image holds at `workdir`, build products included.
+    Image,
+}
+
+/// Where a task's outcome lives.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    /// In the clone. Checks run in a fresh sandbox, on the baseline plus the patch.
+    #[default]
+    Repository,
+    /// Anywhere in the agent's sandbox, so the checks run there too: a weaker guarantee.
+    Container,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ImageSource {
+    Host,
+    /// A `docker save` or OCI archive, or a plain root filesystem.
+    Tarball(PathBuf),
+    Named(String),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PromptStyle {
+    #[default]
+    Steps,
+    Raw,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Network {
+    #[default]
+    None,
+    Open,
+    Hosts(Vec<String>),
+}
+
+/// A host folder or file, seen read-only.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub host: PathBuf,
+    pub path: String,
+}
+
+/// A host file or folder, copied to `name` in the injected workspace.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Injected {
+    pub host: PathBuf,
+    pub name: String,
+}
+
+/// Unset limits take the sandbox's defaults. Sizes are in bytes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    pub memory: Option<u64>,
+    pub cpus: Option<f64>,
+    pub pids: Option<u64>,
+    pub disk: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    pub tokens: Option<u64>,
+    pub cost: Option<f64>,
+    pub requests: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    /// Unique within its task.
+    pub name: String,
+    pub timeout: Duration,
+    pub required: bool,
+    pub kind: CheckKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CheckKind {
+    Run {
+        command: Command,
+        goals: Option<Vec<String>>,
+        guards: Option<Vec<String>>,
+    },
+    /// `path` may be a glob. A list in the manifest becomes one check for each path.
+    File {
+        path: String,
+        contains: Vec<String>,
+        min_size: Option<u64>,
+    },
+    Changed {
+        globs: Vec<String>,
+    },
+    Unchanged {
+        globs: Vec<String>,
+    },
+    Review {
+        question: String,
+        model: String,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Deliver {
+    /// A path, a URL, or the name of one of `repo`'s remotes. Default: `repo`.
+    pub remote: Option<String>,
+    /// Default: the remote's own default branch.
+    pub branch: Option<String>,
+    pub message: Option<String>,
+    pub urls: Vec<String>,
+    pub min_size: Option<u64>,
+    pub timeout: Duration,
+    pub interval: Duration,
+}
+
+/// Token counts past which a fake completion gets `context-bloat` or `thin-output`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Thresholds {
+    pub bloat_input: u64,
+    pub bloat_cached: u64,
+    pub thin_output: u64,
+}
+
+impl Default for Thresholds {
+    fn default() -> Self {
+        Self { bloat_input: 400_000, bloat_cached: 500_000, thin_output: 3_000 }
+    }
+}
+
+/// The manifest's `docker` and `kubernetes` keys.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct EngineSettings {
+    pub docker: DockerSettings,
+    pub kubernetes: KubernetesSettings,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct DockerSettings {
+    /// An OCI runtime that the daemon knows, such as `runsc` for gVisor.
+    pub runtime: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubernetesSettings {
+    pub context: Option<String>,
+    pub namespace: Option<String>,
+    pub node_selector: BTreeMap<String, String>,
+    /// As a pod's spec writes them.
+    pub tolerations: Vec<serde_json::Value>,
+    pub pull_secrets: Vec<String>,
+    pub runtime_class: Option<String>,
+    /// Run `network: none` tasks even though the cluster does not enforce it.
+    pub allow_open_network: bool,
+}

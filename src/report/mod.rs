@@ -1,0 +1,1 @@
+//! Statistics, and a run as a table, HTML, JUnit, CSV or Markdown.

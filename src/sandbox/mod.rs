@@ -1,0 +1,1 @@
+//! Engines, images, and the host's end of a sandbox.

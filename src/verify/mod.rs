@@ -1,0 +1,1 @@
+//! Runs checks, reads test results and returns facts.

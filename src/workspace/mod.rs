@@ -1,0 +1,1 @@
+//! The baseline, the clone and the diff.
