@@ -1,5 +1,113 @@
 //! One file per command. The only code that prints or draws progress.
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::from(2)
+mod apply;
+mod audit;
+mod bundle;
+mod clean;
+mod compare;
+mod completions;
+mod doctor;
+mod exit;
+mod export;
+mod image;
+mod import;
+mod init;
+mod regrade;
+mod report;
+mod resume;
+mod run;
+mod schema;
+mod show;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::Result;
+use exit::Exit;
+
+/// Runs coding agents in throwaway containers and decides from the diff whether the work was done.
+#[derive(Parser)]
+#[command(name = "veridiff", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run every trial of a manifest or a bundle
+    Run(run::Args),
+    /// Run the trials of a run that are missing or ended in `error`
+    Resume(resume::Args),
+    /// Show a run's verdicts, or one trial's evidence and diff
+    Show(show::Args),
+    /// Commit a trial's patch on a new branch of the source repository
+    Apply(apply::Args),
+    /// Test the tasks: doing nothing fails, the reference passes, no check is flaky
+    Audit(audit::Args),
+    /// Verify a run's stored patches again, into a new run
+    Regrade(regrade::Args),
+    /// Put agents and models side by side
+    Compare(compare::Args),
+    /// Write a run as HTML, JUnit, CSV or Markdown
+    Report(report::Args),
+    /// Pack a manifest and all that it needs into one file that runs with no network
+    Bundle(bundle::Args),
+    /// Make a manifest from SWE-bench rows or Harbor tasks
+    Import(import::Args),
+    /// Write a run as SWE-bench predictions or ATIF trajectories
+    Export(export::Args),
+    /// Manage images
+    Image(image::Args),
+    /// Write a manifest to start from
+    Init(init::Args),
+    /// Say which engines work on this machine, and what to do about the others
+    Doctor(doctor::Args),
+    /// Remove orphaned sandboxes and shrink the cache
+    Clean(clean::Args),
+    /// Print the manifest's JSON Schema, for editors
+    Schema(schema::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+}
+
+pub fn main() -> ExitCode {
+    let exit = execute(Cli::parse().command).unwrap_or_else(|problem| {
+        terminal::note(terminal::error(&problem));
+        Exit::BadInput
+    });
+    exit.into()
+}
+
+fn execute(command: Command) -> Result<Exit> {
+    // The runner mostly waits, and every further thread costs an allocator arena.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let exit = runtime.block_on(dispatch(command));
+    // A cancelled clone or download must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+    exit
+}
+
+async fn dispatch(command: Command) -> Result<Exit> {
+    match command {
+        Command::Run(args) => run::run(args).await,
+        Command::Resume(args) => resume::run(args).await,
+        Command::Show(args) => show::run(args).await,
+        Command::Apply(args) => apply::run(args).await,
+        Command::Audit(args) => audit::run(args).await,
+        Command::Regrade(args) => regrade::run(args).await,
+        Command::Compare(args) => compare::run(args).await,
+        Command::Report(args) => report::run(args).await,
+        Command::Bundle(args) => bundle::run(args).await,
+        Command::Import(args) => import::run(args).await,
+        Command::Export(args) => export::run(args).await,
+        Command::Image(args) => image::run(args).await,
+        Command::Init(args) => init::run(args).await,
+        Command::Doctor(args) => doctor::run(args).await,
+        Command::Clean(args) => clean::run(args).await,
+        Command::Schema(args) => schema::run(args).await,
+        Command::Completions(args) => completions::run(args).await,
+    }
 }

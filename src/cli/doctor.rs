@@ -1,0 +1,11 @@
+//! `veridiff doctor`
+
+use super::Exit;
+use crate::error::{Problem, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_args: Args) -> Result<Exit> {
+    Err(Problem::new("`doctor` is not built yet"))
+}

@@ -1,0 +1,35 @@
+//! The exit statuses, by name.
+
+use std::process::ExitCode;
+
+use crate::judge::Verdict;
+use crate::manifest::FailOn;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    /// Some trials are partial or failed, or some task did not pass its audit.
+    Incomplete = 1,
+    /// Nothing ran.
+    BadInput = 2,
+    /// Some trials could not be judged.
+    Errors = 3,
+    Interrupted = 130,
+}
+
+impl Exit {
+    pub fn of(verdicts: impl IntoIterator<Item = Verdict>, fail_on: FailOn) -> Self {
+        match (verdicts.into_iter().max(), fail_on) {
+            (Some(Verdict::Error), _) => Self::Errors,
+            (Some(Verdict::Failed), FailOn::Partial | FailOn::Failed) => Self::Incomplete,
+            (Some(Verdict::Partial), FailOn::Partial) => Self::Incomplete,
+            _ => Self::Success,
+        }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}

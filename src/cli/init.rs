@@ -1,0 +1,11 @@
+//! `veridiff init`
+
+use super::Exit;
+use crate::error::{Problem, Result};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_args: Args) -> Result<Exit> {
+    Err(Problem::new("`init` is not built yet"))
+}

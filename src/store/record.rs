@@ -1,0 +1,74 @@
+//! What `run.json` holds.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::judge::FORMAT;
+use crate::manifest::Plan;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    /// The version of veridiff that started the run.
+    pub veridiff: String,
+    /// RFC 3339, in UTC.
+    pub started: String,
+    pub engine: String,
+    #[serde(default)]
+    pub options: Options,
+    #[serde(default)]
+    pub pins: Pins,
+    pub plan: Arc<Plan>,
+}
+
+impl Record {
+    pub fn new(plan: Arc<Plan>, engine: String, options: Options) -> Self {
+        Self {
+            format: FORMAT,
+            veridiff: env!("CARGO_PKG_VERSION").into(),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            engine,
+            options,
+            pins: Pins::default(),
+            plan,
+        }
+    }
+}
+
+/// How the run was asked for, so that `resume` goes on in the same way.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub deliver: bool,
+    /// The run whose recording answers model calls.
+    pub replay: Option<PathBuf>,
+    /// The run whose patches this one verifies again.
+    pub regrade_of: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pins {
+    /// By task id. A task that was never prepared has none.
+    pub tasks: BTreeMap<String, TaskPin>,
+    /// The installed version, by agent name.
+    pub agents: BTreeMap<String, String>,
+}
+
+impl Pins {
+    pub fn extend(&mut self, more: Self) {
+        self.tasks.extend(more.tasks);
+        self.agents.extend(more.agents);
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TaskPin {
+    pub commit: String,
+    /// The image's digest.
+    pub image: String,
+}
