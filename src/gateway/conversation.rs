@@ -1,0 +1,198 @@
+//! A conversation in no provider's dialect. Every protocol is read into this and written from it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Message {
+    pub role: Speaker,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Speaker {
+    System,
+    User,
+    Assistant,
+    /// Holds one `ToolResult`, then the images that came with it.
+    Tool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Part {
+    Text {
+        text: String,
+    },
+    /// Usually a `data:` URL, and large.
+    Image {
+        url: String,
+    },
+    Reasoning {
+        text: String,
+        /// Anthropic's signature, without which it refuses to be shown its own reasoning again.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        signature: String,
+    },
+    /// `arguments` is JSON text, unless the model got it wrong.
+    ToolCall {
+        id: String,
+        name: String,
+        arguments: String,
+    },
+    ToolResult {
+        id: String,
+        text: String,
+        failed: bool,
+    },
+}
+
+impl Part {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into() }
+    }
+
+    /// The text that a stream delivers piece by piece.
+    pub(super) fn body(&self) -> &str {
+        match self {
+            Self::Text { text } | Self::Reasoning { text, .. } | Self::ToolResult { text, .. } => text,
+            Self::ToolCall { arguments, .. } => arguments,
+            Self::Image { .. } => "",
+        }
+    }
+}
+
+impl Message {
+    pub fn new(role: Speaker, text: impl Into<String>) -> Self {
+        Self { role, parts: vec![Part::text(text)] }
+    }
+
+    /// What was said or what a tool returned; no reasoning and no calls.
+    pub fn text(&self) -> String {
+        let said = self.parts.iter().filter(|part| matches!(part, Part::Text { .. } | Part::ToolResult { .. }));
+        said.map(Part::body).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// One reply's tokens. `None` is "the provider did not say".
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tokens {
+    /// Excludes `cached`.
+    pub input: Option<u64>,
+    pub cached: Option<u64>,
+    pub output: Option<u64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Request {
+    pub messages: Vec<Message>,
+    pub tools: Vec<Tool>,
+    pub tool_choice: Option<ToolChoice>,
+    pub parallel_calls: Option<bool>,
+    pub max_tokens: Option<u64>,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub stop: Vec<String>,
+    /// The JSON Schema that the answer must fit.
+    pub answer_schema: Option<Value>,
+    pub stream: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
+pub(super) struct Tool {
+    /// With its namespace, if it has one: only Responses can keep the two apart.
+    pub name: String,
+    pub description: String,
+    pub schema: Value,
+    #[serde(skip)]
+    pub kind: ToolKind,
+    /// Its namespace, and its name in there.
+    #[serde(skip)]
+    pub nested: Option<(String, String)>,
+}
+
+/// The Responses API's kinds of tool. To any other protocol, each is shown as a function.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Hash)]
+pub(super) enum ToolKind {
+    #[default]
+    Function,
+    /// Takes free text, which travels as the argument `input`.
+    Freeform,
+    LocalShell,
+    Search,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum ToolChoice {
+    Auto,
+    None,
+    Any,
+    Named(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Reply {
+    pub parts: Vec<Part>,
+    pub stop: Option<StopReason>,
+    pub tokens: Tokens,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum StopReason {
+    Finished,
+    Length,
+    /// The context window filled up while the model was writing.
+    Context,
+    Refused,
+}
+
+impl Reply {
+    pub fn calls_tools(&self) -> bool {
+        self.parts.iter().any(|part| matches!(part, Part::ToolCall { .. }))
+    }
+
+    pub fn message(&self) -> Message {
+        Message { role: Speaker::Assistant, parts: self.parts.clone() }
+    }
+}
+
+/// Why a call got no answer, as the agent is told.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Failure {
+    pub kind: FailureKind,
+    pub status: u16,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum FailureKind {
+    /// The gateway itself turned the request down.
+    BadRequest,
+    Budget,
+    Overflow,
+    /// The provider turned this request down; it may take another.
+    Rejected,
+    /// A bad key or an empty account: the provider will take no request.
+    Account,
+    /// No connection, a 429 or a 5xx.
+    Unavailable,
+    /// A reply that is malformed or cut short.
+    Broken,
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, status: u16, message: impl Into<String>) -> Self {
+        Self { kind, status, message: message.into() }
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(FailureKind::BadRequest, 400, message)
+    }
+
+    pub fn broken(message: impl Into<String>) -> Self {
+        Self::new(FailureKind::Broken, 502, message)
+    }
+}
