@@ -1,0 +1,173 @@
+//! Images without a daemon. Whatever its source, an image becomes a [`Stored`] configuration and
+//! plain layers in the cache. Its digest is that of the configuration: Docker's image id.
+
+mod credentials;
+pub mod daemon;
+pub mod imported;
+mod layer;
+pub mod recipes;
+mod registry;
+mod stored;
+pub mod stream;
+mod tarball;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use bollard::Docker;
+use oci_client::Reference;
+
+pub use self::credentials::credentials;
+pub use self::layer::apply_layer;
+pub use self::stored::Stored;
+pub use self::tarball::read_tarball;
+use super::{Cache, Scratch, key};
+use crate::error::{Context, Problem, Result, blocking};
+use crate::manifest::ImageSource;
+
+pub struct Unpacked {
+    pub digest: String,
+    pub rootfs: PathBuf,
+    pub env: BTreeMap<String, String>,
+}
+
+/// A file that `docker load` accepts, and tags as [`Stored::tag`]. It is removed on drop.
+pub struct Archive {
+    pub path: PathBuf,
+    _folder: Scratch,
+}
+
+/// The image as a folder, with every file owned by the current user.
+pub async fn unpack(cache: &Cache, source: &ImageSource) -> Result<Unpacked> {
+    let image = fetch(cache, source).await?;
+    let layers = image.layers();
+    let build = async move |folder: &Path| {
+        let root = folder.join("rootfs");
+        blocking(move || {
+            fs::create_dir(&root)?;
+            layers.iter().try_for_each(|layer| apply_layer(BufReader::new(File::open(layer)?), &root))
+        })
+        .await
+    };
+    let folder = cache.entry("rootfs", image.hex(), build).await;
+    let folder = folder.context(|| format!("cannot unpack the image {}", describe(source)))?;
+    Ok(Unpacked { digest: image.digest, rootfs: folder.join("rootfs"), env: image.env })
+}
+
+pub async fn archive(cache: &Cache, source: &ImageSource) -> Result<Archive> {
+    let image = fetch(cache, source).await?;
+    let folder = cache.scratch()?;
+    let path = folder.path().join("image.tar");
+    let file = File::create(&path)?;
+    blocking(move || image.save(&image.tag(), file)).await?;
+    Ok(Archive { path, _folder: folder })
+}
+
+/// The image, if it can be had with no daemon and no registry.
+pub async fn local(cache: &Cache, source: &ImageSource) -> Result<Option<Stored>> {
+    match source {
+        ImageSource::Host => Err(Problem::new("`image: host` is this machine's own files, not an image")),
+        ImageSource::Tarball(path) => Origin::Tarball(path.clone()).remembered(cache).await.map(Some),
+        ImageSource::Named(name) if stored::hex_of(name).is_ok() => Ok(Stored::find(cache, name).await),
+        ImageSource::Named(name) => imported::find(cache, name).await,
+    }
+}
+
+/// A name is looked for among the imported images, then in a Docker daemon, then in its registry.
+pub async fn fetch(cache: &Cache, source: &ImageSource) -> Result<Stored> {
+    if let Some(image) = local(cache, source).await? {
+        return Ok(image);
+    }
+    let name = describe(source);
+    if let Some((docker, id)) = daemon::find(&name).await {
+        return Origin::Daemon(docker, id).remembered(cache).await;
+    }
+    Origin::Registry(pullable(&name)?).remembered(cache).await
+}
+
+/// Asks the registry afresh, in case the tag has moved.
+pub async fn pull(cache: &Cache, name: &str) -> Result<Stored> {
+    registry::pull(cache, &pullable(name)?).await
+}
+
+/// The source that gives the image of an earlier run: its digest while a copy is at hand. Otherwise
+/// `source`, which may have changed since, so the caller still compares digests.
+pub async fn pinned(cache: &Cache, source: &ImageSource, digest: &str) -> Result<ImageSource> {
+    let at_hand = stored::hex_of(digest).is_ok()
+        && *source != ImageSource::Host
+        && (Stored::find(cache, digest).await.is_some() || daemon::find(digest).await.is_some());
+    Ok(if at_hand { ImageSource::Named(digest.into()) } else { source.clone() })
+}
+
+/// Refuses the names that no registry should be asked for.
+pub fn pullable(name: &str) -> Result<Reference> {
+    if stored::hex_of(name).is_ok() {
+        return Err(Problem::new(format!("the image {name} is not on this machine"))
+            .help("import it with `veridiff image import FILE`"));
+    }
+    // Whoever registered that name on a public registry is not us.
+    if let Some(recipe) = recipes::behind(name) {
+        return Err(Problem::new(format!("the image {name} has not been built on this machine"))
+            .help(format!("run `veridiff image build {}`, or `veridiff image import FILE`", recipe.name)));
+    }
+    reference(name)
+}
+
+fn reference(name: &str) -> Result<Reference> {
+    name.parse::<Reference>().context(|| format!("`{name}` is not an image name"))
+}
+
+fn describe(source: &ImageSource) -> String {
+    match source {
+        ImageSource::Host => "host".into(),
+        ImageSource::Tarball(path) => path.display().to_string(),
+        ImageSource::Named(name) => name.clone(),
+    }
+}
+
+enum Origin {
+    Tarball(PathBuf),
+    Daemon(Docker, String),
+    Registry(Reference),
+}
+
+impl Origin {
+    /// Reads the origin only if the cache does not know yet which image it holds.
+    async fn remembered(&self, cache: &Cache) -> Result<Stored> {
+        let learn = async |folder: &Path| -> Result<()> {
+            Ok(fs::write(folder.join("digest"), self.read(cache).await?.digest)?)
+        };
+        let note = cache.entry("image-origin", &self.stamp()?, learn).await?.join("digest");
+        if let Some(image) = Stored::find(cache, &fs::read_to_string(&note)?).await {
+            return Ok(image);
+        }
+        let image = self.read(cache).await?;
+        fs::write(note, &image.digest)?;
+        Ok(image)
+    }
+
+    fn stamp(&self) -> Result<String> {
+        Ok(match self {
+            Self::Tarball(path) => key(&file_stamp(path).context(|| "cannot read the image")?),
+            Self::Daemon(_, id) => key(&("daemon", id)),
+            Self::Registry(reference) => key(&("registry", reference.whole())),
+        })
+    }
+
+    async fn read(&self, cache: &Cache) -> Result<Stored> {
+        match self {
+            Self::Tarball(path) => tarball::read_only_image(cache, path).await,
+            Self::Daemon(docker, id) => daemon::copy(cache, docker, id).await,
+            Self::Registry(reference) => registry::pull(cache, reference).await,
+        }
+    }
+}
+
+/// Changes whenever the file's content may have, without reading it.
+fn file_stamp(path: &Path) -> Result<impl serde::Serialize> {
+    let file = fs::metadata(path).context(|| path.display())?;
+    Ok((file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()))
+}
