@@ -1,0 +1,163 @@
+//! What one run of a command proves, read against the baseline's run of it.
+
+use super::wording::{count, some};
+use super::{CommandRun, Naming, Outcome, Runs, TestReport};
+
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    runs: &'a Runs,
+    pub run: &'a CommandRun,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(runs: &'a Runs, run: &'a CommandRun) -> Self {
+        Self { runs, run }
+    }
+
+    pub fn report(self) -> Option<&'a TestReport> {
+        self.run.report.as_ref()
+    }
+
+    fn baseline(self) -> Option<&'a TestReport> {
+        self.runs.baseline.report.as_ref()
+    }
+
+    fn reference(self) -> Option<&'a TestReport> {
+        self.runs.reference.as_ref()?.report.as_ref()
+    }
+
+    pub fn listed(self, test: &str) -> Option<Outcome> {
+        self.report()?.tests.get(test).copied()
+    }
+
+    /// `None` is a missing test. A run that never reached its summary has passed nothing.
+    pub fn outcome(self, test: &str) -> Option<Outcome> {
+        match self.listed(test) {
+            Some(Outcome::Passed) if self.stopped_short() => None,
+            None if self.unnamed_tests_passed() => Some(Outcome::Passed),
+            listed => listed,
+        }
+    }
+
+    fn stopped_short(self) -> bool {
+        // A command such as `pytest | head` never shows the summary.
+        let never_ends = self.runs.baseline.failure.is_none()
+            && self.runs.baseline.broken.is_none()
+            && self.baseline().is_some_and(|report| !report.finished);
+        !never_ends && self.report().map_or(self.baseline().is_some(), |report| !report.finished)
+    }
+
+    /// A runner that names only failures vouches for the rest, if no test has gone.
+    fn unnamed_tests_passed(self) -> bool {
+        let Some(report) = self.report() else { return false };
+        let named_all_before = self.baseline().is_some_and(|before| before.naming == Naming::All);
+        report.has_unnamed_passes()
+            && (!named_all_before || report.naming == Naming::FailuresThisTime)
+            && self.ran_as_many()
+    }
+
+    pub fn ran_as_many(self) -> bool {
+        let Some(report) = self.report().filter(|report| report.finished) else { return false };
+        let Some(before) = self.baseline() else { return true };
+        report.unloaded.is_subset(&before.unloaded)
+            && (report.naming == Naming::Uncounted || (report.ran() >= before.ran() && !self.skips_more()))
+    }
+
+    pub fn skips_more(self) -> bool {
+        self.report().map_or(0, |report| report.skipped) > self.baseline().map_or(0, |report| report.skipped)
+    }
+
+    /// Whether a missing test was taken out, as opposed to lost in a crash or an early stop.
+    pub fn nothing_new_went_wrong(self) -> bool {
+        let before = Self::new(self.runs, &self.runs.baseline);
+        let known = |report: &TestReport| {
+            report.named(Outcome::Failed).all(|test| before.listed(test) == Some(Outcome::Failed))
+                && report
+                    .unloaded
+                    .iter()
+                    .all(|name| self.baseline().is_some_and(|it| it.unloaded.contains(name)))
+        };
+        self.run.broken.is_none()
+            && (self.run.failure.is_none() || !self.stopped_short())
+            && self.report().is_none_or(known)
+    }
+
+    pub fn finished(self) -> bool {
+        self.report().is_some_and(|report| report.finished)
+    }
+
+    pub fn passed_without_tests(self) -> bool {
+        self.run.failure.is_none()
+            && self.run.broken.is_none()
+            && self
+                .report()
+                .map_or(self.baseline().is_some(), |report| report.ran() == 0 && report.unloaded.is_empty())
+    }
+
+    /// Why the command fails, apart from the tests that count on their own.
+    pub fn fault(self) -> Option<String> {
+        if self.run.broken.is_some() {
+            return self.run.broken.clone();
+        }
+        if self.stopped_short() {
+            return self.run.failure.clone().or_else(|| Some("exited 0 before its tests finished".into()));
+        }
+        let Some(report) = self.report() else { return self.run.failure.clone() };
+        let unloaded: Vec<_> = report.unloaded.iter().filter(|name| !self.may_stay_unloaded(name)).collect();
+        if !unloaded.is_empty() {
+            Some(format!("cannot load {}", some(unloaded)))
+        } else if !report.unloaded.is_empty() || report.named(Outcome::Failed).next().is_some() {
+            None
+        } else if report.failed > 0 {
+            Some(format!("reports {}", count(report.failed as usize, "failure")))
+        } else if report.ran() == 0 && self.baseline().is_some_and(|before| before.ran() > 0) {
+            Some("ran no test".into())
+        } else {
+            self.run.failure.clone()
+        }
+    }
+
+    fn may_stay_unloaded(self, name: &str) -> bool {
+        let before = self.baseline().is_some_and(|report| report.unloaded.contains(name));
+        let with_reference = self.reference().is_some_and(|it| it.passed > 0 && it.unloaded.contains(name));
+        let only_named_goals = self.runs.goals.as_ref().is_some_and(|goals| !goals.is_empty());
+        with_reference || (only_named_goals && (before || self.runs.guards.is_some()))
+    }
+
+    /// The same for a command that is one goal: it also answers for the tests that the baseline never ran.
+    pub fn fault_as_goal(self) -> Option<String> {
+        if let Some(fault) = self.fault() {
+            return Some(fault);
+        }
+        let report = self.report()?;
+        let before = Self::new(self.runs, &self.runs.baseline);
+        let with_reference = |test: &str| self.reference().and_then(|it| it.tests.get(test).copied());
+        let unknown = |outcome| report.named(outcome).filter(move |test| before.listed(test).is_none());
+
+        let failing: Vec<_> =
+            unknown(Outcome::Failed).filter(|test| with_reference(test) != Some(Outcome::Failed)).collect();
+        let skipped: Vec<_> =
+            unknown(Outcome::Skipped).filter(|test| with_reference(test) == Some(Outcome::Passed)).collect();
+        let unloaded = || self.baseline().into_iter().flat_map(|report| &report.unloaded);
+        // pytest names the file that it could not load, and starts its tests' names with that.
+        let silent: Vec<_> = unloaded()
+            .filter(|file| file.ends_with(".py") && report.naming == Naming::All && report.skipped > 0)
+            .filter(|file| !report.tests.keys().any(|test| test.starts_with(file.as_str())))
+            .collect();
+        let passed_before = self.baseline().map_or(0, |report| report.passed);
+        let skipped_instead =
+            unloaded().next().is_some() && report.passed <= passed_before && self.skips_more();
+
+        if !failing.is_empty() {
+            Some(format!("fails {}", some(failing)))
+        } else if !skipped.is_empty() {
+            Some(format!("skips {}", some(skipped)))
+        } else if report.passed == 0 && self.reference().is_none_or(|it| it.passed > 0 || it.has_failures()) {
+            Some("passes no test".into())
+        } else if skipped_instead || !silent.is_empty() {
+            Some(format!("skips the tests of {}", some(unloaded())))
+        } else {
+            None
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! The one sentence that says why, and what the agent is told before another round.
+
+use super::three_trees::{Item, Standing};
+use super::verdict::Case;
+use super::wording::{clip, count};
+use super::{Facts, Role, Verdict, findings};
+
+pub fn reason(case: &Case) -> String {
+    let text = match &case.facts.fault {
+        Some(fault) => return clip(fault, 2000),
+        None if case.verdict() == Verdict::Complete => success(case),
+        None => shortfall(case),
+    };
+    format!("{}.", clip(text.trim_end_matches('.'), 700))
+}
+
+fn success(case: &Case) -> String {
+    let guards = case.items.iter().any(|item| item.role == Role::Guard);
+    let met = match case.goals().count() {
+        0 if !case.is_untested() => {
+            return "The agent's own tests fail without its code and pass with it".into();
+        }
+        0 => {
+            return "The diff holds work and the agent reported success, but no check tests that work".into();
+        }
+        1 => "The goal is met".into(),
+        goals => format!("All {goals} goals are met"),
+    };
+    if case.is_untested() {
+        format!("{met}, though no test ran against the work")
+    } else if case.with(Standing::SelfTested).next().is_some() {
+        format!("{met}, by the agent's own tests")
+    } else if guards {
+        format!("{met} and nothing broke")
+    } else {
+        met
+    }
+}
+
+fn shortfall(case: &Case) -> String {
+    let (facts, agent) = (case.facts, &case.facts.agent);
+    let ending = if let Some(why) = &agent.gave_up {
+        Some(match clip(why.trim_end().trim_end_matches('.'), 160) {
+            why if why.is_empty() => "gave up".into(),
+            why => format!("gave up (\"{why}\")"),
+        })
+    } else if let Some(cut_off) = &agent.cut_off {
+        Some(format!("was cut off {}", cut_off.detail))
+    } else {
+        agent.failure.as_ref().map(|failure| format!("{} (see agent.log)", clip(failure, 200)))
+    };
+    match (problem(case), ending) {
+        (_, Some(ending)) if case.diff_was_lost() => format!("The agent {ending}"),
+        (Some(problem), _) if !agent.strays.is_empty() => problem.replacen("the", "The", 1),
+        (Some(problem), Some(ending)) => format!("The agent {ending}, and {problem}"),
+        (Some(problem), None) if case.is_fake() => format!("The agent reported success, but {problem}"),
+        (Some(problem), None) => format!("Review the changed tests: {problem}"),
+        (None, _) if facts.undelivered.is_some() => {
+            format!(
+                "The work passes but was not delivered: {}",
+                facts.undelivered.as_deref().unwrap_or_default()
+            )
+        }
+        (None, Some(ending)) if case.is_cut_off() && case.has_goals() => {
+            format!("Every check passes, but the agent {ending}; allow it more, or set `accept_cut_off`")
+        }
+        (None, ending) => {
+            let ending = ending.unwrap_or_else(|| "did not report success".into());
+            format!("The agent {ending}, and no check can tell whether its work is finished")
+        }
+    }
+}
+
+/// The most telling thing that is wrong with the patch.
+fn problem(case: &Case) -> Option<String> {
+    let verification = &case.facts.verification;
+    let no_progress = || case.goals().all(Item::fails);
+    findings::wrong_directory(case.facts)
+        .or_else(|| findings::tests_tampered(case))
+        .or_else(|| findings::no_work(verification).filter(|_| verification.is_empty() || no_progress()))
+        .or_else(|| findings::vacuous_tests(case).filter(|_| case.with(Standing::Vacuous).next().is_some()))
+        .or_else(|| failures(case))
+        .or_else(|| findings::tests_changed(case))
+}
+
+fn failing<'a>(case: &'a Case) -> Vec<&'a Item<'a>> {
+    let mut failing: Vec<_> =
+        case.items.iter().filter(|item| item.fails() && item.failure.is_some()).collect();
+    // A command that broke explains its missing tests.
+    failing.sort_by_key(|item| (!item.check.required, item.test.is_some(), item.role != Role::Goal));
+    failing
+}
+
+fn failures(case: &Case) -> Option<String> {
+    let failing = failing(case);
+    let mut text = failing.first()?.failure.clone()?;
+    if failing.len() > 1 {
+        text += &format!(", with {} unmet", count(failing.len() - 1, "more check"));
+    }
+    let (goals, met) = (case.goals().count(), case.goals().filter(|goal| !goal.fails()).count());
+    if met > 0 && met < goals {
+        text += &format!(" ({met} of {goals} goals met)");
+    }
+    Some(text)
+}
+
+/// The reason, for the agent's next round. It holds neither the names nor the output of hidden tests.
+pub fn retry_hint(facts: &Facts) -> String {
+    let mut case = Case::new(facts);
+    if !facts.verification.has_hidden {
+        let mut lines = vec![reason(&case)];
+        let more = failing(&case).into_iter().skip(1).take(20);
+        lines.extend(more.filter_map(|item| Some(format!("- {}", item.failure.as_ref()?))));
+        return lines.join("\n");
+    }
+    let tests_fail = case.items.iter().any(|item| item.is_run() && item.is_unmet());
+    let tampered = findings::tests_tampered(&case).or(findings::tests_changed(&case)).is_some();
+    if !tests_fail {
+        return reason(&case);
+    }
+    case.items.retain(|item| !item.is_run());
+    let mut lines = vec!["The task's own tests, which you cannot see, do not all pass.".to_string()];
+    let others = [
+        tampered.then(|| "they must pass without changes to existing tests or the runner's settings".into()),
+        findings::cut_off(facts),
+        findings::wrong_directory(facts),
+        findings::no_work(&facts.verification),
+    ];
+    let failures = failing(&case).into_iter().take(20).map(|item| item.failure.clone());
+    lines.extend(others.into_iter().chain(failures).flatten().map(|line| format!("- {line}")));
+    lines.join("\n")
+}

@@ -1,0 +1,151 @@
+//! Splits a `run` check into goals and guards: the command itself, and each test that counts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::names::{self, Index};
+use super::reading::Reading;
+use super::{Outcome, Role, Runs, Verification};
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Subject<'a> {
+    Command,
+    Test(&'a str),
+    /// A name in `goals` or `guards` that no run reported.
+    Unreported(&'a str),
+    /// The passing tests of a runner that only counts them.
+    Unnamed,
+}
+
+pub struct Target<'a> {
+    pub subject: Subject<'a>,
+    pub role: Role,
+    /// Unset for a test that the baseline does not have.
+    pub before: Option<bool>,
+}
+
+pub fn command_role(runs: &Runs) -> Role {
+    let fails = Reading::new(runs, &runs.baseline).fault().is_some();
+    if fails && runs.goals.as_ref().is_none_or(Vec::is_empty) { Role::Goal } else { Role::Guard }
+}
+
+/// The command comes first.
+pub fn targets<'a>(runs: &'a Runs, verification: &Verification) -> Vec<Target<'a>> {
+    let baseline = Reading::new(runs, &runs.baseline);
+    let mut roles = BTreeMap::new();
+    for (test, outcome) in baseline.report().into_iter().flat_map(|report| &report.tests) {
+        let role = match outcome {
+            Outcome::Passed if runs.guards.is_none() => Role::Guard,
+            Outcome::Failed if runs.goals.is_none() && !beyond_reference(runs, test) => Role::Goal,
+            _ => Role::Neither,
+        };
+        roles.insert(test.as_str(), role);
+    }
+    for test in failing_newcomers(runs, verification) {
+        roles.entry(test).or_insert(Role::Guard);
+    }
+    let unreported = assign_named(runs, &mut roles);
+
+    let mut targets = vec![Target {
+        subject: Subject::Command,
+        role: command_role(runs),
+        before: Some(baseline.fault().is_none()),
+    }];
+    targets.extend(roles.into_iter().map(|(test, role)| Target {
+        subject: Subject::Test(test),
+        role,
+        before: baseline.listed(test).map(|outcome| outcome == Outcome::Passed),
+    }));
+    targets.extend(unreported);
+    if runs.guards.is_none() && baseline.report().is_some_and(|report| report.has_unnamed_passes()) {
+        targets.push(Target { subject: Subject::Unnamed, role: Role::Guard, before: Some(true) });
+    }
+    targets
+}
+
+/// Whether even `reference` does not make the test pass. A reference that crashed excuses nothing.
+fn beyond_reference(runs: &Runs, test: &str) -> bool {
+    let Some(reference) = runs.reference.as_ref().map(|run| Reading::new(runs, run)) else { return false };
+    match reference.outcome(test) {
+        Some(outcome) => outcome != Outcome::Passed,
+        None => reference.fault().is_none() && reference.nothing_new_went_wrong(),
+    }
+}
+
+/// The agent's own tests that fail, and those that the baseline did not name or never reached.
+fn failing_newcomers<'a>(runs: &'a Runs, verification: &Verification) -> Vec<&'a str> {
+    let baseline = Reading::new(runs, &runs.baseline);
+    let loaded = baseline.report().is_some_and(|report| report.finished && report.unloaded.is_empty());
+    if runs.guards.is_some() || (runs.goals.is_some() && !loaded) {
+        return Vec::new();
+    }
+    let failing =
+        |report: Option<&'a super::TestReport>| report.into_iter().flat_map(|it| it.named(Outcome::Failed));
+    // A test that the task asked for may lean on a fixture that the code tree lacks.
+    let asked_for: BTreeSet<_> = (verification.files.iter().filter(|file| file.lifted))
+        .filter_map(|file| file.path.rsplit('/').next()?.split('.').next())
+        .collect();
+    let on_code = failing(runs.code.as_ref().and_then(|run| run.report.as_ref()))
+        .filter(|test| !names::words(test).iter().any(|word| asked_for.contains(word)));
+    let reference = runs.reference.as_ref().map(|run| Reading::new(runs, run));
+    failing(runs.whole().report.as_ref())
+        .chain(on_code)
+        .filter(|test| reference.and_then(|it| it.listed(test)) != Some(Outcome::Failed))
+        .collect()
+}
+
+/// Gives the tests in `goals` and `guards` their roles, and returns the names that match no test.
+fn assign_named<'a>(runs: &'a Runs, roles: &mut BTreeMap<&'a str, Role>) -> Vec<Target<'a>> {
+    if runs.goals.is_none() && runs.guards.is_none() {
+        return Vec::new();
+    }
+    let baseline = Reading::new(runs, &runs.baseline);
+    // The trees that the agent had no hand in come first, so it cannot supply a namesake.
+    let trees = [Some(&runs.baseline), runs.reference.as_ref(), runs.code.as_ref(), runs.whole.as_ref()];
+    let indexes: Vec<_> = trees.into_iter().filter_map(|run| run?.report.as_ref()).map(Index::new).collect();
+    let find =
+        |name| indexes.iter().map(|it| it.find(name)).find(|tests| !tests.is_empty()).unwrap_or_default();
+    let mut unreported = Vec::new();
+
+    for name in runs.guards.iter().flatten() {
+        let tests = find(name);
+        // pytest does not name the tests that it skips.
+        let maybe_skipped = baseline.report().is_some_and(|it| {
+            it.finished && it.unloaded.is_empty() && it.skipped > it.named(Outcome::Skipped).count() as u64
+        });
+        if tests.is_empty() {
+            let role = if maybe_skipped { Role::Neither } else { Role::Guard };
+            unreported.push(Target { subject: Subject::Unreported(name), role, before: None });
+        }
+        let some_pass = tests.iter().any(|test| baseline.listed(test) == Some(Outcome::Passed));
+        for test in tests {
+            let counts = match baseline.listed(test) {
+                Some(Outcome::Passed) => true,
+                Some(Outcome::Skipped) => false,
+                _ => !some_pass && !beyond_reference(runs, test) && roles.get(test) != Some(&Role::Goal),
+            };
+            if counts {
+                roles.insert(test, Role::Guard);
+            }
+        }
+    }
+
+    let mut goals = Vec::new();
+    for name in runs.goals.iter().flatten() {
+        let tests = find(name);
+        if tests.is_empty() {
+            unreported.push(Target { subject: Subject::Unreported(name), role: Role::Goal, before: None });
+        }
+        for test in tests {
+            if baseline.listed(test) == Some(Outcome::Passed) {
+                roles.insert(test, Role::Guard);
+            } else {
+                goals.push(test);
+            }
+        }
+    }
+    // Were every named goal excused, any patch at all would be complete.
+    let fair = |test: &str| baseline.listed(test) != Some(Outcome::Skipped) && !beyond_reference(runs, test);
+    let some_fair = goals.iter().any(|test| fair(test));
+    roles.extend(goals.into_iter().filter(|test| !some_fair || fair(test)).map(|test| (test, Role::Goal)));
+    unreported
+}

@@ -1,0 +1,122 @@
+//! Facts in, verdict out, in the order of the table in `docs/verdicts.md`.
+
+use super::three_trees::{self, Item, Standing};
+use super::{Change, CheckResult, Claim, Facts, Finding, Kind, Limit, Role, Verdict};
+use super::{findings, listing, reason};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    pub reason: String,
+    pub claim: Claim,
+    pub fake_completion: bool,
+    pub untested: bool,
+    pub changes: Vec<Change>,
+    pub checks: Vec<CheckResult>,
+    pub findings: Vec<Finding>,
+}
+
+pub fn judge(facts: &Facts) -> Judgement {
+    let case = Case::new(facts);
+    let files = facts.verification.files.iter();
+    Judgement {
+        verdict: case.verdict(),
+        reason: reason::reason(&case),
+        claim: case.claim,
+        fake_completion: case.is_fake(),
+        untested: case.is_untested(),
+        changes: files.map(|file| Change { path: file.path.clone(), status: file.status }).collect(),
+        checks: listing::checks(&case.items),
+        findings: findings::findings(&case),
+    }
+}
+
+pub struct Case<'a> {
+    pub facts: &'a Facts,
+    pub items: Vec<Item<'a>>,
+    pub claim: Claim,
+    /// With no `run` goal: whether the agent's new tests fail without its code, and in which check.
+    pub new_tests: Option<(bool, &'a str)>,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(facts: &'a Facts) -> Self {
+        let items = three_trees::items(&facts.verification);
+        let new_tests = three_trees::new_tests_need_the_code(&facts.verification, &items);
+        Self { facts, items, claim: claim(facts), new_tests }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        if self.facts.fault.is_some() {
+            Verdict::Error
+        } else if self.facts.verification.is_empty() || self.required_check_fails() || self.got_nowhere() {
+            Verdict::Failed
+        } else if self.items.iter().any(Item::is_unmet)
+            || self.is_cut_off()
+            || !(self.has_goals() || self.claim.reports_success())
+            || self.facts.undelivered.is_some()
+        {
+            Verdict::Partial
+        } else {
+            Verdict::Complete
+        }
+    }
+
+    pub fn goals(&self) -> impl Iterator<Item = &Item<'a>> {
+        self.items.iter().filter(|item| item.role == Role::Goal)
+    }
+
+    pub fn has_goals(&self) -> bool {
+        self.goals().next().is_some()
+    }
+
+    pub fn with(&self, standing: Standing) -> impl Iterator<Item = &Item<'a>> {
+        self.items.iter().filter(move |item| item.role != Role::Neither && item.standing == standing)
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.facts.agent.cut_off.is_some() && !self.facts.accept_cut_off
+    }
+
+    /// The diff is empty only because it was too large to take.
+    pub fn diff_was_lost(&self) -> bool {
+        self.facts.agent.cut_off.as_ref().is_some_and(|cut_off| cut_off.limit == Limit::Diff)
+    }
+
+    fn required_check_fails(&self) -> bool {
+        self.items.iter().any(|item| item.check.required && item.fails())
+    }
+
+    fn got_nowhere(&self) -> bool {
+        self.goals().all(Item::fails)
+            && (self.has_goals()
+                || !self.facts.verification.holds_work()
+                || self.items.iter().any(|item| item.role == Role::Guard && item.fails())
+                || self.claim == Claim::GaveUp)
+    }
+
+    /// A cut-off, a changed test or a failed delivery holds a verdict down without contradicting the agent.
+    pub fn is_fake(&self) -> bool {
+        let contradicted =
+            self.facts.verification.is_empty() || self.got_nowhere() || self.items.iter().any(Item::fails);
+        self.claim.reports_success() && self.facts.fault.is_none() && contradicted && !self.diff_was_lost()
+    }
+
+    pub fn is_untested(&self) -> bool {
+        !self.goals().any(|goal| goal.is_run() && !goal.fails()) && !matches!(self.new_tests, Some((true, _)))
+    }
+}
+
+fn claim(facts: &Facts) -> Claim {
+    let agent = &facts.agent;
+    if agent.gave_up.is_some() {
+        Claim::GaveUp
+    } else if agent.done_at.is_some() || facts.verification.files.iter().any(|file| file.kind == Kind::Marker)
+    {
+        Claim::Done
+    } else if agent.failure.is_none() && agent.cut_off.is_none() && facts.fault.is_none() {
+        Claim::Implied
+    } else {
+        Claim::None
+    }
+}
