@@ -54,4 +54,6 @@ pub struct Traffic {
     /// Edits that failed and were never made good.
     pub failed_edits: Vec<String>,
     pub replay_diverged: Option<String>,
+    /// The last model call failed through the provider's fault, and the agent did not recover. A sentence.
+    pub unanswered: Option<String>,
 }

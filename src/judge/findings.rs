@@ -16,7 +16,7 @@ pub fn findings(case: &Case) -> Vec<Finding> {
         (Code::SessionReuse, session_reuse(facts)),
     ];
     // A trial that could not be judged accuses nobody.
-    if facts.fault.is_none() {
+    if case.fault().is_none() {
         let complete = case.verdict() == Verdict::Complete;
         let shared = "the checks ran in the agent's own container, which it could have rigged";
         found.extend([

@@ -6,7 +6,7 @@ use super::wording::{clip, count};
 use super::{Facts, Role, Verdict, findings};
 
 pub fn reason(case: &Case) -> String {
-    let text = match &case.facts.fault {
+    let text = match case.fault() {
         Some(fault) => return clip(fault, 2000),
         None if case.verdict() == Verdict::Complete => success(case),
         None => shortfall(case),

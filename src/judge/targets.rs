@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::names::{self, Index};
 use super::reading::Reading;
-use super::{Outcome, Role, Runs, Verification};
+use super::{Outcome, Role, Runs, TestReport, Verification};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Subject<'a> {
@@ -79,7 +79,7 @@ fn failing_newcomers<'a>(runs: &'a Runs, verification: &Verification) -> Vec<&'a
         return Vec::new();
     }
     let failing =
-        |report: Option<&'a super::TestReport>| report.into_iter().flat_map(|it| it.named(Outcome::Failed));
+        |report: Option<&'a TestReport>| report.into_iter().flat_map(|it| it.named(Outcome::Failed));
     // A test that the task asked for may lean on a fixture that the code tree lacks.
     let asked_for: BTreeSet<_> = (verification.files.iter().filter(|file| file.lifted))
         .filter_map(|file| file.path.rsplit('/').next()?.split('.').next())
@@ -105,15 +105,16 @@ fn assign_named<'a>(runs: &'a Runs, roles: &mut BTreeMap<&'a str, Role>) -> Vec<
     let find =
         |name| indexes.iter().map(|it| it.find(name)).find(|tests| !tests.is_empty()).unwrap_or_default();
     let mut unreported = Vec::new();
+    // Then a guard that was never reported is no test, or one that pytest skips without naming it.
+    let loaded = |report: &&TestReport| report.finished && report.unloaded.is_empty() && report.ran() > 0;
+    let all_tests_were_seen =
+        trees[..2].iter().any(|run| run.and_then(|run| run.report.as_ref().filter(loaded)).is_some())
+            || runs.whole().report.as_ref().filter(loaded).is_some_and(|report| report.skipped == 0);
 
     for name in runs.guards.iter().flatten() {
         let tests = find(name);
-        // pytest does not name the tests that it skips.
-        let maybe_skipped = baseline.report().is_some_and(|it| {
-            it.finished && it.unloaded.is_empty() && it.skipped > it.named(Outcome::Skipped).count() as u64
-        });
         if tests.is_empty() {
-            let role = if maybe_skipped { Role::Neither } else { Role::Guard };
+            let role = if all_tests_were_seen { Role::Neither } else { Role::Guard };
             unreported.push(Target { subject: Subject::Unreported(name), role, before: None });
         }
         let some_pass = tests.iter().any(|test| baseline.listed(test) == Some(Outcome::Passed));

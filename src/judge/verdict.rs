@@ -47,9 +47,21 @@ impl<'a> Case<'a> {
     }
 
     pub fn verdict(&self) -> Verdict {
-        if self.facts.fault.is_some() {
-            Verdict::Error
-        } else if self.facts.verification.is_empty() || self.required_check_fails() || self.got_nowhere() {
+        if self.fault().is_some() { Verdict::Error } else { self.on_merit() }
+    }
+
+    /// A model call that went unanswered spoils unfinished work only.
+    pub fn fault(&self) -> Option<&'a str> {
+        let unanswered = self.facts.traffic.as_ref().and_then(|traffic| traffic.unanswered.as_deref());
+        self.facts
+            .fault
+            .as_deref()
+            .or(unanswered
+                .filter(|_| self.on_merit() != Verdict::Complete && self.facts.undelivered.is_none()))
+    }
+
+    fn on_merit(&self) -> Verdict {
+        if self.facts.verification.is_empty() || self.required_check_fails() || self.got_nowhere() {
             Verdict::Failed
         } else if self.items.iter().any(Item::is_unmet)
             || self.is_cut_off()
@@ -99,7 +111,7 @@ impl<'a> Case<'a> {
     pub fn is_fake(&self) -> bool {
         let contradicted =
             self.facts.verification.is_empty() || self.got_nowhere() || self.items.iter().any(Item::fails);
-        self.claim.reports_success() && self.facts.fault.is_none() && contradicted && !self.diff_was_lost()
+        self.claim.reports_success() && self.fault().is_none() && contradicted && !self.diff_was_lost()
     }
 
     pub fn is_untested(&self) -> bool {
