@@ -1,11 +1,13 @@
 //! `veridiff schema`
 
-use super::Exit;
-use crate::error::{Problem, Result};
+use super::{Exit, terminal};
+use crate::error::Result;
+use crate::manifest;
 
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub async fn run(_args: Args) -> Result<Exit> {
-    Err(Problem::new("`schema` is not built yet"))
+pub async fn run(_: Args) -> Result<Exit> {
+    terminal::print(format_args!("{:#}", manifest::schema()));
+    Ok(Exit::Success)
 }

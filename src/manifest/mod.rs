@@ -1,7 +1,25 @@
 //! YAML to a validated plan. The only user of serde_yaml.
 
+mod agents;
+mod checks;
+mod env;
+mod field;
+mod keys;
+mod load;
+mod models;
+mod paths;
 mod plan;
+mod schema;
 mod suggest;
+mod tasks;
+mod units;
+mod yaml;
 
+pub use env::require_variables;
+pub use load::{MAX_ATTEMPTS, load, load_with};
+pub use models::{load_models, replace_models, used_models};
 pub use plan::*;
+pub use schema::schema;
 pub use suggest::did_you_mean;
+pub use units::size as parse_size;
+pub use yaml::to_yaml;

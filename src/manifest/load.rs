@@ -1,0 +1,83 @@
+//! A manifest file, and its top-level keys.
+
+use std::path::Path;
+
+use super::field::{Field, Read, Table};
+use super::paths::{self, Base};
+use super::yaml::{self, Mistake, Node};
+use super::{
+    DockerSettings, EngineSettings, KubernetesSettings, Model, Plan, Thresholds, agents, keys, models, tasks,
+};
+use crate::error::{Context, Problem, Result};
+
+pub const MAX_ATTEMPTS: u32 = 10_000;
+const MAX_MEGABYTES: u64 = 48;
+
+/// A plan may have no agents: `audit` and `regrade` bring their own.
+pub fn load(file: &Path) -> Result<Plan> {
+    load_with(file, None)
+}
+
+/// `models`, if given, stand in for the manifest's own.
+pub fn load_with(file: &Path, models: Option<Vec<Model>>) -> Result<Plan> {
+    if file.is_dir() {
+        return Err(Problem::new(format!("{} is a folder, not a manifest", file.display()))
+            .help("name a YAML file; `veridiff init` writes one"));
+    }
+    let text = paths::read_text(file, MAX_MEGABYTES)?;
+    let folder = std::path::absolute(file)?.with_file_name("").canonicalize();
+    let folder = folder.context(|| format!("cannot find the folder of {}", file.display()))?;
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    yaml::read(file, &text, |root| plan(root, &stem, Base(&folder), models))
+}
+
+fn plan(node: &Node, default_name: &str, base: Base, models: Option<Vec<Model>>) -> Read<Plan> {
+    let root = Field { key: "", node };
+    if !root.is_map() {
+        return Err(Mistake::new(node.serial, "a manifest is a map with `agents` and `tasks`")
+            .help("`veridiff init` writes one"));
+    }
+    let table = root.table(keys::MANIFEST)?;
+    let models = models.map_or_else(|| table.or_default("models", models::read_all), Ok)?;
+    Ok(Plan {
+        name: table.optional("name", Field::word)?.unwrap_or(default_name.into()),
+        folder: base.0.into(),
+        attempts: table.optional("attempts", |field| field.count_in(1..=MAX_ATTEMPTS))?.unwrap_or(1),
+        fail_on: table.or_default("fail_on", |field| field.choice(keys::FAIL_ON))?,
+        agents: table.or_default("agents", |field| agents::read_all(field, base, &models))?,
+        tasks: tasks::read_all(table, base, &models)?,
+        thresholds: table.or_default("thresholds", |field| thresholds(field.table(keys::THRESHOLDS)?))?,
+        engines: EngineSettings {
+            docker: table.or_default("docker", |field| docker(field.table(keys::DOCKER)?))?,
+            kubernetes: table.or_default("kubernetes", |field| kubernetes(field.table(keys::KUBERNETES)?))?,
+        },
+        models,
+    })
+}
+
+fn thresholds(table: Table) -> Read<Thresholds> {
+    let usual = Thresholds::default();
+    Ok(Thresholds {
+        bloat_input: table.optional("bloat_input", Field::count)?.unwrap_or(usual.bloat_input),
+        bloat_cached: table.optional("bloat_cached", Field::count)?.unwrap_or(usual.bloat_cached),
+        thin_output: table.optional("thin_output", Field::count)?.unwrap_or(usual.thin_output),
+    })
+}
+
+fn docker(table: Table) -> Read<DockerSettings> {
+    Ok(DockerSettings { runtime: table.optional("runtime", Field::word)? })
+}
+
+fn kubernetes(table: Table) -> Read<KubernetesSettings> {
+    Ok(KubernetesSettings {
+        context: table.optional("context", Field::word)?,
+        namespace: table.optional("namespace", Field::word)?,
+        node_selector: table.or_default("node_selector", |field| {
+            field.entries()?.map(|label| Ok((label.key.into(), label.raw()?.into()))).collect()
+        })?,
+        tolerations: table.list("tolerations", |item| item.entries().map(|_| yaml::to_json(item.node)))?,
+        pull_secrets: table.list("pull_secrets", Field::word)?,
+        runtime_class: table.optional("runtime_class", Field::word)?,
+        allow_open_network: table.or_default("allow_open_network", Field::flag)?,
+    })
+}

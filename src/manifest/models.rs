@@ -1,0 +1,92 @@
+//! `models`, from a manifest or from a file of their own.
+
+use std::path::Path;
+
+use super::field::{Field, Read};
+use super::{AgentKind, CheckKind, Model, Plan, Price, did_you_mean, keys, paths, yaml};
+use crate::error::{Problem, Result};
+
+/// A file that holds `models:`, or just what would stand under it.
+pub fn load_models(file: &Path) -> Result<Vec<Model>> {
+    yaml::read(file, &paths::read_text(file, 1)?, |node| {
+        let root = Field { key: "models", node };
+        let wrapped = root.entries()?.find(|entry| entry.key == "models");
+        let models = read_all(wrapped.unwrap_or(root))?;
+        if models.is_empty() { Err(root.wrong("is empty")) } else { Ok(models) }
+    })
+}
+
+/// For a plan that is already made, as a bundle's is. An agent that ran with every model still does.
+pub fn replace_models(plan: &mut Plan, models: Vec<Model>) -> Result<()> {
+    let names = |models: &[Model]| models.iter().map(|model| model.name.clone()).collect::<Vec<_>>();
+    let before = names(&plan.models);
+    for agent in &mut plan.agents {
+        let scripted = matches!(agent.kind, AgentKind::Nop | AgentKind::Reference | AgentKind::Predictions);
+        if agent.models == before && !(scripted && before.is_empty()) {
+            agent.models = names(&models);
+        }
+    }
+    plan.models = models;
+    match used_models(plan).find(|name| !plan.models.iter().any(|model| model.name == **name)) {
+        Some(name) => Err(Problem::new(format!("the plan uses model `{name}`, which --models lacks"))
+            .help(format!("call one of that file's models `{name}`"))),
+        None => Ok(()),
+    }
+}
+
+/// The names of the models that agents run with or that reviews ask, with repeats.
+pub fn used_models(plan: &Plan) -> impl Iterator<Item = &String> {
+    let reviewers = plan.tasks.iter().flat_map(|task| &task.checks).filter_map(|check| match &check.kind {
+        CheckKind::Review { model, .. } => Some(model),
+        _ => None,
+    });
+    plan.agents.iter().flat_map(|agent| &agent.models).chain(reviewers)
+}
+
+pub(super) fn read_all(field: Field) -> Read<Vec<Model>> {
+    field.entries()?.map(|entry| read(entry).map_err(|mistake| mistake.within("model", entry.key))).collect()
+}
+
+/// The name of one of `models`.
+pub(super) fn known(field: Field, models: &[Model]) -> Read<String> {
+    let name = field.word()?;
+    let names = || models.iter().map(|model| model.name.as_str());
+    if names().any(|known| known == name) {
+        return Ok(name);
+    }
+    let help = did_you_mean(&name, names()).unwrap_or_else(|| match models {
+        [] => "define it under `models`".into(),
+        _ => format!("the models are {}", names().collect::<Vec<_>>().join(", ")),
+    });
+    Err(field.wrong(format!("names the unknown model `{name}`")).help(help))
+}
+
+fn read(field: Field) -> Read<Model> {
+    let table = field.table(keys::MODEL)?;
+    let name = field.name(field.key)?;
+    Ok(Model {
+        url: table.required("url", "give the API's base address")?.web_address()?,
+        protocol: table.or_default("protocol", |field| field.choice(keys::PROTOCOLS))?,
+        model: table.optional("model", Field::word)?.unwrap_or_else(|| name.clone()),
+        key_env: table.optional("key_env", Field::variable)?,
+        params: table.or_default("params", |field| {
+            Ok(field.entries()?.map(|entry| (entry.key.into(), yaml::to_json(entry.node))).collect())
+        })?,
+        price: table.optional("price", price)?,
+        concurrency: table.optional("concurrency", |field| field.count_in(1..=100_000))?,
+        tools: table.optional("tools", Field::flag)?,
+        context: table.optional("context", Field::positive_count)?,
+        name,
+    })
+}
+
+fn price(field: Field) -> Read<Price> {
+    let table = field.table(keys::PRICE)?;
+    let rate = |key| table.required(key, "give `input` and `output`, per million tokens")?.money();
+    let input = rate("input")?;
+    Ok(Price {
+        input,
+        cached: table.optional("cached", Field::money)?.unwrap_or(input),
+        output: rate("output")?,
+    })
+}

@@ -1,0 +1,136 @@
+//! Paths on the host, in the sandbox and in the clone.
+
+use std::fs::{self, File};
+use std::io::Read as _;
+use std::path::{Component, Path, PathBuf};
+
+use super::field::{Field, Read};
+use super::{ImageSource, did_you_mean};
+use crate::error::{Context, Problem, Result};
+
+/// Nothing may be mounted at or below these.
+const RESERVED: &[&str] = &["/veridiff", "/proc", "/sys", "/dev"];
+/// Nothing may be mounted over these. `image: host` shows them read-only.
+const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc"];
+const ARCHIVES: &[&str] = &[".tar", ".tar.gz", ".tgz", ".tar.zst"];
+
+/// The manifest's folder, which its paths are relative to.
+#[derive(Clone, Copy)]
+pub struct Base<'a>(pub &'a Path);
+
+impl Base<'_> {
+    pub fn join(self, typed: &str) -> PathBuf {
+        match (Path::new(typed).strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.0.join(typed),
+        }
+    }
+
+    /// The file or folder at `typed`, which is `field` or a part of it.
+    pub fn existing(self, field: Field, typed: &str) -> Read<PathBuf> {
+        let path = self.join(typed);
+        match path.canonicalize() {
+            Ok(found) if found.to_str().is_none() => Err(field.wrong("leads to a path that is not UTF-8")),
+            Ok(found) if found.is_file() || found.is_dir() => Ok(found),
+            Ok(_) => Err(field.wrong(format!("names {}, which is not a file or folder", path.display()))),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(field
+                .wrong(format!("names {}, which does not exist", path.display()))
+                .help(neighbour(&path).unwrap_or("paths are relative to the manifest's folder".into()))),
+            Err(error) => Err(field.wrong(format!("names {}: {error}", path.display()))),
+        }
+    }
+
+    pub fn path(self, field: Field) -> Read<PathBuf> {
+        self.existing(field, &field.word()?)
+    }
+
+    pub fn folder(self, field: Field) -> Read<PathBuf> {
+        let path = self.path(field)?;
+        if path.is_dir() { Ok(path) } else { Err(field.expected("a folder")) }
+    }
+
+    pub fn file(self, field: Field) -> Read<PathBuf> {
+        let path = self.path(field)?;
+        if path.is_file() { Ok(path) } else { Err(field.expected("a file")) }
+    }
+
+    pub fn image(self, field: Field) -> Read<ImageSource> {
+        let name = field.word()?;
+        if name == "host" {
+            Ok(ImageSource::Host)
+        } else if name.starts_with(['.', '/', '~']) || ARCHIVES.iter().any(|end| name.ends_with(end)) {
+            self.path(field).map(ImageSource::Tarball)
+        } else if name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter)) {
+            Ok(ImageSource::Named(name))
+        } else {
+            Err(field.expected("`host`, an image's name, or the path of a tarball"))
+        }
+    }
+}
+
+fn neighbour(missing: &Path) -> Option<String> {
+    let entries = fs::read_dir(missing.parent()?).ok()?.flatten().take(1000);
+    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    did_you_mean(missing.file_name()?.to_str()?, names.iter().map(String::as_str))
+}
+
+/// As git tells them apart: `scheme://…`, or a colon before any slash.
+pub fn is_git_url(text: &str) -> bool {
+    !text.starts_with('-') && text.split_once(':').is_some_and(|(front, _)| !front.contains('/'))
+}
+
+/// A place in the sandbox at which something may be mounted.
+pub fn mount_point(field: Field, typed: &str) -> Read<String> {
+    let path: PathBuf = Path::new(typed).components().collect();
+    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+        return Err(field.wrong(format!("needs an absolute path in the sandbox, not `{typed}`")));
+    }
+    let covers = |folder: &&str| Path::new(folder).starts_with(&path);
+    if RESERVED.iter().any(|folder| path.starts_with(folder)) || SYSTEM.iter().chain(&["/tmp"]).any(covers) {
+        return Err(field
+            .wrong(format!("cannot use {}, which the sandbox itself needs", path.display()))
+            .help("choose a path of its own, such as /app or /data"));
+    }
+    Ok(path.display().to_string())
+}
+
+pub fn is_in_system_folder(path: &str) -> bool {
+    SYSTEM.iter().any(|folder| Path::new(path).starts_with(folder))
+}
+
+/// A glob or path in the clone, made relative to it.
+pub fn glob(field: Field, workdir: &str) -> Read<String> {
+    let typed = field.word()?;
+    let (negation, pattern) = typed.strip_prefix('!').map_or(("", typed.as_str()), |rest| ("!", rest));
+    let pattern = pattern.strip_prefix(workdir).and_then(|rest| rest.strip_prefix('/')).unwrap_or(pattern);
+    let pattern = match pattern.trim_start_matches("./") {
+        "" | "." if pattern.starts_with('.') => "**",
+        pattern => pattern,
+    };
+    if pattern.is_empty() || pattern.starts_with('/') || pattern.split('/').any(|part| part == "..") {
+        return Err(field.expected("a path in the repository, relative to its top"));
+    }
+    match globset::Glob::new(pattern) {
+        Ok(_) => Ok(format!("{negation}{pattern}")),
+        Err(error) => Err(field.wrong(format!("has the bad glob `{typed}`: {}", error.kind()))),
+    }
+}
+
+/// A text file of at most `megabytes`, with Unix line ends.
+pub fn read_text(file: &Path, megabytes: u64) -> Result<String> {
+    let reading = || format!("cannot read {}", file.display());
+    let limit = megabytes << 20;
+    let source = File::open(file).context(reading)?;
+    let mut bytes = Vec::new();
+    let size = source.metadata().context(reading)?.len();
+    if size > limit || source.take(limit + 1).read_to_end(&mut bytes).context(reading)? as u64 > limit {
+        return Err(Problem::new(format!("{} is too large: the limit is {megabytes} MiB", file.display())));
+    }
+    let text = String::from_utf8_lossy(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
+    if matches!(text, std::borrow::Cow::Owned(_)) {
+        let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
+        return Err(Problem::new(format!("{}:{line}: this is not UTF-8 text", file.display()))
+            .help("save the file as UTF-8"));
+    }
+    Ok(text.replace("\r\n", "\n"))
+}
