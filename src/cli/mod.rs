@@ -6,6 +6,7 @@ mod bundle;
 mod clean;
 mod compare;
 mod completions;
+mod detail;
 mod doctor;
 mod exit;
 mod export;
@@ -17,7 +18,9 @@ mod report;
 mod resume;
 mod run;
 mod schema;
+mod session;
 mod show;
+mod table;
 mod terminal;
 
 use std::process::ExitCode;

@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 
 use console::style;
 
@@ -55,6 +56,14 @@ fn describe(label: impl Display, problem: &Problem) -> String {
         Some(help) => format!("{label} {message}\n {} {}", style("help:").cyan().for_stderr(), safe(help)),
         None => format!("{label} {message}"),
     }
+}
+
+/// A path as it would be typed in a command here.
+pub fn path(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let short = path.strip_prefix(here).unwrap_or(path);
+    let text = safe(&if short == Path::new("") { ".".into() } else { short.to_string_lossy() });
+    shlex::try_quote(&text).map_or_else(|_| text.clone(), String::from)
 }
 
 /// "1 trial", "2 trials".

@@ -37,7 +37,7 @@ impl Run {
             return Err(Problem::new(message).help("upgrade veridiff to read it"));
         }
         let mut record = parsed.context(|| format!("{} is damaged", file.display()))?;
-        each_line(&path.join(PINS), |pins| {
+        each_line(&path.join(PINS), |pins, _| {
             record.pins.extend(pins);
             Ok(())
         })?;
@@ -46,9 +46,24 @@ impl Run {
 
     /// One result for each finished trial, in the manifest's order.
     pub fn results(&self) -> Result<Vec<TrialResult>> {
+        self.sorted(|result| result)
+    }
+
+    /// The same without the evidence, so that thousands take little memory.
+    pub fn brief_results(&self) -> Result<Vec<TrialResult>> {
+        self.sorted(|result| TrialResult {
+            message: String::new(),
+            changes: Vec::new(),
+            checks: Vec::new(),
+            findings: Vec::new(),
+            ..result
+        })
+    }
+
+    fn sorted(&self, keep: fn(TrialResult) -> TrialResult) -> Result<Vec<TrialResult>> {
         let mut results = Vec::new();
         self.each_result(|result| {
-            results.push(result);
+            results.push(keep(result));
             Ok(())
         })?;
         let plan = &self.record.plan;
@@ -66,8 +81,8 @@ impl Run {
     }
 
     /// Each line of `results.jsonl` in turn, for a reader that need not hold them all.
-    pub fn each_result(&self, visit: impl FnMut(TrialResult) -> Result<()>) -> Result<()> {
-        each_line(&self.path.join(RESULTS), visit)
+    pub fn each_result(&self, mut visit: impl FnMut(TrialResult) -> Result<()>) -> Result<()> {
+        each_line(&self.path.join(RESULTS), |result, _| visit(result))
     }
 
     /// The trial with this id or folder, or the only one that has this task, agent or part of an id.
@@ -130,7 +145,7 @@ pub(super) fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T> {
 }
 
 /// A missing file has no lines. A last line that a crash tore was never written.
-fn each_line<T: DeserializeOwned>(file: &Path, mut visit: impl FnMut(T) -> Result<()>) -> Result<()> {
+pub(super) fn each_line<T: DeserializeOwned>(file: &Path, mut visit: impl FnMut(T, &[u8]) -> Result<()>) -> Result<()> {
     let reading = || format!("cannot read {}", file.display());
     let mut reader = match File::open(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
@@ -143,7 +158,7 @@ fn each_line<T: DeserializeOwned>(file: &Path, mut visit: impl FnMut(T) -> Resul
             break;
         }
         match serde_json::from_slice(&line) {
-            Ok(value) => visit(value)?,
+            Ok(value) => visit(value, &line)?,
             Err(_) if !line.ends_with(b"\n") || line.trim_ascii().is_empty() => {}
             Err(error) => {
                 return Err(Problem::new(format!("{}:{number} is damaged: {error}", file.display()))

@@ -1,0 +1,57 @@
+//! Narrows a plan to some of its tasks, agents and models.
+
+use std::collections::HashSet;
+
+use crate::error::{Problem, Result};
+use crate::manifest::{self, Plan};
+
+/// Each list holds globs. An empty one keeps everything.
+pub fn select(plan: &mut Plan, tasks: &[String], agents: &[String], models: &[String]) -> Result<()> {
+    if let Some(kept) = matching("task", tasks, plan.tasks.iter().map(|task| task.id.as_str()))? {
+        plan.tasks.retain(|task| kept.contains(&task.id));
+    }
+    if let Some(kept) = matching("agent", agents, plan.agents.iter().map(|agent| agent.name.as_str()))? {
+        plan.agents.retain(|agent| kept.contains(&agent.name));
+    }
+    if let Some(kept) = matching("model", models, plan.models.iter().map(|model| model.name.as_str()))? {
+        plan.agents.retain_mut(|agent| {
+            agent.models.retain(|model| kept.contains(model));
+            !agent.models.is_empty()
+        });
+        if plan.agents.is_empty() {
+            return Err(Problem::new("no agent that is left runs with a model that --model names"));
+        }
+    }
+    // A model that nothing uses needs no key.
+    let used: HashSet<String> = manifest::used_models(plan).cloned().collect();
+    plan.models.retain(|model| used.contains(&model.name));
+    Ok(())
+}
+
+fn matching<'a>(
+    kind: &str,
+    patterns: &[String],
+    names: impl Iterator<Item = &'a str> + Clone,
+) -> Result<Option<HashSet<String>>> {
+    let is_name = |text: &str| names.clone().any(|name| name == text);
+    let mut kept = HashSet::new();
+    for given in patterns {
+        let is_list = !is_name(given) && !given.contains(['{', '[']);
+        for pattern in given.split(|character| is_list && character == ',').map(str::trim) {
+            // A name may hold a glob's characters.
+            if is_name(pattern) {
+                kept.insert(pattern.to_owned());
+                continue;
+            }
+            let glob = globset::Glob::new(pattern)?.compile_matcher();
+            let mut found = names.clone().filter(|name| glob.is_match(name)).peekable();
+            if found.peek().is_none() {
+                let help = manifest::did_you_mean(pattern, names.clone());
+                return Err(Problem::new(format!("--{kind} `{pattern}` matches no {kind}"))
+                    .help(help.unwrap_or("--dry-run lists the trials".into())));
+            }
+            kept.extend(found.map(String::from));
+        }
+    }
+    Ok((!patterns.is_empty()).then_some(kept))
+}

@@ -1,0 +1,234 @@
+//! Writes a run folder, in an order that a kill at any moment leaves readable.
+//!
+//! A trial is finished once its `result.json` is renamed into place. Its line in `results.jsonl`
+//! follows, and is restored from that file if the writer died in between.
+
+use std::collections::HashSet;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+
+use super::reader::{each_line, folder_of, read_json};
+use super::{BASELINES, FACTS, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS, UNDELIVERED, slug};
+use crate::error::{Context, Problem, Result};
+use crate::judge::{TrialResult, Verdict};
+
+pub struct Writer {
+    /// As it was when it was opened.
+    pub run: Run,
+    /// The trials that need not run: those that had a verdict when it was opened.
+    pub judged: HashSet<String>,
+    /// The pins made since.
+    pins: Mutex<Pins>,
+    /// The trials that have a line. Held while one is appended.
+    listed: Mutex<HashSet<String>>,
+    /// The system releases it, however this process ends.
+    _lock: File,
+}
+
+impl Writer {
+    /// Says early what [`Writer::create`] would refuse.
+    pub fn check_unused(path: &Path) -> Result<()> {
+        if path.join(RECORD).exists() {
+            return Err(Problem::new(format!("{} already holds a run", path.display()))
+                .help(format!("choose another --out, or go on with `veridiff resume {}`", path.display())));
+        }
+        match [RESULTS, PINS, TRIALS, BASELINES].iter().find(|name| path.join(name).exists()) {
+            Some(name) => Err(Problem::new(format!("{} already holds `{name}`", path.display()))
+                .help("choose another --out")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn create(path: &Path, record: Record) -> Result<Self> {
+        fs::create_dir_all(path).context(|| format!("cannot create the run folder {}", path.display()))?;
+        let lock = lock(path)?;
+        Self::check_unused(path)?;
+        let run = Run { path: path.canonicalize()?, record };
+        write_record(&run.path, &run.record)?;
+        append(&run.path.join(RESULTS), b"")?;
+        Ok(Self { run, judged: HashSet::new(), pins: Mutex::default(), listed: Mutex::default(), _lock: lock })
+    }
+
+    /// Changes nothing until [`Writer::forget_errors`].
+    pub fn reopen(path: &Path) -> Result<Self> {
+        let lock = lock(&folder_of(path)?)?;
+        let run = Run::open(path)?;
+        Ok(Self { run, judged: HashSet::new(), pins: Mutex::default(), listed: Mutex::default(), _lock: lock })
+    }
+
+    /// Leaves one whole line for each trial that has a verdict. Returns the tasks that had errors.
+    pub fn forget_errors(&mut self) -> Result<HashSet<String>> {
+        let file = self.run.path.join(RESULTS);
+        let (mut listed, mut erred) = (HashSet::new(), HashSet::new());
+        replace(&file, true, |kept| {
+            each_line(&file, |result: TrialResult, line| {
+                if result.verdict == Verdict::Error {
+                    erred.insert(result.task);
+                } else if listed.insert(result.trial) {
+                    kept.write_all(&[line.trim_ascii_end(), b"\n"].concat())?;
+                }
+                Ok(())
+            })
+        })?;
+        self.listed = listed.into();
+        self.list_unlisted(|verdict| verdict != Verdict::Error)?;
+        self.judged = self.listed.get_mut().unwrap_or_else(PoisonError::into_inner).clone();
+        // A torn line must not run into the next one.
+        self.save_pins()?;
+        Ok(erred)
+    }
+
+    /// Notes the pins in a journal, because `run.json` grows with the number of tasks.
+    pub fn pin(&self, more: Pins) -> Result<()> {
+        let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
+        append(&self.run.path.join(PINS), &line(&more)?)?;
+        pins.extend(more);
+        Ok(())
+    }
+
+    /// An empty folder for the logs of a task's `setup` and baseline.
+    pub fn baseline_folder(&self, task: &str) -> Result<PathBuf> {
+        emptied(self.run.path.join(BASELINES).join(slug(task)))
+    }
+
+    /// An empty folder for a trial, whatever an earlier try left there.
+    pub fn trial_folder(&self, dir: &str) -> Result<PathBuf> {
+        emptied(self.run.path.join(dir))
+    }
+
+    /// Keeps a judged trial while it is delivered, so that `resume` need not run its agent again.
+    pub fn hold(&self, result: &TrialResult, facts: &impl Serialize) -> Result<()> {
+        let folder = self.run.folder(result);
+        write_json(&folder.join(FACTS), facts)?;
+        write_json(&folder.join(UNDELIVERED), result)
+    }
+
+    pub fn held(&self, dir: &str) -> Option<TrialResult> {
+        read_json(&self.run.path.join(dir).join(UNDELIVERED)).ok()
+    }
+
+    pub fn finish_trial(&self, result: &TrialResult, facts: &impl Serialize) -> Result<()> {
+        let folder = self.run.folder(result);
+        write_json(&folder.join(FACTS), facts)?;
+        write_json(&folder.join(RESULT), result)?;
+        // Most trials were never held.
+        let _ = fs::remove_file(folder.join(UNDELIVERED));
+        self.list(result)
+    }
+
+    /// Lists again the errors that were not run again, and moves the pins into `run.json`.
+    pub fn close(&self) -> Result<()> {
+        self.list_unlisted(|_| true)?;
+        let results = self.run.path.join(RESULTS);
+        File::open(&results).and_then(|file| file.sync_data()).context(|| writing(&results))?;
+        self.save_pins()
+    }
+
+    fn list(&self, result: &TrialResult) -> Result<()> {
+        let line = line(result)?;
+        let mut listed = self.listed.lock().unwrap_or_else(PoisonError::into_inner);
+        append(&self.run.path.join(RESULTS), &line)?;
+        listed.insert(result.trial.clone());
+        Ok(())
+    }
+
+    fn list_unlisted(&self, wanted: impl Fn(Verdict) -> bool) -> Result<()> {
+        for folder in fs::read_dir(self.run.path.join(TRIALS)).into_iter().flatten().flatten() {
+            let id = folder.file_name().to_string_lossy().into_owned();
+            if !self.listed.lock().unwrap_or_else(PoisonError::into_inner).contains(&id)
+                && let Ok(result) = read_json::<TrialResult>(&folder.path().join(RESULT))
+                && result.trial == id
+                && wanted(result.verdict)
+            {
+                self.list(&result)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn save_pins(&self) -> Result<()> {
+        let journal = self.run.path.join(PINS);
+        if journal.exists() {
+            let mut record = self.run.record.clone();
+            record.pins.extend(self.pins.lock().unwrap_or_else(PoisonError::into_inner).clone());
+            write_record(&self.run.path, &record)?;
+            fs::remove_file(&journal).context(|| writing(&journal))?;
+        }
+        Ok(())
+    }
+}
+
+fn lock(folder: &Path) -> Result<File> {
+    let locking = || format!("cannot lock {}", folder.display());
+    let handle = File::open(folder).context(locking)?;
+    match handle.try_lock() {
+        Ok(()) => Ok(handle),
+        Err(TryLockError::WouldBlock) => {
+            Err(Problem::new(format!("{} is locked: another veridiff is writing that run", folder.display()))
+                .help("wait for it to end, or stop it"))
+        }
+        Err(TryLockError::Error(error)) => Err(error).context(locking),
+    }
+}
+
+fn emptied(folder: PathBuf) -> Result<PathBuf> {
+    match fs::remove_dir_all(&folder) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => fs::create_dir_all(&folder),
+    }
+    .context(|| writing(&folder))?;
+    Ok(folder)
+}
+
+fn line(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// Takes back a part of a line, which a full disk can leave.
+fn append(path: &Path, line: &[u8]) -> Result<()> {
+    let attempt = || -> io::Result<()> {
+        let mut file = File::options().create(true).append(true).open(path)?;
+        let length = file.metadata()?.len();
+        file.write_all(line).or_else(|error| file.set_len(length).and(Err(error)))
+    };
+    attempt().context(|| writing(path))
+}
+
+fn write_record(run: &Path, record: &Record) -> Result<()> {
+    replace(&run.join(RECORD), true, |file| pretty(file, record))
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    replace(path, false, |file| pretty(file, value))
+}
+
+fn pretty(file: &mut impl Write, value: &impl Serialize) -> Result<()> {
+    serde_json::to_writer_pretty(&mut *file, value)?;
+    Ok(file.write_all(b"\n")?)
+}
+
+/// Writes the file whole or not at all. A `precious` one survives a power cut too.
+fn replace(path: &Path, precious: bool, fill: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
+    // One fixed name: the lock keeps others out, and the next writer reuses what a killed one left.
+    let draft = path.with_added_extension("tmp");
+    let attempt = || -> Result<()> {
+        let mut file = BufWriter::new(File::create(&draft)?);
+        fill(&mut file)?;
+        file.flush()?;
+        if precious {
+            file.get_ref().sync_data()?;
+        }
+        Ok(fs::rename(&draft, path)?)
+    };
+    attempt().inspect_err(|_| drop(fs::remove_file(&draft))).context(|| writing(path))
+}
+
+fn writing(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
