@@ -19,10 +19,13 @@ pub struct Plan {
     pub tasks: Vec<Task>,
     pub thresholds: Thresholds,
     pub engines: EngineSettings,
+    /// The bundle that it came from.
+    #[serde(default)]
+    pub bundle: Option<PathBuf>,
 }
 
 /// The least bad verdict that makes the exit status non-zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FailOn {
     #[default]
@@ -50,7 +53,7 @@ pub struct Model {
     pub context: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Protocol {
     #[default]
@@ -88,6 +91,15 @@ pub struct Agent {
     pub predictions: Option<PathBuf>,
     /// Picks rows of that file by `model_name_or_path`.
     pub predictions_by: Option<String>,
+    #[serde(default)]
+    pub installed: Option<Preinstalled>,
+}
+
+/// An agent as a bundle brings it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Preinstalled {
+    pub folder: Option<PathBuf>,
+    pub version: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,7 +117,7 @@ pub enum AgentKind {
     Acp,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AgentMode {
     #[default]
@@ -177,6 +189,16 @@ pub struct Task {
     pub accept_cut_off: bool,
     pub state: State,
     pub deliver: Option<Deliver>,
+    #[serde(default)]
+    pub prebuilt: Option<Prebuilt>,
+}
+
+/// A baseline as a bundle brings it: cloned, with `setup` already run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Prebuilt {
+    pub commit: String,
+    pub tree: PathBuf,
+    pub layers: Vec<PathBuf>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -190,7 +212,7 @@ pub enum Repo {
 }
 
 /// Where a task's outcome lives.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
     /// In the clone. Checks run in a fresh sandbox, on the baseline plus the patch.
@@ -209,7 +231,7 @@ pub enum ImageSource {
     Named(String),
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum PromptStyle {
     #[default]
@@ -305,7 +327,7 @@ pub struct Deliver {
 }
 
 /// Token counts past which a fake completion gets `context-bloat` or `thin-output`.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Thresholds {
     pub bloat_input: u64,
@@ -326,14 +348,14 @@ pub struct EngineSettings {
     pub kubernetes: KubernetesSettings,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DockerSettings {
     /// An OCI runtime that the daemon knows, such as `runsc` for gVisor.
     pub runtime: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubernetesSettings {
     pub context: Option<String>,
@@ -345,4 +367,8 @@ pub struct KubernetesSettings {
     pub runtime_class: Option<String>,
     /// Run `network: none` tasks even though the cluster does not enforce it.
     pub allow_open_network: bool,
+    /// Run as this user, whatever the image says.
+    pub run_as_user: Option<u32>,
+    /// How long a pod may wait for a node, quota or image. Default: 30m.
+    pub pending_timeout: Option<String>,
 }
