@@ -7,6 +7,7 @@ pub mod imported;
 mod layer;
 pub mod recipes;
 mod registry;
+mod start;
 mod stored;
 pub mod stream;
 mod tarball;
@@ -22,6 +23,7 @@ use oci_client::Reference;
 
 pub use self::credentials::credentials;
 pub use self::layer::apply_layer;
+pub use self::start::Start;
 pub use self::stored::Stored;
 pub use self::tarball::read_tarball;
 use super::{Cache, Scratch, key};
@@ -44,13 +46,12 @@ pub struct Archive {
 pub async fn unpack(cache: &Cache, source: &ImageSource) -> Result<Unpacked> {
     let image = fetch(cache, source).await?;
     let layers = image.layers();
-    let build = async move |folder: &Path| {
+    let build = |folder: PathBuf| {
         let root = folder.join("rootfs");
         blocking(move || {
             fs::create_dir(&root)?;
             layers.iter().try_for_each(|layer| apply_layer(BufReader::new(File::open(layer)?), &root))
         })
-        .await
     };
     let folder = cache.entry("rootfs", image.hex(), build).await;
     let folder = folder.context(|| format!("cannot unpack the image {}", describe(source)))?;
@@ -109,9 +110,11 @@ pub fn pullable(name: &str) -> Result<Reference> {
             .help("import it with `veridiff image import FILE`"));
     }
     // Whoever registered that name on a public registry is not us.
-    if let Some(recipe) = recipes::behind(name) {
+    if name.starts_with(recipes::NAMESPACE) {
+        let build = recipes::behind(name).map(|recipe| format!("run `veridiff image build {}`", recipe.name));
+        let build = build.unwrap_or("build it".into());
         return Err(Problem::new(format!("the image {name} has not been built on this machine"))
-            .help(format!("run `veridiff image build {}`, or `veridiff image import FILE`", recipe.name)));
+            .help(format!("{build}, or bring it in with `veridiff image import FILE`")));
     }
     reference(name)
 }
@@ -137,16 +140,14 @@ enum Origin {
 impl Origin {
     /// Reads the origin only if the cache does not know yet which image it holds.
     async fn remembered(&self, cache: &Cache) -> Result<Stored> {
-        let learn = async |folder: &Path| -> Result<()> {
+        let learn = |folder: PathBuf| async move {
             Ok(fs::write(folder.join("digest"), self.read(cache).await?.digest)?)
         };
         let note = cache.entry("image-origin", &self.stamp()?, learn).await?.join("digest");
-        if let Some(image) = Stored::find(cache, &fs::read_to_string(&note)?).await {
+        if let Some(image) = Stored::find(cache, &fs::read_to_string(note)?).await {
             return Ok(image);
         }
-        let image = self.read(cache).await?;
-        fs::write(note, &image.digest)?;
-        Ok(image)
+        self.read(cache).await
     }
 
     fn stamp(&self) -> Result<String> {
@@ -167,7 +168,7 @@ impl Origin {
 }
 
 /// Changes whenever the file's content may have, without reading it.
-fn file_stamp(path: &Path) -> Result<impl serde::Serialize> {
+pub fn file_stamp(path: &Path) -> Result<impl serde::Serialize> {
     let file = fs::metadata(path).context(|| path.display())?;
     Ok((file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()))
 }

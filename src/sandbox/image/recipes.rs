@@ -1,5 +1,8 @@
 //! The recipes of `images/`, carried in the executable so that an installed program can build them.
 
+/// Images named so are built locally, and never pulled.
+pub const NAMESPACE: &str = "veridiff/";
+
 pub struct Recipe {
     pub name: &'static str,
     pub dockerfile: &'static str,
@@ -15,7 +18,7 @@ pub static RECIPES: [Recipe; 4] = [
 
 impl Recipe {
     pub fn image(&self) -> String {
-        format!("veridiff/{}", self.name)
+        format!("{NAMESPACE}{}", self.name)
     }
 
     /// The recipe's opening comment.

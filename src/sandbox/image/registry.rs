@@ -1,13 +1,13 @@
 //! Pulls an image from its registry. This is the only user of oci-client's network side.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::errors::OciDistributionError as Error;
-use oci_client::manifest::OciDescriptor;
+use oci_client::manifest::{OciDescriptor, OciImageManifest};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use url::{Host, Url};
@@ -23,7 +23,11 @@ pub async fn pull(cache: &Cache, name: &Reference) -> Result<Stored> {
     download(cache, name).await.context(|| format!("cannot pull the image {}", name.whole()))
 }
 
-async fn download(cache: &Cache, name: &Reference) -> Result<Stored> {
+pub async fn config(name: &Reference) -> Result<String> {
+    Ok(describe(name).await.context(|| format!("cannot look up the image {}", name.whole()))?.2)
+}
+
+async fn describe(name: &Reference) -> Result<(Client, OciImageManifest, String)> {
     let client = Client::try_from(ClientConfig {
         protocol: if is_loopback(name.registry()) { ClientProtocol::Http } else { ClientProtocol::Https },
         connect_timeout: Some(Duration::from_secs(15)),
@@ -36,6 +40,11 @@ async fn download(cache: &Cache, name: &Reference) -> Result<Stored> {
     // The client checks the manifest against `name@sha256:…`, and each blob against the manifest.
     let (manifest, _, config) =
         client.pull_manifest_and_config(name, &auth).await.map_err(|error| explain(name, error))?;
+    Ok((client, manifest, config))
+}
+
+async fn download(cache: &Cache, name: &Reference) -> Result<Stored> {
+    let (client, manifest, config) = describe(name).await?;
     let sums = Stored::layers_named_by(config.as_bytes())?;
     if sums.len() != manifest.layers.len() {
         return Err(Problem::new("its manifest and its configuration list different layers"));
@@ -54,8 +63,8 @@ async fn layer(
     sum: String,
 ) -> Result<PathBuf> {
     let expected = sum.clone();
-    let build = async move |folder: &Path| {
-        let (folder, download) = (folder.to_owned(), folder.join("download"));
+    let build = |folder: PathBuf| async move {
+        let download = folder.join("download");
         let file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::create(&download).await?);
         client.pull_blob(name, &blob, file).await.map_err(|error| explain(name, error))?;
         blocking(move || {

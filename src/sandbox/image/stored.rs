@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::stream::{append_bytes, append_file, copy_summed, decompressed, sum};
+use super::stream::{append_bytes, append_file, copy_summed, decompressed, is_sum, sum};
 use crate::error::{Context, Problem, Result};
 use crate::sandbox::Cache;
 
@@ -42,8 +42,8 @@ struct Settings {
 }
 
 impl Stored {
-    pub(super) async fn find(cache: &Cache, digest: &str) -> Option<Self> {
-        let absent = async |_: &Path| -> Result<()> { Err(Problem::new("not in the cache")) };
+    pub async fn find(cache: &Cache, digest: &str) -> Option<Self> {
+        let absent = |_| async { Err(Problem::new("not in the cache")) };
         Self::open(cache.entry("image", hex_of(digest).ok()?, absent).await.ok()?).ok()
     }
 
@@ -61,7 +61,7 @@ impl Stored {
 
     /// Adds an image to the cache. The caller has checked each layer against the configuration.
     pub async fn add(cache: &Cache, config: &[u8], layers: &[PathBuf]) -> Result<Self> {
-        let build = async |folder: &Path| link_into(folder, config, layers);
+        let build = |folder: PathBuf| async move { link_into(&folder, config, layers) };
         Self::open(cache.entry("image", &sum(config), build).await?)
     }
 
@@ -148,8 +148,7 @@ fn link_into(folder: &Path, config: &[u8], layers: &[PathBuf]) -> Result<()> {
 
 /// A digest becomes a file name, so nothing but hex may pass.
 pub(super) fn hex_of(digest: &str) -> Result<&str> {
-    let is_hex = |hex: &&str| hex.len() == 64 && hex.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
-    let hex = digest.strip_prefix("sha256:").filter(is_hex);
+    let hex = digest.strip_prefix("sha256:").filter(|hex| is_sum(hex));
     hex.ok_or_else(|| Problem::new(format!("`{digest}` is not a SHA-256 digest")))
 }
 

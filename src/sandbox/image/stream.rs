@@ -9,6 +9,8 @@ use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 use sha2::{Digest, Sha256};
 use tar::{EntryType, Header};
 
+/// The year 2000: zip, and so Python's wheel builder, refuses a file from before 1980.
+pub const FIXED_TIME: u64 = 946_684_800;
 const BUFFER: usize = 256 << 10;
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
@@ -101,6 +103,10 @@ pub fn sum(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
+pub fn is_sum(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))
+}
+
 /// A header that says nothing of the machine, the user or the time.
 pub fn plain_header(kind: EntryType, mode: u32, size: u64) -> Header {
     let mut header = Header::new_gnu();
@@ -109,8 +115,8 @@ pub fn plain_header(kind: EntryType, mode: u32, size: u64) -> Header {
     header.set_size(size);
     header.set_uid(0);
     header.set_gid(0);
-    // The year 2000: zip, and so Python's wheel builder, refuses a file from before 1980.
-    header.set_mtime(946_684_800);
+
+    header.set_mtime(FIXED_TIME);
     header
 }
 

@@ -13,7 +13,7 @@ use serde_json::json;
 use tar::EntryType;
 
 use super::stored::{LAYER, Stored, hex_of, write_layer};
-use super::stream::{copy_summed, decompressed, is_compressed, sum};
+use super::stream::{copy_summed, decompressed, is_compressed, is_sum, sum};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::sandbox::Cache;
 
@@ -54,10 +54,7 @@ async fn read(cache: &Cache, path: &Path) -> Result<Vec<(Stored, Vec<String>)>> 
         let mut files = Vec::new();
         for (sum, span) in sums.into_iter().zip(layers) {
             let (source, expected) = (span.open(&tar)?, sum.clone());
-            let build = async move |folder: &Path| {
-                let folder = folder.to_owned();
-                blocking(move || write_layer(source, &folder, &expected)).await
-            };
+            let build = |folder: PathBuf| blocking(move || write_layer(source, &folder, &expected));
             files.push(cache.entry("image-layer", &sum, build).await?.join(LAYER));
         }
         images.push((Stored::add(cache, &config, &files).await?, names));
@@ -165,7 +162,7 @@ impl Members {
         span.open(&self.tar)?.read_to_end(&mut bytes)?;
         // Both formats name a configuration after its checksum.
         let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
-        if hex_of(&format!("sha256:{stem}")).is_ok() && stem != sum(&bytes) {
+        if is_sum(&stem) && stem != sum(&bytes) {
             return Err(Problem::new(format!("{name} does not match its checksum")));
         }
         Ok(bytes)
