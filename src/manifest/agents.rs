@@ -113,5 +113,6 @@ fn plain(name: String, kind: AgentKind, models: &[Model]) -> Agent {
         env: Default::default(),
         predictions: None,
         predictions_by: None,
+        installed: None,
     }
 }

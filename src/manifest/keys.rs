@@ -191,6 +191,8 @@ pub const KUBERNETES: &[Key] = &[
     key("pull_secrets", Texts, "Names of image pull secrets."),
     key("runtime_class", Text, "As in a pod's spec."),
     key("allow_open_network", Flag, "Run `network: none` tasks on a cluster that does not enforce it."),
+    key("run_as_user", Amount, "The user id that pods run as, whatever the image says."),
+    key("pending_timeout", Amount, "How long a pod may wait for a node, quota or image. Default: 30m."),
 ];
 
 /// What other tools call our keys.

@@ -31,6 +31,11 @@ pub fn load_with(file: &Path, models: Option<Vec<Model>>) -> Result<Plan> {
     yaml::read(file, &text, |root| plan(root, &stem, Base(&folder), models))
 }
 
+/// Someone else's small YAML file, such as a Compose file.
+pub fn from_yaml(file: &Path) -> Result<serde_json::Value> {
+    yaml::read(file, &paths::read_text(file, 4)?, |root| Ok(yaml::to_json(root)))
+}
+
 fn plan(node: &Node, default_name: &str, base: Base, models: Option<Vec<Model>>) -> Read<Plan> {
     let root = Field { key: "", node };
     if !root.is_map() {
@@ -52,6 +57,7 @@ fn plan(node: &Node, default_name: &str, base: Base, models: Option<Vec<Model>>)
             kubernetes: table.or_default("kubernetes", |field| kubernetes(field.table(keys::KUBERNETES)?))?,
         },
         models,
+        bundle: None,
     })
 }
 
@@ -79,5 +85,9 @@ fn kubernetes(table: Table) -> Read<KubernetesSettings> {
         pull_secrets: table.list("pull_secrets", Field::word)?,
         runtime_class: table.optional("runtime_class", Field::word)?,
         allow_open_network: table.or_default("allow_open_network", Field::flag)?,
+        run_as_user: table.optional("run_as_user", |field| field.count_in(0..=u32::MAX >> 1))?,
+        pending_timeout: table
+            .optional("pending_timeout", Field::duration)?
+            .map(|duration| humantime::format_duration(duration).to_string()),
     })
 }

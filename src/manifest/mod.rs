@@ -16,8 +16,9 @@ mod units;
 mod yaml;
 
 pub use env::require_variables;
-pub use load::{MAX_ATTEMPTS, load, load_with};
+pub use load::{MAX_ATTEMPTS, from_yaml, load, load_with};
 pub use models::{load_models, replace_models, used_models};
+pub use paths::read_text;
 pub use plan::*;
 pub use schema::schema;
 pub use suggest::did_you_mean;

@@ -126,8 +126,8 @@ pub fn read_text(file: &Path, megabytes: u64) -> Result<String> {
     if size > limit || source.take(limit + 1).read_to_end(&mut bytes).context(reading)? as u64 > limit {
         return Err(Problem::new(format!("{} is too large: the limit is {megabytes} MiB", file.display())));
     }
-    let text = String::from_utf8_lossy(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
-    if matches!(text, std::borrow::Cow::Owned(_)) {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
         let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
         return Err(Problem::new(format!("{}:{line}: this is not UTF-8 text", file.display()))
             .help("save the file as UTF-8"));

@@ -74,6 +74,7 @@ fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
         deliver: table.or_default("deliver", |field| deliver(field, base))?,
         image,
         workdir,
+        prebuilt: None,
     })
 }
 
