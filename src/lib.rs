@@ -24,6 +24,8 @@ mod workspace;
 pub fn main() -> std::process::ExitCode {
     // These roles fork and enter namespaces, so they start before tokio has made any thread.
     match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
+        Some(guest::ROLE) => guest::main(),
+        Some(sandbox::enter::ROLE) => sandbox::enter::main(),
         Some(agent::ROLE) => agent::main(),
         _ => {
             // Fails only if a provider is installed already.

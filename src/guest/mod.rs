@@ -1,1 +1,179 @@
-//! PID 1 inside a sandbox: starts, reaps and relays.
+//! PID 1 inside a sandbox: starts, reaps and relays. It serves one request at a time over its
+//! stdio, and exits when its input closes, which ends every process of the sandbox.
+
+mod command;
+pub mod layer;
+mod limits;
+pub mod protocol;
+mod relay;
+mod scan;
+mod wire;
+
+use std::collections::HashMap;
+use std::fs::{self, OpenOptions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, lchown};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use protocol::{Entry, Owner, Reply, Request, Selection};
+use scan::{Outside, Watch};
+use wire::Wire;
+
+/// The first argument that makes the executable a guest.
+pub const ROLE: &str = "__guest";
+
+pub fn main() -> ExitCode {
+    match serve() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve() -> io::Result<()> {
+    // The guest kills every process that it can see, which is only right in a namespace of its own.
+    if std::process::id() != 1 {
+        return Err(io::Error::other("the guest must be PID 1 of its sandbox"));
+    }
+    // Keeps commands from tracing the guest or opening its stdio through /proc.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    let children = command::Children::new()?;
+    let mut guest = Guest {
+        wire: Wire::start()?,
+        children,
+        user: None,
+        workdir: PathBuf::new(),
+        watches: HashMap::new(),
+        outside: Outside::new(),
+    };
+    while let Some(request) = guest.wire.request()? {
+        let reply = guest.answer(request).unwrap_or_else(|error| Reply::Failed(error.to_string()));
+        guest.wire.reply(&reply)?;
+    }
+    Ok(())
+}
+
+struct Guest {
+    wire: Wire,
+    children: command::Children,
+    user: Option<Owner>,
+    workdir: PathBuf,
+    watches: HashMap<PathBuf, Watch>,
+    outside: Outside,
+}
+
+impl Guest {
+    fn answer(&mut self, request: Request) -> io::Result<Reply> {
+        match request {
+            Request::Open { user, workdir, folders } => {
+                (self.user, self.workdir) = (user, workdir);
+                furnish(user, &folders)?;
+            }
+            Request::Watch { root, overlay, with_git } => {
+                let watch = Watch::start(&root, overlay, with_git, &self.workdir)?;
+                self.watches.insert(root, watch);
+            }
+            Request::Put { root, for_user } => {
+                let (user, owner) = (self.user, self.user.filter(|_| for_user));
+                let outside = &mut self.outside;
+                let is_outside = root != self.workdir;
+                layer::apply(self.wire.input(), &root, layer::Into::Sandbox(owner), |path| {
+                    // What `setup` left in the home is the user's, though root wrote it.
+                    if let Some(user) = user.filter(|_| path.starts_with(protocol::HOME)) {
+                        let _ = lchown(path, Some(user.uid), Some(user.gid));
+                    }
+                    if is_outside {
+                        outside.note_ours(path);
+                    }
+                })?;
+            }
+            Request::Run(run) => {
+                self.outside.note_command();
+                let user = self.user.filter(|_| !run.privileged);
+                let meter = limits::Meter::new(run.bounds, &self.workdir, self.outside.starts());
+                return self.children.run(&run, user, &self.workdir, meter, &self.wire).map(Reply::Ended);
+            }
+            Request::Read { path, limit } => return self.read(&path, limit),
+            Request::Changes { root } => self.list(|found| self.watch(&root)?.changes(found))?,
+            Request::Strays => self.list(|found| self.outside.written(&self.workdir, found))?,
+            Request::Pack { root, selection } => self.pack(&root, selection)?,
+            Request::Listen => return relay::listen(self.wire.relays()).map(Reply::Port),
+        }
+        Ok(Reply::Done)
+    }
+
+    fn watch(&self, root: &Path) -> io::Result<&Watch> {
+        self.watches.get(root).ok_or_else(|| io::Error::other("that folder is not being watched"))
+    }
+
+    fn list(&self, scan: impl FnOnce(scan::Found) -> io::Result<()>) -> io::Result<()> {
+        let mut output = BufWriter::with_capacity(protocol::CHUNK, self.wire.output());
+        scan(&mut |entry: Entry| entry.write(&mut output))?;
+        output.flush()
+    }
+
+    fn read(&self, path: &Path, limit: u64) -> io::Result<Reply> {
+        // Non-blocking, because a command may have left a FIFO there.
+        let opened = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(self.workdir.join(path));
+        let Ok(file) = opened else { return Ok(Reply::Missing) };
+        let metadata = file.metadata()?;
+        // A link into /proc would be read with the guest's rights, not the command's.
+        if !metadata.is_file() || rustix::fs::fstatfs(&file)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
+            return Ok(Reply::Missing);
+        }
+        io::copy(&mut file.take(limit), &mut self.wire.output())?;
+        Ok(Reply::File { size: metadata.len(), changed_at: scan::changed_at(&metadata) })
+    }
+
+    fn pack(&self, root: &Path, selection: Selection) -> io::Result<()> {
+        let mut archive = tar::Builder::new(BufWriter::with_capacity(protocol::CHUNK, self.wire.output()));
+        match selection {
+            Selection::Listed => {
+                let mut names = Vec::new();
+                self.wire.input().read_to_end(&mut names)?;
+                for path in protocol::split_paths(&names) {
+                    layer::append(&mut archive, &root.join(path), path)?;
+                }
+            }
+            Selection::Changed => self
+                .watch(root)?
+                .changes(&mut |entry| layer::append(&mut archive, &root.join(&entry.path), &entry.path))?,
+            Selection::All if root.is_dir() => layer::append_tree(&mut archive, root, Path::new(""))?,
+            Selection::All => {}
+        }
+        archive.into_inner()?.flush()
+    }
+}
+
+/// Makes the folders that every sandbox has, and mends what programs expect of /etc.
+fn furnish(user: Option<Owner>, folders: &[PathBuf]) -> io::Result<()> {
+    for folder in folders {
+        fs::create_dir_all(folder).map_err(|error| layer::at(folder, error))?;
+        if let Some(user) = user {
+            chown(folder, Some(user.uid), Some(user.gid))?;
+        }
+    }
+    // The rest is a courtesy: a pod that is not root may not be allowed.
+    if fs::create_dir("/tmp").is_ok() || user.is_some() {
+        let _ = fs::set_permissions("/tmp", fs::Permissions::from_mode(0o1777));
+    }
+    let _ = fs::create_dir("/etc");
+    let Owner { uid, gid } = user.unwrap_or(Owner { uid: 0, gid: 0 });
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let name = if uid == 0 { "root" } else { "agent" };
+    add_line("/etc/hosts", "localhost", "127.0.0.1 localhost");
+    add_line("/etc/hosts", &host, &format!("127.0.0.1 {host}"));
+    add_line("/etc/passwd", &format!(":x:{uid}:"), &format!("{name}:x:{uid}:{gid}::{}:/bin/sh", protocol::HOME));
+    add_line("/etc/group", &format!(":x:{gid}:"), &format!("{name}:x:{gid}:"));
+    Ok(())
+}
+
+fn add_line(file: &str, unless_present: &str, line: &str) {
+    if !fs::read_to_string(file).unwrap_or_default().contains(unless_present) {
+        let _ = OpenOptions::new().create(true).append(true).open(file).and_then(|mut file| writeln!(file, "{line}"));
+    }
+}

@@ -1,1 +1,146 @@
 //! Engines, images, and the host's end of a sandbox.
+//!
+//! An engine only starts the guest with a tree in place. Commands, files, changes and relayed
+//! connections are the guest's protocol, and so are the same on every engine.
+
+mod cache;
+mod docker;
+mod embedded;
+mod files;
+mod handle;
+mod host_image;
+pub mod image;
+mod kit;
+mod link;
+mod redact;
+mod setup;
+mod spec;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use cache::{Cache, Scratch, key};
+pub use embedded::enter;
+pub use files::{copy_entry, copy_tree, remove_tree, walk};
+pub use handle::{Ended, Exec, FileRead, Sandbox};
+pub use kit::guest_argv;
+pub use redact::redact;
+pub use setup::set_up;
+pub use spec::{Image, Spec, paths, resolve_env};
+
+use crate::error::{Problem, Result};
+use crate::event::Events;
+use crate::guest::protocol::Owner;
+use crate::judge::CutOff;
+use crate::manifest::{ImageSource, Plan};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum EngineKind {
+    /// Docker or Podman
+    Docker,
+    /// Linux namespaces, with no daemon
+    Embedded,
+    /// A pod for each sandbox
+    Kubernetes,
+}
+
+impl EngineKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Embedded => "embedded",
+            Self::Kubernetes => "kubernetes",
+        }
+    }
+}
+
+#[async_trait]
+pub trait Engine: Send + Sync {
+    fn kind(&self) -> EngineKind;
+
+    /// Says what it found, or why no sandbox can start.
+    async fn check(&self) -> Result<Vec<String>>;
+
+    /// Makes the image available, and pins it.
+    async fn image(&self, source: &ImageSource) -> Result<Image>;
+
+    async fn launch(&self, spec: &Spec) -> Result<Launched>;
+
+    /// Removes the sandboxes of runners that are dead, and counts them.
+    async fn sweep(&self) -> Result<usize>;
+
+    /// Removes the images that it made for itself and can make again.
+    async fn trim(&self) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Waits until every dropped sandbox is gone.
+    async fn shutdown(&self);
+}
+
+/// A started guest. What the engine did not put in place is sent to it as layers.
+pub struct Launched {
+    pub input: Box<dyn AsyncWrite + Send + Unpin>,
+    pub output: Box<dyn AsyncRead + Send + Unpin>,
+    pub instance: Box<dyn Instance>,
+    /// Who commands run as, when the guest is root and they should not be.
+    pub user: Option<Owner>,
+    pub tree: Placed,
+    pub layers_placed: bool,
+    /// Limits that no cgroup holds, which the guest then watches itself.
+    pub unenforced_memory: bool,
+    pub unenforced_pids: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Placed {
+    /// With its halves at `guest::protocol::{LOWER, UPPER}`.
+    Overlay,
+    Copy,
+    No,
+}
+
+/// The engine's hold on one sandbox. Dropping it removes the sandbox.
+#[async_trait]
+pub trait Instance: Send + Sync {
+    /// Why the guest stopped answering: a limit that took it down with its command, or a fault.
+    async fn why_gone(&mut self) -> Result<CutOff>;
+}
+
+/// An `Err` is a bad setting. A daemon that is down shows later, in each trial that needs it.
+pub async fn open(kind: Option<EngineKind>, plan: &Plan, cache: &Cache, events: &Events) -> Result<Arc<dyn Engine>> {
+    let kind = match kind {
+        Some(kind) => kind,
+        None if docker::answers().await => EngineKind::Docker,
+        None => EngineKind::Embedded,
+    };
+    if kind != EngineKind::Docker && plan.engines.docker.runtime.is_some() {
+        return Err(Problem::new(format!("`docker.runtime` is set, but the engine is {}", kind.as_str()))
+            .help("start Docker and pass --engine docker, or remove the setting"));
+    }
+    let private = host_image::private_folders(plan, cache);
+    Ok(match kind {
+        EngineKind::Docker => Arc::new(docker::Docker::new(&plan.engines.docker, cache, private)),
+        EngineKind::Embedded => Arc::new(embedded::Embedded::new(cache, private, events)),
+        EngineKind::Kubernetes => return Err(Problem::new("this build has no kubernetes engine")),
+    })
+}
+
+/// How long an engine or a guest may stay silent before it counts as hung.
+pub fn patience() -> Duration {
+    let setting = std::env::var("VERIDIFF_ENGINE_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
+    Duration::from_secs(setting.unwrap_or(120).max(2))
+}
+
+async fn try_a_sandbox(engine: &dyn Engine, cache: &Cache) -> Result<()> {
+    let (tree, logs) = (cache.scratch()?, cache.scratch()?);
+    let spec = Spec::new(engine.image(&ImageSource::Host).await?, tree.path().into(), "/workspace");
+    let exec = Exec::new(vec!["true".into()], patience());
+    let ended = Sandbox::start(engine, &spec).await?.run(exec, &logs.path().join("log")).await?;
+    if ended.success() { Ok(()) } else { Err(Problem::new(format!("in a sandbox, `true` {}", ended.describe()))) }
+}

@@ -1,1 +1,113 @@
-//! The baseline, the clone and the diff.
+//! The baseline, the clone and the diff. Only this folder makes patches.
+
+mod capture;
+mod clone;
+mod diff;
+pub mod git;
+mod globs;
+mod ignored;
+mod load;
+mod patch;
+mod sources;
+mod tree;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use capture::Captured;
+pub use globs::Globs;
+pub use patch::{Blob, FileChange, Mode, Patch};
+pub use sources::Sources;
+
+use crate::error::{Context, Result, blocking};
+use crate::event::Events;
+use crate::manifest::{Network, State, Task};
+use crate::sandbox::{self, Cache, Engine, Sandbox, Spec};
+use ignored::Ignored;
+use tree::Tree;
+
+/// A task's baseline: its pinned commit and image, after `setup`.
+pub struct Workspace {
+    pub commit: String,
+    pub spec: Spec,
+    pub hidden: Patch,
+    engine: Arc<dyn Engine>,
+    cache: Cache,
+    ignored: Arc<Ignored>,
+}
+
+impl Workspace {
+    /// Tasks that share `sources` share their pins and clones.
+    pub async fn prepare(engine: &Arc<dyn Engine>, sources: &Sources, task: &Task, events: &Events) -> Result<Self> {
+        let cache = sources.cache().clone();
+        let image = sources.image(&**engine, &task.image).await?;
+        let base = match &task.prebuilt {
+            Some(prebuilt) => prebuilt.clone(),
+            None => sources.baseline(&**engine, &image, task, events).await?,
+        };
+        let mut spec = Spec::new(image, base.tree, &task.workdir);
+        spec.layers = base.layers;
+        spec.mounts.clone_from(&task.mounts);
+        spec.open_network = task.network == Network::Open;
+        spec.limits = task.limits;
+        spec.privileged = task.state == State::Container;
+        spec.lifetime = task.checks.iter().fold(task.timeout + task.setup_timeout, |sum, check| sum + check.timeout);
+        spec.add_env(&task.env)?;
+        if let Some(setup) = task.setup.as_ref().filter(|_| task.prebuilt.is_none()) {
+            spec = sandbox::set_up(&**engine, &cache, &spec, setup, task.setup_timeout).await?;
+        }
+        spec.env.insert("VERIDIFF_TASK".into(), task.id.clone());
+
+        let ignored = Arc::new(Ignored::new(task, &spec.tree)?);
+        let mut workspace = Self { commit: base.commit, spec, hidden: Patch::default(), engine: engine.clone(), cache, ignored };
+        if let Some(hidden) = &task.hidden {
+            workspace.hidden = workspace.load(hidden).await.context(|| "cannot use `hidden`")?;
+        }
+        Ok(workspace)
+    }
+
+    /// The baseline's files on the host. They may hold links that lead anywhere.
+    pub fn tree(&self) -> &Path {
+        &self.spec.tree
+    }
+
+    pub fn engine(&self) -> &dyn Engine {
+        &*self.engine
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// A file of the baseline, unless a link lies on the way to it.
+    pub fn baseline_file(&self, path: &Path) -> Option<Blob> {
+        Tree::new(self.tree()).blob(path)
+    }
+
+    /// A fresh sandbox on the baseline plus `patch`.
+    pub async fn start(&self, patch: &Patch) -> Result<Sandbox> {
+        let mut sandbox = Sandbox::start(self.engine(), &self.spec).await?;
+        patch.apply(&mut sandbox).await?;
+        Ok(sandbox)
+    }
+
+    /// The same from `spec`, for an agent: its changes can be captured afterwards.
+    pub async fn start_watched(&self, spec: &Spec, patch: &Patch) -> Result<Sandbox> {
+        let mut sandbox = Sandbox::start(self.engine(), spec).await?;
+        sandbox.watch(&spec.workdir, false).await?;
+        patch.apply(&mut sandbox).await?;
+        Ok(sandbox)
+    }
+
+    /// A patch file, or a folder whose files are to be laid over the baseline.
+    pub async fn load(&self, patch_or_folder: &Path) -> Result<Patch> {
+        let (path, tree, cache) = (patch_or_folder.to_path_buf(), self.spec.tree.clone(), self.cache.clone());
+        blocking(move || if path.is_dir() { load::folder(&path, &tree) } else { load::diff(&path, &tree, &cache) }).await
+    }
+
+    /// Writes what `git apply` turns into the patch's tree, byte for byte.
+    pub async fn write_diff(&self, patch: &Patch, path: &Path) -> Result<()> {
+        let (patch, path, cache) = (patch.clone(), path.to_path_buf(), self.cache.clone());
+        blocking(move || diff::write(&patch, &path, &cache)).await.context(|| "cannot write the patch")
+    }
+}

@@ -1,0 +1,227 @@
+//! Runs one command, streams its output, and leaves no process behind.
+
+use std::collections::VecDeque;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, WaitOptions, setrlimit, wait};
+use rustix::thread::{self, CapabilitySet, CapabilitySets};
+
+use super::limits::{Meter, TICK};
+use super::protocol::{CHUNK, Halt, Outcome, Owner, Run};
+use super::wire::{Sender, Wire};
+
+pub struct Children {
+    /// Readable when a child has ended.
+    signals: OwnedFd,
+}
+
+impl Children {
+    /// Call it before any thread starts: they inherit the blocked signal.
+    pub fn new() -> io::Result<Self> {
+        let set = mask_sigchld(libc::SIG_BLOCK);
+        // SAFETY: `set` is initialised, and nothing else owns the new descriptor.
+        match unsafe { libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) } {
+            -1 => Err(io::Error::last_os_error()),
+            descriptor => Ok(Self { signals: unsafe { OwnedFd::from_raw_fd(descriptor) } }),
+        }
+    }
+
+    pub fn run(
+        &self,
+        run: &Run,
+        user: Option<Owner>,
+        workdir: &Path,
+        mut meter: Meter,
+        wire: &Wire,
+    ) -> io::Result<Outcome> {
+        let mut log = HeadAndTail::new(wire.output(), run.output_limit);
+        let (pid, mut pipe) = match spawn(run, user, workdir) {
+            Ok(started) => started,
+            Err(error) => return unstarted(run, error, &mut log),
+        };
+        let started = Instant::now();
+        let mut outcome = Outcome::default();
+        let mut pipe_is_open = true;
+        while outcome.halt.is_none() && !self.reap(pid, &mut outcome) {
+            let left = run.timeout.saturating_sub(started.elapsed());
+            let mut watched = [
+                PollFd::from_borrowed_fd(wire.stop(), PollFlags::IN),
+                PollFd::new(&self.signals, PollFlags::IN),
+                PollFd::new(&pipe, PollFlags::IN),
+            ];
+            let pause = Timespec::try_from(left.min(TICK)).map_err(io::Error::other)?;
+            let count = 2 + usize::from(pipe_is_open);
+            rustix::io::retry_on_intr(|| poll(&mut watched[..count], Some(&pause)))?;
+            let asked = !watched[0].revents().is_empty();
+            pipe_is_open = pipe_is_open && log.take_from(&mut pipe)? != Some(0);
+            outcome.halt = if asked {
+                Some(Halt::Asked)
+            } else if left.is_zero() {
+                Some(Halt::Time)
+            } else {
+                meter.during()
+            };
+        }
+
+        let leaves_running = run.leave_running && outcome.halt.is_none();
+        if !leaves_running {
+            kill_all();
+        }
+        // Bounded, because what is left running may write for ever.
+        for _ in 0..64 {
+            if log.take_from(&mut pipe)?.unwrap_or(0) == 0 {
+                break;
+            }
+        }
+        if leaves_running {
+            rustix::io::ioctl_fionbio(&pipe, false)?;
+            std::thread::Builder::new().spawn(move || io::copy(&mut pipe, &mut io::sink()))?;
+        }
+        outcome.halt = outcome.halt.or_else(|| meter.after());
+        outcome.truncated = log.finish()?;
+        Ok(outcome)
+    }
+
+    /// Collects every child that has ended, and says whether `main` was among them.
+    fn reap(&self, main: u32, outcome: &mut Outcome) -> bool {
+        let _ = rustix::io::read(&self.signals, &mut [0; 1024]);
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+            if pid.as_raw_pid().cast_unsigned() == main {
+                (outcome.code, outcome.signal) = (status.exit_status(), status.terminating_signal());
+                return true;
+            }
+        }
+        false
+    }
+}
+
+fn mask_sigchld(how: libc::c_int) -> libc::sigset_t {
+    // SAFETY: `sigemptyset` initialises the set before it is read.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&mut set);
+        libc::sigaddset(&mut set, libc::SIGCHLD);
+        libc::pthread_sigmask(how, &set, std::ptr::null_mut());
+        set
+    }
+}
+
+/// Every orphan becomes a child of PID 1, so having no children means that nothing else runs.
+fn kill_all() {
+    loop {
+        // SAFETY: no memory is involved, and the guest made sure that it is PID 1.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
+        if !matches!(wait(WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {
+            return;
+        }
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+    }
+}
+
+fn spawn(run: &Run, user: Option<Owner>, workdir: &Path) -> io::Result<(u32, PipeReader)> {
+    let (program, arguments) = run.argv.split_first().ok_or_else(|| io::Error::other("an empty command"))?;
+    let (reader, writer) = io::pipe()?;
+    rustix::io::ioctl_fionbio(&reader, true)?;
+    if let Some(user) = user {
+        // Or the command could not open /dev/stdout.
+        std::os::unix::fs::fchown(&writer, Some(user.uid), Some(user.gid))?;
+    }
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(&run.env).current_dir(workdir);
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    let (privileged, bounds) = (run.privileged, run.bounds);
+    let confine = move || {
+        mask_sigchld(libc::SIG_UNBLOCK);
+        rustix::process::setsid()?;
+        // When memory runs out, the kernel should pick the command and spare the guest.
+        let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable);
+        let _ = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
+            .and_then(|score| rustix::io::write(score, b"1000"));
+        // One block over, so that a file which hits this limit is also seen to pass the disk limit.
+        let file_size = Some(bounds.disk.saturating_add(4096));
+        for (resource, limit) in [(Resource::Core, Some(0)), (Resource::Fsize, file_size), (Resource::Nproc, bounds.pids)] {
+            if limit.is_some() {
+                let _ = setrlimit(resource, Rlimit { current: limit, maximum: limit });
+            }
+        }
+        if privileged { Ok(()) } else { drop_privileges(user) }
+    };
+    // SAFETY: the closure makes system calls only.
+    let child = unsafe { command.pre_exec(confine) }.spawn()?;
+    Ok((child.id(), reader))
+}
+
+fn drop_privileges(user: Option<Owner>) -> io::Result<()> {
+    for capability in CapabilitySet::all().iter() {
+        // Refused where the guest has no capabilities, and then there is none to lose.
+        let _ = thread::remove_capability_from_bounding_set(capability);
+    }
+    if let Some(user) = user {
+        let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+        thread::set_thread_groups(&[])?;
+        thread::set_thread_res_gid(gid, gid, gid)?;
+        thread::set_thread_res_uid(uid, uid, uid)?;
+    }
+    let none = CapabilitySet::empty();
+    thread::set_no_new_privs(true)?;
+    Ok(thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}
+
+/// A program that cannot be run ends as it would in a shell.
+fn unstarted(run: &Run, error: io::Error, log: &mut HeadAndTail) -> io::Result<Outcome> {
+    let (code, why) = match error.raw_os_error() {
+        Some(libc::ENOENT | libc::ENOTDIR) => (127, "not found".to_string()),
+        Some(libc::EACCES | libc::ENOEXEC | libc::EISDIR) => (126, error.to_string()),
+        _ => return Err(error),
+    };
+    writeln!(log.output, "sh: {}: {why}", run.argv[0])?;
+    Ok(Outcome { code: Some(code), ..Outcome::default() })
+}
+
+/// Sends the first half of the limit as it comes, and the last half at the end.
+struct HeadAndTail {
+    output: Sender,
+    half: usize,
+    seen: u64,
+    tail: VecDeque<u8>,
+    buffer: Vec<u8>,
+}
+
+impl HeadAndTail {
+    fn new(output: Sender, limit: u64) -> Self {
+        Self { output, half: (limit / 2) as usize, seen: 0, tail: VecDeque::new(), buffer: vec![0; 2 * CHUNK] }
+    }
+
+    /// Reads once. `None` means nothing for now, and `Some(0)` the end.
+    fn take_from(&mut self, pipe: &mut PipeReader) -> io::Result<Option<usize>> {
+        let length = match pipe.read(&mut self.buffer) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+            other => other?,
+        };
+        let room = (self.half as u64).saturating_sub(self.seen) as usize;
+        let (head, tail) = self.buffer[..length].split_at(room.min(length));
+        self.output.write_all(head)?;
+        self.tail.write_all(tail)?;
+        self.tail.drain(..self.tail.len().saturating_sub(self.half));
+        self.seen += length as u64;
+        Ok(Some(length))
+    }
+
+    /// Says whether anything was left out.
+    fn finish(mut self) -> io::Result<bool> {
+        let left_out = self.seen.saturating_sub(2 * self.half as u64);
+        if left_out > 0 {
+            write!(self.output, "\n[veridiff: {left_out} bytes of output left out]\n")?;
+        }
+        self.output.write_all(self.tail.make_contiguous())?;
+        Ok(left_out > 0)
+    }
+}

@@ -1,0 +1,178 @@
+//! What the host and the guest say to each other.
+//!
+//! A frame is a kind, a channel, a length and a payload. Channel 0 carries one request at a time,
+//! with its data in either direction. Every other channel is a relayed connection.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub const HOME: &str = "/veridiff/home";
+/// Where an engine shows an overlay's two halves, read-only, so that a scan costs only the changes.
+pub const LOWER: &str = "/veridiff/.overlay/lower";
+pub const UPPER: &str = "/veridiff/.overlay/upper";
+
+pub const HEADER: usize = 9;
+/// The most data in one frame.
+pub const CHUNK: usize = 32 * 1024;
+/// Frames of a relayed connection that may be unacknowledged.
+pub const WINDOW: usize = 8;
+pub const MOST_CONNECTIONS: usize = 128;
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// A request or a reply, as JSON.
+    Control,
+    Data,
+    End,
+    /// A connection to the port in the payload.
+    Open,
+    Ack,
+    /// The connection is gone in both directions.
+    Reset,
+    /// Ends the running command.
+    Stop,
+    Heartbeat,
+}
+
+pub fn frame(kind: Kind, channel: u32, payload: &[u8]) -> Vec<u8> {
+    [&[kind as u8][..], &channel.to_be_bytes(), &(payload.len() as u32).to_be_bytes(), payload].concat()
+}
+
+/// The kind, the channel and the payload's length.
+pub fn parse_header([kind, c0, c1, c2, c3, l0, l1, l2, l3]: [u8; HEADER]) -> io::Result<(Kind, u32, usize)> {
+    use Kind::*;
+    let kinds = [Control, Data, End, Open, Ack, Reset, Stop, Heartbeat];
+    let kind = *kinds.get(usize::from(kind)).ok_or_else(|| io::Error::other("a frame of an unknown kind"))?;
+    Ok((kind, u32::from_be_bytes([c0, c1, c2, c3]), u32::from_be_bytes([l0, l1, l2, l3]) as usize))
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// With a `user`, the guest stays root and commands run as that user.
+    Open { user: Option<Owner>, workdir: PathBuf, folders: Vec<PathBuf> },
+    /// Notes the present state of `root`, for `Changes` and `Selection::Changed`.
+    Watch { root: PathBuf, overlay: bool, with_git: bool },
+    /// Takes a layer.
+    Put { root: PathBuf, for_user: bool },
+    /// Gives the command's output.
+    Run(Run),
+    Read { path: PathBuf, limit: u64 },
+    /// Gives an `Entry` for all that may have changed.
+    Changes { root: PathBuf },
+    /// Gives an `Entry` for each file that a command wrote outside the workdir.
+    Strays,
+    /// Gives a layer.
+    Pack { root: PathBuf, selection: Selection },
+    Listen,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Selection {
+    /// Takes the paths, each ended by NUL.
+    Listed,
+    Changed,
+    All,
+}
+
+pub fn split_paths(names: &[u8]) -> impl Iterator<Item = &Path> {
+    names.split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(|name| Path::new(OsStr::from_bytes(name)))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub argv: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub timeout: Duration,
+    /// Past this, only the head and the tail are kept.
+    pub output_limit: u64,
+    pub privileged: bool,
+    pub leave_running: bool,
+    pub bounds: Bounds,
+}
+
+/// The limits that the guest itself enforces. It gets `memory` and `pids` where no cgroup does.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Bounds {
+    pub disk: u64,
+    pub memory: Option<u64>,
+    pub pids: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Ended(Outcome),
+    File { size: u64, changed_at: i64 },
+    Missing,
+    Port(u16),
+    Failed(String),
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+    pub halt: Option<Halt>,
+    pub truncated: bool,
+}
+
+/// Why a command did not run its course.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Halt {
+    Asked,
+    Time,
+    Memory,
+    Processes,
+    Disk,
+    /// The filesystem filled up while the command was within its limit.
+    NoSpace,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub path: PathBuf,
+    pub shape: Shape,
+    pub size: u64,
+    pub changed_at: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// A regular file or a symbolic link.
+    File = b'f' as isize,
+    Folder = b'd' as isize,
+    /// Deleted, with all below it; or now a FIFO, a socket or a device, which no patch can hold.
+    Gone = b'x' as isize,
+}
+
+impl Entry {
+    pub fn write(&self, output: &mut impl Write) -> io::Result<()> {
+        write!(output, "{} {} {} ", char::from(self.shape as u8), self.size, self.changed_at)?;
+        output.write_all(self.path.as_os_str().as_bytes())?;
+        output.write_all(&[0])
+    }
+
+    /// Reads one record, without its closing NUL.
+    pub fn parse(record: &[u8]) -> Option<Self> {
+        let mut fields = record.splitn(4, |byte| *byte == b' ');
+        let letter = *fields.next()?.first()?;
+        let shape = [Shape::File, Shape::Folder, Shape::Gone].into_iter().find(|shape| *shape as u8 == letter)?;
+        let size = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+        let changed_at = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
+        let path = super::layer::contained(Path::new(OsStr::from_bytes(fields.next()?)))?;
+        Some(Self { path, shape, size, changed_at })
+    }
+}

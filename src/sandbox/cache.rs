@@ -1,0 +1,252 @@
+//! The cache: folders that are built once and never changed, and each process's scratch space.
+//!
+//! ```text
+//! entries/KIND/KEY/       a finished folder
+//! entries/KIND/KEY.seal   its fingerprint; the file's time is the entry's last use
+//! tmp/OWNER/              scratch, locked for as long as its process lives
+//! ```
+
+use std::collections::HashSet;
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use super::files::{remove_tree, walk};
+use crate::error::{Context, Problem, Result, blocking};
+
+pub fn key(parts: &impl Serialize) -> String {
+    let json = serde_json::to_vec(parts).unwrap_or_else(|_| uuid::Uuid::new_v4().as_bytes().into());
+    hex::encode(&Sha256::digest(json)[..16])
+}
+
+#[derive(Clone)]
+pub struct Cache(Arc<Shared>);
+
+struct Shared {
+    root: PathBuf,
+    own: PathBuf,
+    _alive: File,
+    scratches: AtomicU64,
+    /// Entries whose seal this process has checked.
+    sound: Mutex<HashSet<PathBuf>>,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let _ = remove_tree(&self.own);
+    }
+}
+
+/// A folder that is removed on drop, or by the next sweep if its process is killed.
+pub struct Scratch {
+    path: PathBuf,
+    _cache: Cache,
+}
+
+impl Scratch {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = remove_tree(&self.path);
+    }
+}
+
+impl Cache {
+    pub fn locate() -> Result<Self> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let root = variable("VERIDIFF_CACHE")
+            .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("veridiff")))
+            .or_else(|| Some(std::env::home_dir()?.join(".cache/veridiff")))
+            .ok_or_else(|| Problem::new("there is no home folder for the cache").help("set VERIDIFF_CACHE"))?;
+        Self::at(&root)
+    }
+
+    pub fn at(root: &Path) -> Result<Self> {
+        let open = || -> Result<Self> {
+            fs::create_dir_all(root)?;
+            let root = root.canonicalize()?;
+            for part in ["entries", "tmp"] {
+                // Private, because sandboxes write here and `setup` may leave credentials.
+                DirBuilder::new().recursive(true).mode(0o700).create(root.join(part))?;
+            }
+            let _no_sweep = locked(&root.join("tmp"))?;
+            let own = root.join("tmp").join(format!("veridiff-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]));
+            fs::create_dir(&own)?;
+            let _alive = locked(&own)?;
+            File::create(own.join("started"))?;
+            Ok(Self(Arc::new(Shared { root, own, _alive, scratches: AtomicU64::new(0), sound: Mutex::default() })))
+        };
+        open()
+            .context(|| format!("cannot use {} as the cache", root.display()))
+            .map_err(|problem| problem.help("set VERIDIFF_CACHE to a folder that you can write to"))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0.root
+    }
+
+    /// A folder that is locked for as long as this process lives.
+    pub fn owner(&self) -> &Path {
+        &self.0.own
+    }
+
+    pub fn is_alive(owner: &Path) -> bool {
+        File::open(owner).is_ok_and(|folder| folder.try_lock_shared().is_err())
+    }
+
+    pub fn scratch(&self) -> Result<Scratch> {
+        let path = self.0.own.join(self.0.scratches.fetch_add(1, Ordering::Relaxed).to_string());
+        fs::create_dir_all(&path).context(|| "cannot make a folder in the cache").map_err(Problem::passing)?;
+        Ok(Scratch { path, _cache: self.clone() })
+    }
+
+    /// The folder for `key`. If it is missing or damaged, `build` fills an empty one, which then
+    /// takes its place whole. Other processes that want it wait.
+    pub async fn entry<F>(&self, kind: &str, key: &str, build: impl FnOnce(PathBuf) -> F) -> Result<PathBuf>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let entry = self.0.root.join("entries").join(kind).join(key);
+        let sound = || self.0.sound.lock().unwrap_or_else(PoisonError::into_inner);
+        if sound().contains(&entry) && entry.is_dir() {
+            return Ok(entry);
+        }
+        let lock = self.lock_entry(&entry).await?;
+        let path = entry.clone();
+        let known = sound().contains(&entry) && entry.is_dir();
+        if !known && !blocking(move || Ok(is_sealed(&path))).await? {
+            let scratch = self.scratch()?;
+            let (built, path) = (scratch.path().join("entry"), entry.clone());
+            fs::create_dir(&built)?;
+            build(built.clone()).await?;
+            blocking(move || {
+                let seal = fingerprint(&built);
+                remove_tree(&path)?;
+                remove_tree(&seal_of(&path))?;
+                fs::rename(&built, &path)?;
+                drop(scratch);
+                Ok(fs::write(seal_of(&path), seal)?)
+            })
+            .await
+            .context(|| "cannot write to the cache")?;
+        }
+        sound().insert(entry.clone());
+        drop(lock);
+        Ok(entry)
+    }
+
+    async fn lock_entry(&self, entry: &Path) -> Result<File> {
+        let (lock, kind) = (entry.with_added_extension("lock"), entry.with_file_name(""));
+        let (taken, waiting) = tokio::sync::oneshot::channel();
+        // A thread of its own, so that a cancelled wait does not hold up the runtime's exit.
+        std::thread::Builder::new().spawn(move || {
+            let take = || -> std::io::Result<File> {
+                if !kind.is_dir() {
+                    let _ = fs::remove_file(kind.components().as_path());
+                    fs::create_dir_all(&kind)?;
+                }
+                File::options().create(true).append(true).open(&lock)?;
+                locked(&lock)
+            };
+            let _ = taken.send(take());
+        })?;
+        waiting.await?.context(|| "cannot write to the cache")
+    }
+
+    /// The scratch space of other processes, alive or dead.
+    fn others(&self, alive: bool) -> Result<Vec<PathBuf>> {
+        let _no_newcomer = locked(&self.0.root.join("tmp"))?;
+        let owners = fs::read_dir(self.0.root.join("tmp"))?.flatten();
+        let ours = owners.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"veridiff-"));
+        Ok(ours.map(|entry| entry.path()).filter(|path| *path != self.0.own && Self::is_alive(path) == alive).collect())
+    }
+
+    /// Whether another process is using the cache now.
+    pub fn is_shared(&self) -> Result<bool> {
+        Ok(!self.others(true)?.is_empty())
+    }
+
+    /// Removes what dead processes left, and returns the folders that it had no right to remove.
+    pub fn sweep(&self) -> Result<Vec<PathBuf>> {
+        Ok(self.others(false)?.into_iter().filter(|owner| remove_tree(owner).is_err() && owner.exists()).collect())
+    }
+
+    /// Removes the longest unused entries until the rest fit, and returns the bytes freed. An entry
+    /// that a running process may hold stays.
+    pub fn trim(&self, max_bytes: u64) -> Result<u64> {
+        self.sweep()?;
+        let modified = |path: PathBuf| path.metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
+        let busy_since = self.others(true)?.into_iter().map(|owner| modified(owner.join("started"))).min();
+        let mut entries = Vec::new();
+        for kind in fs::read_dir(self.0.root.join("entries"))?.flatten() {
+            for lock in fs::read_dir(kind.path()).into_iter().flatten().flatten().map(|file| file.path()) {
+                if lock.extension().is_some_and(|extension| extension == "lock") {
+                    let (entry, mut size) = (lock.with_extension(""), 0);
+                    walk(&entry, |_, metadata| {
+                        size += metadata.blocks() * 512;
+                        true
+                    });
+                    entries.push((modified(seal_of(&entry)), size, entry, lock));
+                }
+            }
+        }
+        entries.sort();
+        let (total, mut freed) = (entries.iter().map(|entry| entry.1).sum::<u64>(), 0);
+        for (_, size, entry, lock) in entries {
+            let held = File::open(&lock)?;
+            let fits = max_bytes > 0 && total - freed <= max_bytes;
+            if fits || held.try_lock().is_err() || busy_since.is_some_and(|since| modified(seal_of(&entry)) >= since) {
+                continue;
+            }
+            remove_tree(&seal_of(&entry))?;
+            remove_tree(&entry).context(|| format!("cannot remove {}", entry.display()))?;
+            if busy_since.is_none() {
+                fs::remove_file(&lock)?;
+            }
+            freed += size;
+        }
+        Ok(freed)
+    }
+}
+
+fn locked(path: &Path) -> std::io::Result<File> {
+    let file = File::open(path)?;
+    file.lock()?;
+    Ok(file)
+}
+
+fn seal_of(entry: &Path) -> PathBuf {
+    entry.with_added_extension("seal")
+}
+
+/// Checks the entry against its seal, and marks it as used.
+fn is_sealed(entry: &Path) -> bool {
+    let matches = entry.is_dir() && fs::read(seal_of(entry)).is_ok_and(|seal| seal == fingerprint(entry).as_bytes());
+    matches && File::open(seal_of(entry)).and_then(|seal| seal.set_modified(SystemTime::now())).is_ok()
+}
+
+/// Changes when a file is lost, cut or rewritten, and costs no reading.
+fn fingerprint(folder: &Path) -> String {
+    let mut hash = Sha256::new();
+    walk(folder, |path, metadata| {
+        hash.update(&path.as_os_str().as_encoded_bytes()[folder.as_os_str().len()..]);
+        hash.update(metadata.mode().to_le_bytes());
+        if metadata.is_file() {
+            for number in [metadata.len().cast_signed(), metadata.mtime(), metadata.mtime_nsec()] {
+                hash.update(number.to_le_bytes());
+            }
+        }
+        true
+    });
+    hex::encode(hash.finalize())
+}

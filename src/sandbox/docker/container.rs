@@ -1,0 +1,123 @@
+//! One container's life: create, attach, start, remove.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bollard::container::LogOutput;
+use bollard::query_parameters::{
+    AttachContainerOptions, CreateContainerOptions, EventsOptions, RemoveContainerOptions, WaitContainerOptions,
+};
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::time::timeout;
+use tokio_util::io::StreamReader;
+use tokio_util::task::TaskTracker;
+
+use super::layout::Layout;
+use super::{Docker, fault};
+use crate::error::{Problem, Result};
+use crate::judge::{CutOff, Limit};
+use crate::sandbox::{Instance, Launched, Scratch, patience};
+
+/// Returns the container's name too.
+pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)> {
+    let daemon = engine.daemon().await?;
+    let name = format!("veridiff-{}", uuid::Uuid::new_v4().simple());
+    let complaint = Arc::new(Mutex::new(Vec::new()));
+    let container = Container {
+        client: daemon.client.clone(),
+        name: name.clone(),
+        complaint: complaint.clone(),
+        scratch: Some(layout.scratch),
+        removals: engine.removals.clone(),
+    };
+    // A task of its own: were the trial cancelled in mid-call, the removal could overtake the creation.
+    let starting = engine.removals.spawn(async move {
+        let (client, name) = (&container.client, &container.name);
+        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
+        client.create_container(Some(options), layout.body).await.map_err(fault).map_err(explain)?;
+        let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+        let attached = client.attach_container(name, Some(options)).await.map_err(fault)?;
+        client.start_container(name, None).await.map_err(fault)?;
+        Ok::<_, Problem>((container, attached))
+    });
+    let (container, attached) = starting.await??;
+    let stdout = attached.output.map_err(std::io::Error::other).map_ok(move |output| match output {
+        LogOutput::StdErr { message } => {
+            let mut complaint = complaint.lock().unwrap_or_else(PoisonError::into_inner);
+            let room = 4096usize.saturating_sub(complaint.len());
+            complaint.extend(message.iter().take(room));
+            bytes::Bytes::new()
+        }
+        other => other.into_bytes(),
+    });
+    let launched = Launched {
+        input: Box::new(attached.input),
+        output: Box::new(StreamReader::new(stdout)),
+        instance: Box::new(container),
+        user: daemon.user,
+        tree: layout.tree,
+        layers_placed: true,
+        unenforced_memory: !daemon.limits_memory,
+        unenforced_pids: !daemon.limits_pids,
+    };
+    Ok((name, launched))
+}
+
+fn explain(problem: Problem) -> Problem {
+    if problem.message.contains("bind source path does not exist") {
+        problem.help("the daemon must run on this machine and see its files; for a remote one use --engine embedded")
+    } else {
+        problem
+    }
+}
+
+/// Returns once the container is gone, or the daemon has failed to say so.
+pub async fn remove(client: &bollard::Docker, name: &str) {
+    let options = RemoveContainerOptions { force: true, v: true, link: false };
+    // A conflict means that it has ended by itself, and the daemon is already removing it.
+    if let Err(bollard::errors::Error::DockerResponseServerError { status_code: 409, .. }) =
+        client.remove_container(name, Some(options)).await
+    {
+        let mut removed = client.wait_container(name, Some(WaitContainerOptions { condition: "removed".into() }));
+        let _ = timeout(patience(), removed.next()).await;
+    }
+}
+
+struct Container {
+    client: bollard::Docker,
+    name: String,
+    /// The guest's stderr.
+    complaint: Arc<Mutex<Vec<u8>>>,
+    scratch: Option<Scratch>,
+    removals: TaskTracker,
+}
+
+#[async_trait]
+impl Instance for Container {
+    async fn why_gone(&mut self) -> Result<CutOff> {
+        // The container has removed itself, so only the daemon's past events can tell.
+        let filters = [("container", &self.name[..]), ("event", "oom")].map(|(by, it)| (by.into(), vec![it.into()]));
+        let options = EventsOptions { since: Some("1".into()), until: None, filters: Some(filters.into()) };
+        if let Ok(Some(Ok(_))) = timeout(Duration::from_secs(1), self.client.events(Some(options)).next()).await {
+            return Ok(CutOff { limit: Limit::Memory, detail: "at its memory limit".into() });
+        }
+        let complaint = self.complaint.lock().unwrap_or_else(PoisonError::into_inner);
+        Err(match String::from_utf8_lossy(&complaint).trim() {
+            "" => Problem::new("the container stopped answering").help("check the Docker daemon").passing(),
+            why => Problem::new(format!("the container failed: {why}")),
+        })
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let (client, name, scratch) = (self.client.clone(), self.name.clone(), self.scratch.take());
+        let removal = async move {
+            remove(&client, &name).await;
+            let _ = tokio::task::spawn_blocking(move || drop(scratch)).await;
+        };
+        self.removals.spawn_on(removal, &runtime);
+    }
+}

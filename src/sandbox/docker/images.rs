@@ -1,0 +1,142 @@
+//! Gets a task's image into the daemon: by name, from the cache, or with `setup`'s layers on top.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::path::Path;
+
+use bollard::auth::DockerCredentials;
+use bollard::models::{ContainerConfig, ImageInspect};
+use bollard::query_parameters::{
+    CommitContainerOptions, CreateImageOptions, ImportImageOptions, ListImagesOptions, RemoveImageOptions,
+};
+use futures_util::TryStreamExt;
+use tokio_util::io::ReaderStream;
+
+use super::layout::Layout;
+use super::{Docker, OWNER_LABEL, container, fault};
+use crate::error::{Context, Problem, Result, blocking};
+use crate::guest::layer;
+use crate::manifest::ImageSource;
+use crate::sandbox::{Image, Launched, Sandbox, Spec, host_image, image, key};
+
+/// The repositories of the images that the engine makes, and can make again.
+const MADE: [&str; 3] = ["veridiff-host", "veridiff-setup", "veridiff-image"];
+/// Smaller layers are sent to each container, which is quicker than making an image.
+const WORTH_AN_IMAGE: u64 = 1 << 20;
+/// Moving an image takes as long as it takes.
+const TRANSFER: std::time::Duration = std::time::Duration::from_secs(3600);
+
+pub async fn inspect(client: &bollard::Docker, name: &str) -> Result<Option<ImageInspect>> {
+    match client.inspect_image(name).await {
+        Err(bollard::errors::Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        other => other.map(Some).map_err(fault),
+    }
+}
+
+pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
+    let client = engine.daemon().await?.client.clone();
+    if *source == ImageSource::Host {
+        let host = host_image::prepare(&engine.cache).await?;
+        let tag = host.digest.replace("host", MADE[0]);
+        let location = engine.made_once(&tag, import(engine, Path::new(&host.location), &tag)).await?;
+        return Ok(Image { location, ..host });
+    }
+    if let Some(stored) = image::local(&engine.cache, source).await? {
+        let load = async {
+            let archive = image::archive(&engine.cache, source).await?;
+            let body = bollard::body_try_stream(ReaderStream::new(tokio::fs::File::open(&archive.path).await?));
+            let client = client.with_timeout(TRANSFER);
+            let progress = client.import_image(ImportImageOptions::default(), body, None);
+            progress.try_for_each(async |_| Ok(())).await.map_err(fault)
+        };
+        let location = engine.made_once(&stored.tag(), load).await?;
+        return Ok(Image { source: source.clone(), digest: stored.digest, env: stored.env, location });
+    }
+    let ImageSource::Named(name) = source else { return Err(Problem::new("the image cannot be read")) };
+    let found = match inspect(&client, name).await? {
+        Some(found) => found,
+        None => pull(client, name).await?,
+    };
+    let variables = found.config.and_then(|config| config.env).unwrap_or_default();
+    let env: BTreeMap<_, _> =
+        variables.iter().filter_map(|it| it.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect();
+    let id = found.id.unwrap_or_default();
+    Ok(Image { source: source.clone(), digest: id.clone(), env, location: id })
+}
+
+async fn pull(client: bollard::Docker, name: &str) -> Result<ImageInspect> {
+    let reference = image::pullable(name)?;
+    let credentials = image::credentials(name).map(|(username, password)| DockerCredentials {
+        username: Some(username),
+        password: Some(password),
+        ..Default::default()
+    });
+    // With no tag, the daemon would pull them all.
+    let tag = reference.digest().or(reference.tag()).map(String::from);
+    let options = CreateImageOptions { from_image: Some(name.into()), tag, ..Default::default() };
+    let client = client.with_timeout(TRANSFER);
+    let pulled = client.create_image(Some(options), None, credentials).try_for_each(async |_| Ok(())).await;
+    let missing = |why: String| {
+        Problem::new(format!("the image {name} is not in Docker and could not be pulled: {why}"))
+            .help("check its name, or bring it with `docker pull` or `veridiff image import`")
+    };
+    pulled.map_err(|error| missing(fault(error).message))?;
+    inspect(&client, name).await?.ok_or_else(|| missing("the daemon does not list it".into()))
+}
+
+async fn import(engine: &Docker, root: &Path, tag: &str) -> Result<()> {
+    let root = root.to_path_buf();
+    let archive = blocking(move || {
+        let mut archive = tar::Builder::new(Vec::new());
+        layer::append_tree(&mut archive, &root, Path::new(""))?;
+        Ok(archive.into_inner()?)
+    });
+    let body = bollard::body_full(archive.await?.into());
+    let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(tag.into()), ..Default::default() };
+    let progress = engine.daemon().await?.client.create_image(Some(options), Some(body), None);
+    progress.try_for_each(async |_| Ok(())).await.map_err(fault).context(|| "cannot import the host image")
+}
+
+/// The image to start from, and whether it holds the spec's layers.
+pub async fn with_layers(engine: &Docker, spec: &Spec) -> Result<(String, bool)> {
+    let stamp = |layer| fs::metadata(layer).and_then(|file| Ok((file.len(), file.modified()?)));
+    let stamps = spec.layers.iter().map(stamp).collect::<Result<Vec<_>, _>>()?;
+    if stamps.iter().map(|(size, _)| size).sum::<u64>() < WORTH_AN_IMAGE {
+        return Ok((spec.image.location.clone(), false));
+    }
+    let daemon = engine.daemon().await?;
+    let tag = format!("{}:{}", MADE[1], key(&(&spec.image.digest, &spec.layers, stamps, daemon.user)));
+    let commit = async {
+        let empty = engine.cache.scratch()?;
+        let bare = Spec { layers: spec.layers.clone(), ..Spec::new(spec.image.clone(), empty.path().into(), &spec.workdir) };
+        let mut layout = Layout::new(engine, &bare, &spec.image.location, false).await?;
+        // A commit would keep the setting, and every container of the image would have no network.
+        layout.body.network_disabled = None;
+        let (name, launched) = container::start(engine, layout).await?;
+        let _sandbox = Sandbox::open(Launched { layers_placed: false, ..launched }, &bare).await?;
+        let (repo, version) = tag.split_once(':').unwrap_or_default();
+        let options = CommitContainerOptions {
+            container: Some(name),
+            repo: Some(repo.into()),
+            tag: Some(version.into()),
+            ..Default::default()
+        };
+        let labels = Some(HashMap::from([(OWNER_LABEL.to_string(), String::new())]));
+        let client = daemon.client.clone().with_timeout(TRANSFER);
+        client.commit_container(options, ContainerConfig { labels, ..Default::default() }).await.map_err(fault)?;
+        Ok(())
+    };
+    Ok((engine.made_once(&tag, commit).await?, true))
+}
+
+pub async fn remove_made(client: &bollard::Docker) -> Result<usize> {
+    let filters = Some(HashMap::from([("reference".into(), MADE.map(String::from).into())]));
+    let images = client.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await.map_err(fault)?;
+    let is_made = |tag: &String| tag.rsplit('/').next().and_then(|it| it.split(':').next()).is_some_and(|it| MADE.contains(&it));
+    let mut removed = 0;
+    for tag in images.into_iter().flat_map(|image| image.repo_tags).filter(is_made) {
+        // The daemon refuses one that a container uses.
+        removed += usize::from(client.remove_image(&tag, None::<RemoveImageOptions>, None).await.is_ok());
+    }
+    Ok(removed)
+}

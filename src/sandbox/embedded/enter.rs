@@ -1,0 +1,151 @@
+//! The process that builds a sandbox. Its child enters the namespaces and becomes the guest; it
+//! stays outside and cleans up, so that even a killed runner leaves nothing.
+
+use std::convert::Infallible;
+use std::fs;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use rustix::net::{AddressFamily, SocketType};
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
+
+use super::cgroup::Cgroups;
+use super::{Blueprint, mounts, seccomp};
+use crate::error::{Context, Problem, Result};
+use crate::sandbox::files::remove_tree;
+
+/// The first argument that selects this role.
+pub const ROLE: &str = "__enter";
+pub const OUT_OF_MEMORY: &str = "out of memory";
+
+/// The guest keeps these, to manage files and processes. Of its commands only `setup` does.
+const KEPT: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::SETPCAP);
+
+pub fn main() -> ExitCode {
+    match supervise() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(problem) => {
+            let _ = writeln!(io::stderr(), "{}", problem.sentence());
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn supervise() -> Result<()> {
+    let blueprint: Blueprint = serde_json::from_str(&std::env::args().nth(2).unwrap_or_default())?;
+    let cgroups = Cgroups::create(&blueprint.cgroups)?;
+    if blueprint.rootless {
+        become_root().map_err(with_remedy)?;
+    }
+    unshare(UnshareFlags::NEWPID).map_err(with_remedy)?;
+    // SAFETY: this process has one thread.
+    let guest = match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()).context(|| "cannot fork"),
+        0 => {
+            let Err(problem) = become_guest(&blueprint, &cgroups);
+            let _ = writeln!(io::stderr(), "{}", problem.sentence());
+            std::process::exit(1);
+        }
+        pid => Pid::from_raw(pid),
+    };
+    // The runner learns of the guest's end when the last copy of its stdout closes.
+    let null = fs::File::open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&null)?;
+    rustix::stdio::dup2_stdout(&null)?;
+    let ended = rustix::io::retry_on_intr(|| process::waitpid(guest, WaitOptions::empty()))?;
+    let was_killed = ended.is_some_and(|(_, status)| status.signaled());
+    if was_killed && cgroups.killed_for_memory() {
+        let _ = writeln!(io::stderr(), "{OUT_OF_MEMORY}");
+    }
+    let _ = remove_tree(&blueprint.scratch);
+    Ok(())
+}
+
+fn unshare(namespaces: UnshareFlags) -> Result<()> {
+    // SAFETY: the file table stays shared, and this process has one thread.
+    unsafe { thread::unshare_unsafe(namespaces) }.context(|| "cannot make a namespace")
+}
+
+/// Root of a new user namespace, which outside it is still the user who ran veridiff.
+fn become_root() -> Result<()> {
+    let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
+    unshare(UnshareFlags::NEWUSER)?;
+    for (file, line) in [("setgroups", "deny".into()), ("uid_map", format!("0 {uid} 1")), ("gid_map", format!("0 {gid} 1"))] {
+        fs::write(format!("/proc/self/{file}"), line).context(|| "cannot make a user namespace")?;
+    }
+    Ok(())
+}
+
+fn with_remedy(problem: Problem) -> Problem {
+    let restricted = fs::read_to_string("/proc/sys/kernel/apparmor_restrict_unprivileged_userns");
+    problem.help(if restricted.is_ok_and(|setting| setting.trim() == "1") {
+        "AppArmor restricts user namespaces here, as on Ubuntu 24.04: give veridiff a profile with `userns,` \
+         (see docs/sandbox.md), or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, \
+         or use --engine docker"
+    } else {
+        "allow unprivileged user namespaces (`user.max_user_namespaces`), run as root, or use --engine docker"
+    })
+}
+
+fn become_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<Infallible> {
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // With no controlling terminal, there is none to push keystrokes into.
+    process::setsid()?;
+    process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    if blueprint.rootless {
+        // Before the limits apply, since the copy is not the command's doing.
+        mounts::copy_tree(blueprint)?;
+    }
+    cgroups.join()?;
+    let mut namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;
+    namespaces.set(UnshareFlags::NEWNET, !blueprint.open_network);
+    unshare(namespaces).map_err(with_remedy)?;
+    rustix::system::sethostname(b"veridiff")?;
+    if !blueprint.open_network {
+        raise_loopback().context(|| "cannot bring up the loopback interface")?;
+    }
+    mounts::build(blueprint, cgroups)?;
+
+    for capability in (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| !KEPT.contains(*it)) {
+        match thread::remove_capability_from_bounding_set(capability) {
+            // Past the last one that this kernel has.
+            Err(rustix::io::Errno::INVAL) => break,
+            other => other?,
+        }
+    }
+    if !blueprint.rootless {
+        thread::set_thread_groups(&[])?;
+    }
+    let kept = KEPT & thread::capabilities(None)?.permitted;
+    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })?;
+    // SAFETY: it only marks descriptors, such as those that the runner inherited, to close on exec.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } != 0 {
+        return Err(io::Error::last_os_error()).context(|| "cannot close inherited files");
+    }
+    seccomp::install().context(|| "cannot install the seccomp filter")?;
+    let error = Command::new(&blueprint.argv[0]).args(&blueprint.argv[1..]).arg(crate::guest::ROLE).exec();
+    Err(error).context(|| "cannot start the guest; is the cache on a noexec filesystem?")
+}
+
+fn raise_loopback() -> io::Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    // SAFETY: all zeroes is a valid `ifreq`, and the call reads only that.
+    unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
+        request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_RUNNING) as libc::c_short;
+        if libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}

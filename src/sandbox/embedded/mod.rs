@@ -1,0 +1,225 @@
+//! The engine with no daemon: Linux namespaces, seccomp and overlayfs.
+
+mod cgroup;
+pub mod enter;
+mod mounts;
+mod seccomp;
+
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rustix::thread::CapabilitySet;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, Command};
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use super::cache::{Cache, Scratch, key};
+use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Spec, host_image, image, kit, paths};
+use crate::error::{Context, Problem, Result, blocking};
+use crate::event::Events;
+use crate::guest::layer;
+use crate::judge::{CutOff, Limit};
+use crate::manifest::{ImageSource, Mount};
+
+/// All that the process which builds a sandbox needs to know.
+#[derive(Serialize, Deserialize)]
+struct Blueprint {
+    scratch: PathBuf,
+    /// The root filesystem's folders, topmost first.
+    lowers: Vec<PathBuf>,
+    tree: PathBuf,
+    workdir: String,
+    mounts: Vec<Mount>,
+    covered: Vec<PathBuf>,
+    open_network: bool,
+    rootless: bool,
+    cgroups: Vec<cgroup::Plan>,
+    argv: Vec<String>,
+}
+
+pub struct Embedded {
+    cache: Cache,
+    private: Vec<PathBuf>,
+    events: Events,
+    rootless: bool,
+    cgroups: OnceLock<cgroup::Available>,
+    host: tokio::sync::OnceCell<Image>,
+    warned: Mutex<Vec<&'static str>>,
+    removals: TaskTracker,
+}
+
+impl Embedded {
+    pub fn new(cache: &Cache, private: Vec<PathBuf>, events: &Events) -> Self {
+        let may_mount = rustix::thread::capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
+        let is_machines_root = fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"));
+        Self {
+            cache: cache.clone(),
+            private,
+            events: events.clone(),
+            rootless: !(may_mount && is_machines_root),
+            cgroups: OnceLock::new(),
+            host: tokio::sync::OnceCell::new(),
+            warned: Mutex::default(),
+            removals: TaskTracker::new(),
+        }
+    }
+
+    fn cgroups(&self) -> &cgroup::Available {
+        self.cgroups.get_or_init(cgroup::Available::find)
+    }
+
+    /// What becomes of each limit that no cgroup can hold, if the task sets it.
+    fn gaps(&self, spec: Option<&Spec>) -> Vec<&'static str> {
+        let cgroups = self.cgroups();
+        let gaps = [
+            (cgroups.memory.is_none(), spec.is_none_or(|spec| spec.limits.memory.is_some()), MEMORY_GAP),
+            (cgroups.cpu.is_none(), spec.is_none_or(|spec| spec.limits.cpus.is_some()), CPUS_GAP),
+        ];
+        gaps.into_iter().filter(|(missing, wanted, _)| *missing && *wanted).map(|gap| gap.2).collect()
+    }
+
+    async fn lowers(&self, spec: &Spec) -> Result<Vec<PathBuf>> {
+        let mut lowers = vec![PathBuf::from(&spec.image.location)];
+        for tar in &spec.layers {
+            let (file, built) = (File::open(tar)?, fs::metadata(tar)?.modified()?);
+            let unpack = |folder: PathBuf| {
+                blocking(move || Ok(layer::apply(BufReader::new(file), &folder, layer::Into::Overlay, |_| {})?))
+            };
+            lowers.insert(0, self.cache.entry("layer", &key(&(tar, built)), unpack).await?);
+        }
+        Ok(lowers)
+    }
+}
+
+const MEMORY_GAP: &str = "no cgroup can be made here, so `limits.memory` is checked ten times a second, not by the kernel";
+const CPUS_GAP: &str = "no cgroup can be made here, so `limits.cpus` is not enforced";
+
+#[async_trait]
+impl Engine for Embedded {
+    fn kind(&self) -> EngineKind {
+        EngineKind::Embedded
+    }
+
+    async fn check(&self) -> Result<Vec<String>> {
+        super::try_a_sandbox(self, &self.cache).await?;
+        let how = if self.rootless { "a sandbox starts, in a user namespace" } else { "a sandbox starts, as root" };
+        Ok([how].into_iter().chain(self.gaps(None)).map(String::from).collect())
+    }
+
+    async fn image(&self, source: &ImageSource) -> Result<Image> {
+        if *source == ImageSource::Host {
+            return self.host.get_or_try_init(|| host_image::prepare(&self.cache)).await.cloned();
+        }
+        let unpacked = image::unpack(&self.cache, source).await?;
+        let location = unpacked.rootfs.to_string_lossy().into();
+        Ok(Image { source: source.clone(), digest: unpacked.digest, env: unpacked.env, location })
+    }
+
+    async fn launch(&self, spec: &Spec) -> Result<Launched> {
+        for gap in self.gaps(Some(spec)) {
+            let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+            if !warned.contains(&gap) {
+                warned.push(gap);
+                let remedy = "run under `systemd-run --user --scope -p Delegate=yes`, or use --engine docker";
+                self.events.warn(Problem::new(gap).help(remedy));
+            }
+        }
+        let on_host = spec.image.source == ImageSource::Host;
+        let mut mounts = if on_host { host_image::mounts() } else { Vec::new() };
+        mounts.push(Mount { host: kit::folder(&self.cache).await?, path: paths::GUEST.into() });
+        mounts.extend(spec.mounts.iter().cloned());
+        let scratch = self.cache.scratch()?;
+        let blueprint = Blueprint {
+            scratch: scratch.path().into(),
+            lowers: self.lowers(spec).await?,
+            tree: spec.tree.clone(),
+            workdir: spec.workdir.clone(),
+            mounts,
+            covered: if on_host { self.private.clone() } else { Vec::new() },
+            open_network: spec.open_network,
+            rootless: self.rootless,
+            cgroups: self.cgroups().plans(spec),
+            argv: kit::guest_argv(),
+        };
+        let mut child = Command::new(kit::THIS_EXECUTABLE)
+            .arg0("veridiff")
+            .args([enter::ROLE, &serde_json::to_string(&blueprint)?])
+            .env_clear()
+            // Out of the terminal's reach: Ctrl-C is for the runner, which then winds down.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .context(|| "cannot start a sandbox")
+            .map_err(Problem::passing)?;
+        let stdio = child.stdin.take().zip(child.stdout.take());
+        let (input, output) = stdio.ok_or_else(|| Problem::new("the sandbox has no stdio"))?;
+        Ok(Launched {
+            input: Box::new(input),
+            output: Box::new(output),
+            instance: Box::new(Process { held: Some((child, scratch)), removals: self.removals.clone() }),
+            user: None,
+            tree: if self.rootless { Placed::Copy } else { Placed::Overlay },
+            layers_placed: true,
+            unenforced_memory: self.cgroups().memory.is_none(),
+            unenforced_pids: self.cgroups().pids.is_none(),
+        })
+    }
+
+    async fn sweep(&self) -> Result<usize> {
+        let cache = self.cache.clone();
+        blocking(move || cache.sweep()).await?;
+        Ok(self.cgroups().sweep())
+    }
+
+    async fn shutdown(&self) {
+        self.removals.close();
+        self.removals.wait().await;
+        self.removals.reopen();
+    }
+}
+
+/// The process that built the sandbox. It waits for the guest, and then cleans up.
+struct Process {
+    held: Option<(Child, Scratch)>,
+    removals: TaskTracker,
+}
+
+#[async_trait]
+impl Instance for Process {
+    async fn why_gone(&mut self) -> Result<CutOff> {
+        let mut said = Vec::new();
+        if let Some(stderr) = self.held.as_mut().and_then(|(child, _)| child.stderr.take()) {
+            let _ = timeout(Duration::from_secs(5), stderr.take(4096).read_to_end(&mut said)).await;
+        }
+        match String::from_utf8_lossy(&said).trim() {
+            enter::OUT_OF_MEMORY => Ok(CutOff { limit: Limit::Memory, detail: "at its memory limit".into() }),
+            "" => Err(Problem::new("the sandbox stopped answering").passing()),
+            why => Err(Problem::new(format!("the sandbox failed: {why}"))),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let (Some((mut child, scratch)), Ok(runtime)) = (self.held.take(), tokio::runtime::Handle::try_current()) else {
+            return;
+        };
+        let removal = async move {
+            // Its input is closed by now, so it ends by itself unless it hangs.
+            if timeout(super::patience(), child.wait()).await.is_err() {
+                let _ = child.kill().await;
+            }
+            let _ = tokio::task::spawn_blocking(move || drop(scratch)).await;
+        };
+        self.removals.spawn_on(removal, &runtime);
+    }
+}

@@ -1,0 +1,384 @@
+//! A running sandbox, as the code above the engines sees it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use tokio::io::DuplexStream;
+use tokio_util::sync::CancellationToken;
+
+use super::link::Link;
+use super::redact::{Redacting, redact};
+use super::spec::{Spec, paths};
+use super::{Engine, Instance, Launched, Placed};
+use crate::error::{Context, Problem, Result, blocking};
+use crate::guest::layer;
+use crate::guest::protocol::{Bounds, CHUNK, Entry, Halt, Kind, Reply, Request, Run, Selection};
+use crate::judge::{CutOff, Limit};
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub struct Exec {
+    pub argv: Vec<String>,
+    /// On top of the sandbox's.
+    pub env: BTreeMap<String, String>,
+    pub timeout: Duration,
+    /// Past this many bytes, only the head and the tail are kept.
+    pub output_limit: u64,
+    pub stop: CancellationToken,
+    /// Spares what the command leaves in the background, for a task whose outcome is a running service.
+    pub leave_running: bool,
+}
+
+impl Exec {
+    pub fn new(argv: Vec<String>, timeout: Duration) -> Self {
+        let stop = CancellationToken::new();
+        Self { argv, env: BTreeMap::new(), timeout, output_limit: 8 << 20, stop, leave_running: false }
+    }
+}
+
+/// A bad exit, a timeout or a memory kill is a fact, not an error.
+#[derive(Debug, Clone, Default)]
+pub struct Ended {
+    pub code: Option<i32>,
+    pub signal: Option<i32>,
+    pub limit: Option<CutOff>,
+    pub stopped: bool,
+    pub truncated: bool,
+}
+
+impl Ended {
+    pub fn success(&self) -> bool {
+        self.code == Some(0) && self.limit.is_none() && !self.stopped
+    }
+
+    /// Completes "the command …".
+    pub fn describe(&self) -> String {
+        match (&self.limit, self.code, self.signal) {
+            (Some(limit), ..) => format!("was cut off {}", limit.detail),
+            (_, Some(code), _) => format!("exited with status {code}"),
+            (_, _, Some(signal)) => format!("was killed by signal {signal}"),
+            _ => "was stopped".into(),
+        }
+    }
+}
+
+pub struct FileRead {
+    pub bytes: Vec<u8>,
+    pub size: u64,
+    pub changed_at: i64,
+}
+
+/// Dropping it ends every process in it.
+pub struct Sandbox {
+    /// The variables of every command.
+    pub env: BTreeMap<String, String>,
+    link: Link,
+    instance: Box<dyn Instance>,
+    spec: Spec,
+    bounds: Bounds,
+    on_overlay: bool,
+    /// The limit that took the whole sandbox down. It then holds no files.
+    killed: Option<CutOff>,
+}
+
+/// How a request failed.
+enum Failure {
+    Gone,
+    Refused(Problem),
+}
+
+impl Sandbox {
+    pub async fn start(engine: &dyn Engine, spec: &Spec) -> Result<Self> {
+        Self::open(engine.launch(spec).await?, spec).await
+    }
+
+    pub(super) async fn open(launched: Launched, spec: &Spec) -> Result<Self> {
+        let mut env = BTreeMap::from([("PATH".to_string(), DEFAULT_PATH.to_string())]);
+        env.extend(spec.image.env.clone());
+        let ours = [
+            ("HOME", paths::HOME),
+            ("PWD", &spec.workdir),
+            ("VERIDIFF_WORKSPACE", &spec.workdir),
+            // As root, tar would give files away, which no command here may do.
+            ("TAR_OPTIONS", "--no-same-owner"),
+        ];
+        env.extend(ours.map(|(name, value)| (name.into(), value.into())));
+        env.extend(spec.env.clone());
+        let mut sandbox = Self {
+            env,
+            link: Link::new(launched.input, launched.output),
+            instance: launched.instance,
+            spec: spec.clone(),
+            bounds: Bounds {
+                disk: spec.disk(),
+                memory: launched.unenforced_memory.then(|| spec.memory()),
+                pids: launched.unenforced_pids.then(|| spec.pids_with_guest()),
+            },
+            on_overlay: launched.tree == Placed::Overlay,
+            killed: None,
+        };
+        let folders = [paths::HOME, paths::INJECT, paths::SIGNAL, paths::RUN].map(PathBuf::from).into();
+        let open = Request::Open { user: launched.user, workdir: spec.workdir.clone().into(), folders };
+        sandbox.ask(&open, &mut io::sink()).await?;
+        for layer in spec.layers.iter().filter(|_| !launched.layers_placed) {
+            let mut file = File::open(layer)?;
+            sandbox.send("/", false, move |output| io::copy(&mut file, output).map(drop)).await?;
+        }
+        if launched.tree == Placed::No {
+            sandbox.copy_in(&spec.tree, &spec.workdir, "").await?;
+        }
+        if let Some(limit) = sandbox.killed {
+            return Err(Problem::new(format!("the sandbox was cut off as it started, {}", limit.detail)));
+        }
+        Ok(sandbox)
+    }
+
+    pub fn workdir(&self) -> &str {
+        &self.spec.workdir
+    }
+
+    pub fn secrets(&self) -> &[String] {
+        &self.spec.secrets
+    }
+
+    /// Runs a command in the workdir, with its stdout and stderr in `log`. Unless it is to leave
+    /// them running, no process but the guest is alive afterwards.
+    pub async fn run(&mut self, exec: Exec, log: &Path) -> Result<Ended> {
+        let mut env = self.env.clone();
+        env.extend(exec.env);
+        let request = Request::Run(Run {
+            argv: exec.argv,
+            env,
+            timeout: exec.timeout,
+            output_limit: exec.output_limit,
+            privileged: self.spec.privileged,
+            leave_running: exec.leave_running,
+            bounds: self.bounds,
+        });
+        let secrets = self.spec.secrets.clone();
+        let file = File::create(log).context(|| format!("cannot write {}", log.display()))?;
+        let mut output = Redacting::new(file, &secrets);
+        self.request(&request).await?;
+        let reply = self.reply(&mut output, exec.output_limit.saturating_add(1024), &exec.stop).await;
+        output.finish()?;
+        let Reply::Ended(outcome) = self.settle(reply).await? else {
+            return Ok(Ended { limit: self.killed.clone(), ..Ended::default() });
+        };
+        Ok(Ended {
+            code: outcome.code,
+            signal: outcome.signal,
+            limit: outcome.halt.map(|halt| self.cut_off(halt, exec.timeout)).transpose()?.flatten(),
+            stopped: outcome.halt == Some(Halt::Asked),
+            truncated: outcome.truncated,
+        })
+    }
+
+    fn cut_off(&self, halt: Halt, timeout: Duration) -> Result<Option<CutOff>> {
+        let (limit, detail) = match halt {
+            Halt::Asked => return Ok(None),
+            Halt::NoSpace => {
+                return Err(Problem::new("no space is left on the disk that holds the sandbox")
+                    .help("free some, with `veridiff clean` for one, then resume")
+                    .passing());
+            }
+            Halt::Time => (Limit::Time, format!("time limit of {}", humantime::format_duration(timeout))),
+            Halt::Memory => (Limit::Memory, format!("memory limit of {}", ByteSize(self.spec.memory()))),
+            Halt::Processes => (Limit::Processes, format!("limit of {} processes", self.spec.pids())),
+            Halt::Disk => (Limit::Disk, format!("disk limit of {}", ByteSize(self.spec.disk()))),
+        };
+        Ok(Some(CutOff { limit, detail: format!("at its {detail}") }))
+    }
+
+    /// The first `limit` bytes of a regular file. A relative path starts at the workdir.
+    pub async fn read(&mut self, path: &str, limit: u64) -> Result<Option<FileRead>> {
+        let mut bytes = Vec::new();
+        self.request(&Request::Read { path: path.into(), limit }).await?;
+        let reply = self.reply(&mut bytes, limit, &CancellationToken::new()).await;
+        let Reply::File { size, changed_at } = self.settle(reply).await? else { return Ok(None) };
+        Ok(Some(FileRead { bytes: redact(&bytes, self.secrets()), size, changed_at }))
+    }
+
+    /// Writes a file at an absolute path, in place of whatever is there.
+    pub async fn write(&mut self, path: &str, bytes: &[u8]) -> Result<()> {
+        let (path, bytes) = (PathBuf::from(path), bytes.to_vec());
+        let folder = path.parent().unwrap_or(Path::new("/")).to_string_lossy().into_owned();
+        self.put(&folder, move |archive| {
+            let mut header = layer::header(tar::EntryType::Regular, 0o644, bytes.len() as u64);
+            archive.append_data(&mut header, path.file_name().unwrap_or_default(), &bytes[..])
+        })
+        .await
+    }
+
+    /// Copies a host file or folder to `name` below `root`.
+    pub async fn copy_in(&mut self, host: &Path, root: &str, name: &str) -> Result<()> {
+        let (host, name) = (host.to_path_buf(), PathBuf::from(name));
+        self.put(root, move |archive| layer::append_tree(archive, &host, &name)).await
+    }
+
+    /// Lays the layer that `fill` writes over `root`.
+    pub async fn put(
+        &mut self,
+        root: &str,
+        fill: impl FnOnce(&mut tar::Builder<&mut dyn Write>) -> io::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.send(root, true, |output| {
+            let mut archive = tar::Builder::new(output);
+            fill(&mut archive)?;
+            archive.finish()
+        })
+        .await
+    }
+
+    async fn send(
+        &mut self,
+        root: &str,
+        for_user: bool,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        self.request(&Request::Put { root: root.into(), for_user }).await?;
+        let mut output = self.link.data_writer();
+        let written = blocking(move || Ok(write(&mut output).and_then(|()| output.flush())?)).await;
+        self.link.send(Kind::End, &[]).await;
+        let reply = self.reply(&mut io::sink(), 0, &CancellationToken::new()).await;
+        match reply {
+            Err(Failure::Gone) => self.settle(reply).await.map(drop),
+            _ => written.and(self.settle(reply).await.map(drop)),
+        }
+    }
+
+    /// Opens a port on the sandbox's 127.0.0.1, and hands each connection to `serve`.
+    pub async fn listen(&mut self, serve: impl Fn(DuplexStream) + Send + Sync + 'static) -> Result<u16> {
+        let Reply::Port(port) = self.ask(&Request::Listen, &mut io::sink()).await? else {
+            return Err(Problem::new("the sandbox opened no port").passing());
+        };
+        self.link.serve(port, Arc::new(serve));
+        Ok(port)
+    }
+
+    /// Starts to track the workdir, or all else from `/`. Call it before anything is changed.
+    pub async fn watch(&mut self, root: &str, with_git: bool) -> Result<()> {
+        let overlay = self.on_overlay && root == self.workdir();
+        self.ask(&Request::Watch { root: root.into(), overlay, with_git }, &mut io::sink()).await.map(drop)
+    }
+
+    /// Hands over each entry of the workdir that may have changed.
+    pub async fn changes(&mut self, found: &mut (dyn FnMut(Entry) -> io::Result<()> + Send)) -> Result<()> {
+        let request = Request::Changes { root: self.workdir().into() };
+        self.ask(&request, &mut Entries { found, partial: Vec::new() }).await.map(drop)
+    }
+
+    /// Hands over each file written outside the workdir, by its path from `/`.
+    pub async fn strays(&mut self, found: &mut (dyn FnMut(Entry) -> io::Result<()> + Send)) -> Result<()> {
+        self.ask(&Request::Strays, &mut Entries { found, partial: Vec::new() }).await.map(drop)
+    }
+
+    /// Writes a layer of the named paths below `root`, of at most `limit` bytes.
+    pub async fn pack(&mut self, root: &str, paths: &[PathBuf], output: &mut File, limit: u64) -> Result<()> {
+        self.request(&Request::Pack { root: root.into(), selection: Selection::Listed }).await?;
+        let names: Vec<u8> = paths.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
+        for chunk in names.chunks(CHUNK) {
+            self.link.send(Kind::Data, chunk).await;
+        }
+        self.link.send(Kind::End, &[]).await;
+        let reply = self.reply(output, limit, &CancellationToken::new()).await;
+        self.settle(reply).await.map(drop)
+    }
+
+    /// Writes a layer of all that is below `root`, or all that changed there since `watch`.
+    pub async fn pack_all(&mut self, root: &str, selection: Selection, output: &mut File) -> Result<()> {
+        self.ask(&Request::Pack { root: root.into(), selection }, output).await.map(drop)
+    }
+
+    async fn ask(&mut self, request: &Request, data: &mut (dyn Write + Send)) -> Result<Reply> {
+        self.request(request).await?;
+        let reply = self.reply(data, 64 << 30, &CancellationToken::new()).await;
+        self.settle(reply).await
+    }
+
+    async fn request(&mut self, request: &Request) -> Result<()> {
+        self.link.send(Kind::Control, &serde_json::to_vec(request)?).await;
+        Ok(())
+    }
+
+    async fn reply(
+        &mut self,
+        data: &mut (dyn Write + Send),
+        limit: u64,
+        stop: &CancellationToken,
+    ) -> Result<Reply, Failure> {
+        let (mut received, mut stopping, mut written) = (0, false, Ok(()));
+        loop {
+            let frame = tokio::select! {
+                frame = self.link.receive() => frame,
+                () = stop.cancelled(), if !stopping => {
+                    stopping = true;
+                    self.link.send(Kind::Stop, &[]).await;
+                    continue;
+                }
+            };
+            let (kind, payload) = frame.ok_or(Failure::Gone)?;
+            if kind == Kind::Data {
+                received += payload.len() as u64;
+                if received > limit {
+                    return Err(Failure::Refused(Problem::new("the sandbox sent more than it was asked for")));
+                }
+                // The rest is still read, so that the next request starts in step.
+                written = written.and_then(|()| data.write_all(&payload));
+                continue;
+            }
+            written.map_err(|error| Failure::Refused(error.into()))?;
+            return match serde_json::from_slice(&payload).map_err(|_| Failure::Gone)? {
+                Reply::Failed(why) => Err(Failure::Refused(Problem::new(format!("in the sandbox: {why}")))),
+                reply => Ok(reply),
+            };
+        }
+    }
+
+    async fn settle(&mut self, reply: Result<Reply, Failure>) -> Result<Reply> {
+        match reply {
+            Ok(reply) => Ok(reply),
+            Err(Failure::Refused(problem)) => Err(problem),
+            Err(Failure::Gone) => {
+                if self.killed.is_none() {
+                    self.killed = Some(self.instance.why_gone().await?);
+                }
+                Ok(Reply::Missing)
+            }
+        }
+    }
+
+    /// The limit that took the whole sandbox down, if one did.
+    pub fn killed(&self) -> Option<&CutOff> {
+        self.killed.as_ref()
+    }
+}
+
+/// Parses a stream of entries as it arrives.
+struct Entries<'a> {
+    found: &'a mut (dyn FnMut(Entry) -> io::Result<()> + Send),
+    partial: Vec<u8>,
+}
+
+impl Write for Entries<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let malformed = || io::Error::other("the sandbox listed a path that is not its own");
+        for piece in bytes.split_inclusive(|byte| *byte == 0) {
+            self.partial.extend_from_slice(piece);
+            if self.partial.pop_if(|byte| *byte == 0).is_some() {
+                (self.found)(Entry::parse(&std::mem::take(&mut self.partial)).ok_or_else(malformed)?)?;
+            } else if self.partial.len() > CHUNK {
+                return Err(malformed());
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! `image: host`: an almost empty root, in which the host's system folders are shown read-only.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use super::cache::{Cache, key};
+use super::files::copy_entry;
+use super::spec::Image;
+use crate::error::{Context, Result, blocking};
+use crate::manifest::{ImageSource, Mount, Plan, Repo};
+
+const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+/// Never covered, even as the runner's own directory.
+const PROGRAMS: [&str; 7] = ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/local/bin", "/usr/local/lib"];
+
+/// What programs need from /etc, and nothing that can name a user or hold a credential.
+const ETC: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d os-release debian_version localtime timezone \
+    mime.types magic protocols services terminfo fonts perl ssl/certs ssl/cert.pem ssl/openssl.cnf \
+    ca-certificates/extracted pki/ca-trust pki/tls/certs pki/tls/cert.pem crypto-policies maven/m2.conf maven/logging";
+const ETC_PREFIXES: [&str; 2] = ["java", "python3"];
+
+pub async fn prepare(cache: &Cache) -> Result<Image> {
+    let mut etc: Vec<PathBuf> = ETC.split_whitespace().map(|name| Path::new("/etc").join(name)).collect();
+    let versioned = fs::read_dir("/etc")?.flatten().filter(|entry| {
+        ETC_PREFIXES.iter().any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+    });
+    etc.extend(versioned.map(|entry| entry.path()));
+    etc.retain(|path| path.symlink_metadata().is_ok());
+    etc.sort();
+    let state: Vec<_> = etc.iter().map(|path| (path, path.metadata().map_or(0, |it| it.mtime()))).collect();
+    let key = key(&state);
+    let root = cache.entry("host", &key, |root| blocking(move || furnish(&root, &etc))).await;
+    Ok(Image {
+        source: ImageSource::Host,
+        digest: format!("host:{key}"),
+        env: BTreeMap::from([("LANG".into(), "C.UTF-8".into())]),
+        location: root.context(|| "cannot prepare the host image")?.to_string_lossy().into(),
+    })
+}
+
+fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
+    for folder in ["etc", "opt", "run", "tmp", "var/tmp"] {
+        fs::create_dir_all(root.join(folder))?;
+        let mode = if folder.ends_with("tmp") { 0o1777 } else { 0o755 };
+        fs::set_permissions(root.join(folder), Permissions::from_mode(mode))?;
+    }
+    for folder in SYSTEM {
+        if let Ok(target) = fs::read_link(folder) {
+            symlink(target, root.join(&folder[1..]))?;
+        }
+    }
+    etc.iter().try_for_each(|path| copy_public(path, root))?;
+    fs::write(root.join("etc/nsswitch.conf"), "passwd: files\ngroup: files\nhosts: files dns\n")?;
+    fs::write(root.join("etc/passwd"), format!("root:x:0:0::{}:/bin/sh\n", super::paths::HOME))?;
+    fs::write(root.join("etc/group"), "root:x:0:\n")?;
+    Ok(fs::write(root.join("etc/hosts"), "127.0.0.1 localhost\n127.0.0.1 veridiff\n")?)
+}
+
+/// Copies only what every user of the host may read.
+fn copy_public(path: &Path, root: &Path) -> Result<()> {
+    let (metadata, copy) = (path.symlink_metadata()?, root.join(path.strip_prefix("/")?));
+    if metadata.mode() & 0o004 == 0 {
+        return Ok(());
+    }
+    if metadata.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| copy_public(&entry?.path(), root));
+    }
+    fs::create_dir_all(copy.with_file_name(""))?;
+    Ok(copy_entry(path, &copy)?)
+}
+
+pub fn mounts() -> Vec<Mount> {
+    let real = SYSTEM.into_iter().filter(|folder| Path::new(folder).symlink_metadata().is_ok_and(|it| it.is_dir()));
+    real.map(|folder| Mount { host: folder.into(), path: folder.into() }).collect()
+}
+
+/// Homes and projects that lie in a system folder, such as /usr/src/app, and so must be covered.
+pub fn private_folders(plan: &Plan, cache: &Cache) -> Vec<PathBuf> {
+    let mut folders = vec![plan.folder.clone(), cache.root().into()];
+    folders.extend(std::env::current_dir().into_iter().chain(std::env::home_dir()));
+    for task in &plan.tasks {
+        folders.extend(task.hidden.iter().chain(&task.reference).cloned());
+        if let Repo::Path(path) = &task.repo {
+            folders.push(path.clone());
+        }
+    }
+    folders.sort();
+    folders.dedup();
+    let is_private = |folder: &PathBuf| {
+        let holds_programs = PROGRAMS.iter().any(|programs| Path::new(programs).starts_with(folder));
+        folder.starts_with("/usr") && folder.is_dir() && !holds_programs
+    };
+    let mut folders: Vec<_> = folders.iter().filter_map(|path| path.canonicalize().ok()).filter(is_private).collect();
+    folders.sort();
+    folders.dedup_by(|inner, outer| inner.starts_with(outer));
+    folders
+}

@@ -1,0 +1,115 @@
+//! What a sandbox is made of.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::error::{Problem, Result};
+use crate::manifest::{Env, EnvValue, ImageSource, Limits, Mount};
+
+/// Where things are, inside every sandbox.
+pub mod paths {
+    pub use crate::guest::protocol::HOME;
+
+    pub const INJECT: &str = "/veridiff/inject";
+    pub const PROMPT: &str = "/veridiff/prompt.md";
+    pub const SIGNAL: &str = "/veridiff/signal";
+    pub const DONE: &str = "/veridiff/signal/done";
+    pub const GIVE_UP: &str = "/veridiff/signal/give-up";
+    pub const AGENT: &str = "/veridiff/agent";
+    /// Writable, for an adapter's settings and state and a check's results. Never taken for work.
+    pub const RUN: &str = "/veridiff/run";
+    pub const GUEST: &str = "/veridiff/guest";
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Image {
+    pub source: ImageSource,
+    pub digest: String,
+    pub env: BTreeMap<String, String>,
+    /// What the engine calls it: a folder, an id or a reference.
+    pub location: String,
+}
+
+#[derive(Clone)]
+pub struct Spec {
+    pub image: Image,
+    /// What `setup` left outside the tree, oldest first. Each path is named by its content.
+    pub layers: Vec<PathBuf>,
+    /// A host folder, which the sandbox sees at `workdir` and cannot change on the host.
+    pub tree: PathBuf,
+    pub workdir: String,
+    pub mounts: Vec<Mount>,
+    pub open_network: bool,
+    pub limits: Limits,
+    pub env: BTreeMap<String, String>,
+    /// Values that are taken out of all that comes back.
+    pub secrets: Vec<String>,
+    /// The longest that its commands can take in all, for engines that need a deadline.
+    pub lifetime: Duration,
+    /// Whether commands keep the few capabilities that package managers need.
+    pub privileged: bool,
+}
+
+impl Spec {
+    pub fn new(image: Image, tree: PathBuf, workdir: &str) -> Self {
+        Self {
+            image,
+            layers: Vec::new(),
+            tree,
+            workdir: workdir.into(),
+            mounts: Vec::new(),
+            open_network: false,
+            limits: Limits::default(),
+            env: BTreeMap::new(),
+            secrets: Vec::new(),
+            lifetime: Duration::from_secs(3600),
+            privileged: false,
+        }
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.limits.memory.unwrap_or(8 << 30)
+    }
+
+    pub fn pids(&self) -> u64 {
+        self.limits.pids.unwrap_or(4096)
+    }
+
+    /// With room for the guest's own threads, which a low limit should not have to count.
+    pub fn pids_with_guest(&self) -> u64 {
+        self.pids().saturating_add(16)
+    }
+
+    pub fn disk(&self) -> u64 {
+        self.limits.disk.unwrap_or(10 << 30)
+    }
+
+    /// Adds a manifest's `env`. What comes from the host is a secret.
+    pub fn add_env(&mut self, env: &Env) -> Result<()> {
+        let (values, secrets) = resolve_env(env)?;
+        self.env.extend(values);
+        self.secrets.extend(secrets);
+        Ok(())
+    }
+}
+
+/// The variables, and the values among them that came from the host.
+pub fn resolve_env(env: &Env) -> Result<(BTreeMap<String, String>, Vec<String>)> {
+    let (mut values, mut secrets) = (BTreeMap::new(), Vec::new());
+    for (name, value) in env {
+        let value = match value {
+            EnvValue::Value(value) => value.clone(),
+            EnvValue::From(variable) => {
+                let value = std::env::var(variable).map_err(|_| {
+                    Problem::new(format!("`env.{name}` needs ${variable}, which is not set"))
+                        .help(format!("export {variable}"))
+                })?;
+                secrets.push(value.clone());
+                value
+            }
+        };
+        values.insert(name.clone(), value);
+    }
+    Ok((values, secrets))
+}

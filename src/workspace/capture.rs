@@ -1,0 +1,137 @@
+//! Turns what an agent left in its clone into a patch. The sandbox only names and sends files:
+//! none is unpacked, followed or run on the host, and the clone's `.git` is never read.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use tar::EntryType;
+
+use super::Workspace;
+use super::patch::{Blob, FileChange, Mode, Patch};
+use super::tree::{Tree, is_in_git};
+use crate::error::{Result, blocking};
+use crate::guest::protocol::{Entry, Shape};
+use crate::judge::{CutOff, Limit};
+use crate::sandbox::{Sandbox, Scratch};
+
+const MOST_FILES: usize = 50_000;
+const MOST_BYTES: u64 = 256 << 20;
+/// Leaves room, within the kernel's 4,096, for the folder that a patch is applied in.
+const LONGEST_PATH: usize = 2048;
+
+pub enum Captured {
+    Patch(Patch),
+    /// The agent's own doing, and so no `error`.
+    TooLarge(CutOff),
+}
+
+impl Workspace {
+    /// `sandbox` came from `start_watched`, and its command has ended.
+    pub async fn capture(&self, sandbox: &mut Sandbox) -> Result<Captured> {
+        let mut listing = Listing { workspace: self, files: BTreeMap::new(), wanted: Vec::new(), bytes: 0, excess: None };
+        let listed = sandbox.changes(&mut |entry| listing.add(entry)).await;
+        if let Some(excess) = listing.excess {
+            let detail = format!("because {excess}, which is more than a patch may hold; `ignore` what is not work");
+            return Ok(Captured::TooLarge(CutOff { limit: Limit::Diff, detail }));
+        }
+        listed?;
+
+        let Listing { mut files, wanted, bytes, .. } = listing;
+        let scratch = Arc::new(self.cache.scratch()?);
+        let contents: Arc<Path> = scratch.path().join("changes.tar").into();
+        let mut file = File::create(&contents)?;
+        if !wanted.is_empty() {
+            // A service that was left running may have written more since the listing.
+            let limit = bytes + MOST_BYTES + wanted.len() as u64 * 8192;
+            sandbox.pack(&self.spec.workdir, &wanted, &mut file, limit).await?;
+        }
+        if sandbox.killed().is_some() {
+            return Ok(Captured::Patch(Patch::default()));
+        }
+        blocking(move || {
+            fill_in(&mut files, &contents, &scratch)?;
+            let mut patch = Patch::default();
+            for change in files.into_values() {
+                if change.changes_anything()? {
+                    patch.files.push(change);
+                }
+            }
+            Ok(Captured::Patch(patch))
+        })
+        .await
+    }
+}
+
+struct Listing<'a> {
+    workspace: &'a Workspace,
+    /// Each as if it were deleted, until its content arrives.
+    files: BTreeMap<PathBuf, FileChange>,
+    wanted: Vec<PathBuf>,
+    bytes: u64,
+    excess: Option<String>,
+}
+
+impl Listing<'_> {
+    fn add(&mut self, entry: Entry) -> io::Result<()> {
+        if self.excess.is_some() || is_in_git(&entry.path) {
+            return Ok(());
+        }
+        if entry.path.as_os_str().len() > LONGEST_PATH {
+            self.excess = Some(format!("it made a path of over {LONGEST_PATH} bytes"));
+            return Ok(());
+        }
+        let (tree, ignored) = (Tree::new(self.workspace.tree()), &self.workspace.ignored);
+        let is_kept = !ignored.leaves_out(&entry.path);
+        if entry.shape != Shape::Folder {
+            // A file that takes a folder's place takes the place of all in it, ignored or not.
+            let replaced = entry.shape == Shape::File && is_kept;
+            for (path, before) in tree.below(&entry.path) {
+                if replaced || !ignored.leaves_out(&path) {
+                    self.note(path, Some(before), None);
+                }
+            }
+        }
+        let before = tree.blob(&entry.path);
+        match entry.shape {
+            Shape::File if is_kept => {
+                self.bytes = self.bytes.saturating_add(entry.size);
+                self.wanted.push(entry.path.clone());
+                self.note(entry.path, before, Some(entry.changed_at));
+            }
+            Shape::Gone if is_kept && before.is_some() => self.note(entry.path, before, None),
+            Shape::Folder if before.is_some() => self.note(entry.path, before, None),
+            _ => {}
+        }
+        if self.bytes > MOST_BYTES {
+            self.excess = Some(format!("the files that it changed hold over {}", ByteSize(MOST_BYTES)));
+        } else if self.files.len().max(self.wanted.len()) > MOST_FILES {
+            self.excess = Some(format!("it changed over {MOST_FILES} files"));
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, path: PathBuf, before: Option<Blob>, changed_at: Option<i64>) {
+        self.files.insert(path.clone(), FileChange { path, before, after: None, changed_at });
+    }
+}
+
+/// Points each change at its content within the archive.
+fn fill_in(files: &mut BTreeMap<PathBuf, FileChange>, contents: &Arc<Path>, scratch: &Arc<Scratch>) -> Result<()> {
+    for entry in tar::Archive::new(File::open(contents)?).entries_with_seek()? {
+        let entry = entry?;
+        let Some(change) = files.get_mut(&*entry.path()?) else { continue };
+        change.after = match entry.header().entry_type() {
+            EntryType::Symlink => Some(Blob::from_bytes(Mode::Symlink, entry.link_name_bytes().unwrap_or_default().into())),
+            EntryType::Regular => {
+                let mode = Mode::of_file(entry.header().mode()?);
+                Some(Blob::in_file(mode, contents.clone(), entry.raw_file_position(), entry.size()).held_by(scratch))
+            }
+            _ => None,
+        };
+    }
+    Ok(())
+}

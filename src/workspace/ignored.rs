@@ -1,0 +1,104 @@
+//! What a diff leaves out. The rules are the baseline's, so an agent cannot change them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use super::clone::TRACKED;
+use super::globs::Globs;
+use super::patch::Mode;
+use super::tree::Tree;
+use crate::error::Result;
+use crate::manifest::{CheckKind, Task};
+
+/// Left out even where a repository has committed them: running the code rewrites them.
+const CACHES: &str = "__pycache__ *.pyc .pytest_cache .mypy_cache .ruff_cache .hypothesis .coverage .eslintcache .DS_Store";
+/// Left out unless they are committed: what package managers and builds make.
+const PRODUCTS: &str = "node_modules .venv .tox .nox *.egg-info .gradle .nyc_output \
+    **/target/debug **/target/release **/target/tmp **/target/CACHEDIR.TAG **/target/.rustc_info.json \
+    **/target/classes **/target/test-classes **/target/surefire-reports **/target/maven-status";
+
+fn defaults(list: &str) -> Option<Globs> {
+    Globs::at_any_depth(&list.split_whitespace().collect::<Vec<_>>()).ok()
+}
+
+static DEFAULTS: LazyLock<[Option<Globs>; 2]> = LazyLock::new(|| [CACHES, PRODUCTS].map(defaults));
+
+pub struct Ignored {
+    tree: PathBuf,
+    own: Globs,
+    /// What `file` checks name, as globs and to the letter.
+    named: (Globs, Vec<PathBuf>),
+    gitignores: Mutex<HashMap<PathBuf, Option<Gitignore>>>,
+    /// Sorted. `None` where the tree came with no list, and all of it counts.
+    tracked: OnceLock<Option<Vec<Box<[u8]>>>>,
+}
+
+impl Ignored {
+    pub fn new(task: &Task, tree: &Path) -> Result<Self> {
+        let named = task.checks.iter().filter_map(|check| match &check.kind {
+            CheckKind::File { path, .. } => Some(path.trim_start_matches("./")),
+            _ => None,
+        });
+        let globs: Vec<_> = named.clone().filter(|path| Globs::new(&[path]).is_ok()).collect();
+        Ok(Self {
+            tree: tree.into(),
+            own: Globs::at_any_depth(&task.ignore)?,
+            named: (Globs::new(&globs)?, named.map(PathBuf::from).collect()),
+            gitignores: Mutex::default(),
+            tracked: OnceLock::new(),
+        })
+    }
+
+    pub fn leaves_out(&self, path: &Path) -> bool {
+        let [is_cache, is_product] = [0, 1].map(|list| DEFAULTS[list].as_ref().is_some_and(|it| it.matches(path)));
+        // `**/*.md` does not mean the thousands in node_modules.
+        if self.named.1.iter().any(|named| path.starts_with(named)) || (self.named.0.matches(path) && !is_cache && !is_product) {
+            return false;
+        }
+        self.own.decide(path).unwrap_or_else(|| is_cache || ((is_product || self.git_ignores(path)) && !self.is_tracked(path)))
+    }
+
+    /// As git reads them: the nearest file decides, and nothing comes back from an ignored folder.
+    fn git_ignores(&self, path: &Path) -> bool {
+        let mut gitignores = self.gitignores.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut steps: Vec<_> = path.ancestors().collect();
+        steps.reverse();
+        (1..steps.len()).any(|depth| {
+            let is_folder = depth + 1 < steps.len();
+            let verdict = steps[..depth].iter().rev().find_map(|folder| {
+                if !gitignores.contains_key(*folder) {
+                    gitignores.insert(folder.into(), self.gitignore(folder));
+                }
+                let below = steps[depth].strip_prefix(folder).ok()?;
+                let matched = gitignores[*folder].as_ref()?.matched(below, is_folder);
+                (!matched.is_none()).then(|| matched.is_ignore())
+            });
+            verdict == Some(true)
+        })
+    }
+
+    fn gitignore(&self, folder: &Path) -> Option<Gitignore> {
+        let path = folder.join(".gitignore");
+        Tree::new(&self.tree).blob(&path).filter(|blob| blob.mode != Mode::Symlink)?;
+        let mut rules = GitignoreBuilder::new(".");
+        // Like git, it skips a line that is no pattern.
+        rules.add(self.tree.join(path));
+        rules.build().ok()
+    }
+
+    fn is_tracked(&self, path: &Path) -> bool {
+        let tree = Tree::new(&self.tree);
+        let list = || {
+            let names = tree.blob(Path::new(TRACKED))?.read().ok()?;
+            let mut names: Vec<Box<[u8]>> = names.split(|byte| *byte == 0).map(Box::from).collect();
+            names.sort();
+            Some(names)
+        };
+        let name = path.as_os_str().as_encoded_bytes();
+        let is_listed = |names: &Vec<Box<[u8]>>| names.binary_search_by(|listed| listed[..].cmp(name)).is_ok();
+        tree.metadata(path).is_some() && self.tracked.get_or_init(list).as_ref().is_none_or(is_listed)
+    }
+}
