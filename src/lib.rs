@@ -28,7 +28,8 @@ pub fn main() -> std::process::ExitCode {
         Some(sandbox::enter::ROLE) => sandbox::enter::main(),
         Some(agent::ROLE) => agent::main(),
         _ => {
-            // Fails only if a provider is installed already.
+            // Fails only if a provider is installed already. The other one takes minutes to compile.
+            #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
             let _ = rustls::crypto::ring::default_provider().install_default();
             cli::main()
         }

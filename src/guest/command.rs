@@ -138,16 +138,23 @@ fn spawn(run: &Run, user: Option<Owner>, workdir: &Path) -> io::Result<(u32, Pip
     command.args(arguments).env_clear().envs(&run.env).current_dir(workdir);
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let (privileged, bounds) = (run.privileged, run.bounds);
+    // Outside a user namespace, this limit would count the user's processes on the whole machine.
+    let counts_only_ours =
+        |_: &u64| std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
+    let processes = bounds.pids.filter(counts_only_ours);
     let confine = move || {
         mask_sigchld(libc::SIG_UNBLOCK);
         rustix::process::setsid()?;
         // When memory runs out, the kernel should pick the command and spare the guest.
         let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable);
-        let _ = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
-            .and_then(|score| rustix::io::write(score, b"1000"));
+        let _ =
+            rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
+                .and_then(|score| rustix::io::write(score, b"1000"));
         // One block over, so that a file which hits this limit is also seen to pass the disk limit.
         let file_size = Some(bounds.disk.saturating_add(4096));
-        for (resource, limit) in [(Resource::Core, Some(0)), (Resource::Fsize, file_size), (Resource::Nproc, bounds.pids)] {
+        for (resource, limit) in
+            [(Resource::Core, Some(0)), (Resource::Fsize, file_size), (Resource::Nproc, processes)]
+        {
             if limit.is_some() {
                 let _ = setrlimit(resource, Rlimit { current: limit, maximum: limit });
             }
@@ -172,7 +179,10 @@ fn drop_privileges(user: Option<Owner>) -> io::Result<()> {
     }
     let none = CapabilitySet::empty();
     thread::set_no_new_privs(true)?;
-    Ok(thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+    Ok(thread::set_capabilities(
+        None,
+        CapabilitySets { effective: none, permitted: none, inheritable: none },
+    )?)
 }
 
 /// A program that cannot be run ends as it would in a shell.
@@ -197,7 +207,13 @@ struct HeadAndTail {
 
 impl HeadAndTail {
     fn new(output: Sender, limit: u64) -> Self {
-        Self { output, half: (limit / 2) as usize, seen: 0, tail: VecDeque::new(), buffer: vec![0; 2 * CHUNK] }
+        Self {
+            output,
+            half: (limit / 2) as usize,
+            seen: 0,
+            tail: VecDeque::new(),
+            buffer: vec![0; 2 * CHUNK],
+        }
     }
 
     /// Reads once. `None` means nothing for now, and `Some(0)` the end.

@@ -20,7 +20,8 @@ pub fn at(path: &Path, error: io::Error) -> io::Error {
 /// `path` if it is relative and cannot climb out of a folder.
 pub fn contained(path: &Path) -> Option<PathBuf> {
     let parts = path.components().filter(|part| *part != Component::CurDir);
-    let path: Option<PathBuf> = parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect();
+    let path: Option<PathBuf> =
+        parts.map(|part| matches!(part, Component::Normal(_)).then_some(part)).collect();
     path.filter(|path| !path.as_os_str().is_empty())
 }
 
@@ -67,7 +68,12 @@ fn append_device(archive: &mut Builder<impl Write>, name: &Path, minor: u32) -> 
 }
 
 /// Keeps the target's very bytes, where `Builder::append_link` would tidy them.
-pub fn append_symlink(archive: &mut Builder<impl Write>, mut link: Header, name: &Path, target: &[u8]) -> io::Result<()> {
+pub fn append_symlink(
+    archive: &mut Builder<impl Write>,
+    mut link: Header,
+    name: &Path,
+    target: &[u8],
+) -> io::Result<()> {
     if link.set_link_name_literal(target).is_err() {
         let mut long = header(EntryType::GNULongLink, 0o644, target.len() as u64 + 1);
         long.set_path("@LongLink")?;
@@ -158,7 +164,8 @@ impl Target<'_> {
     fn place(&mut self, entry: &mut tar::Entry<impl Read>, name: &Path) -> io::Result<()> {
         let (kind, path) = (entry.header().entry_type(), self.root.join(name));
         let only_deletes = kind == EntryType::Char && self.into != Into::Overlay;
-        let mut parents: Vec<_> = name.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()).collect();
+        let mut parents: Vec<_> =
+            name.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()).collect();
         while let Some(parent) = parents.pop() {
             if !self.is_folder(parent) {
                 if only_deletes {
@@ -220,7 +227,8 @@ impl Target<'_> {
 
     fn is_folder(&mut self, name: &Path) -> bool {
         self.folders.contains(name)
-            || (self.root.join(name).symlink_metadata().is_ok_and(|it| it.is_dir()) && self.folders.insert(name.into()))
+            || (self.root.join(name).symlink_metadata().is_ok_and(|it| it.is_dir())
+                && self.folders.insert(name.into()))
     }
 
     fn make_folder(&mut self, name: &Path) -> io::Result<()> {

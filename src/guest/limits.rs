@@ -70,7 +70,10 @@ impl Meter {
         let free = free_space(&self.workdir);
         let could_hold = self.walked.0.saturating_add(self.walked.1.saturating_sub(free));
         let started = Instant::now();
-        if started >= self.next_walk || could_hold > self.bounds.disk / 2 + self.walked.0 / 2 || free < LEAST_FREE {
+        if started >= self.next_walk
+            || could_hold > self.bounds.disk / 2 + self.walked.0 / 2
+            || free < LEAST_FREE
+        {
             let mut held = 0;
             scan::walk_written(self.starts, None, |_, metadata| {
                 held += (metadata.blocks() * 512).max(LEAST_FILE);

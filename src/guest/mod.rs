@@ -118,7 +118,8 @@ impl Guest {
 
     fn read(&self, path: &Path, limit: u64) -> io::Result<Reply> {
         // Non-blocking, because a command may have left a FIFO there.
-        let opened = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(self.workdir.join(path));
+        let opened =
+            OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(self.workdir.join(path));
         let Ok(file) = opened else { return Ok(Reply::Missing) };
         let metadata = file.metadata()?;
         // A link into /proc would be read with the guest's rights, not the command's.
@@ -167,13 +168,21 @@ fn furnish(user: Option<Owner>, folders: &[PathBuf]) -> io::Result<()> {
     let name = if uid == 0 { "root" } else { "agent" };
     add_line("/etc/hosts", "localhost", "127.0.0.1 localhost");
     add_line("/etc/hosts", &host, &format!("127.0.0.1 {host}"));
-    add_line("/etc/passwd", &format!(":x:{uid}:"), &format!("{name}:x:{uid}:{gid}::{}:/bin/sh", protocol::HOME));
+    add_line(
+        "/etc/passwd",
+        &format!(":x:{uid}:"),
+        &format!("{name}:x:{uid}:{gid}::{}:/bin/sh", protocol::HOME),
+    );
     add_line("/etc/group", &format!(":x:{gid}:"), &format!("{name}:x:{gid}:"));
     Ok(())
 }
 
 fn add_line(file: &str, unless_present: &str, line: &str) {
     if !fs::read_to_string(file).unwrap_or_default().contains(unless_present) {
-        let _ = OpenOptions::new().create(true).append(true).open(file).and_then(|mut file| writeln!(file, "{line}"));
+        let _ = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(file)
+            .and_then(|mut file| writeln!(file, "{line}"));
     }
 }

@@ -56,20 +56,39 @@ pub fn parse_header([kind, c0, c1, c2, c3, l0, l1, l2, l3]: [u8; HEADER]) -> io:
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// With a `user`, the guest stays root and commands run as that user.
-    Open { user: Option<Owner>, workdir: PathBuf, folders: Vec<PathBuf> },
+    Open {
+        user: Option<Owner>,
+        workdir: PathBuf,
+        folders: Vec<PathBuf>,
+    },
     /// Notes the present state of `root`, for `Changes` and `Selection::Changed`.
-    Watch { root: PathBuf, overlay: bool, with_git: bool },
+    Watch {
+        root: PathBuf,
+        overlay: bool,
+        with_git: bool,
+    },
     /// Takes a layer.
-    Put { root: PathBuf, for_user: bool },
+    Put {
+        root: PathBuf,
+        for_user: bool,
+    },
     /// Gives the command's output.
     Run(Run),
-    Read { path: PathBuf, limit: u64 },
+    Read {
+        path: PathBuf,
+        limit: u64,
+    },
     /// Gives an `Entry` for all that may have changed.
-    Changes { root: PathBuf },
+    Changes {
+        root: PathBuf,
+    },
     /// Gives an `Entry` for each file that a command wrote outside the workdir.
     Strays,
     /// Gives a layer.
-    Pack { root: PathBuf, selection: Selection },
+    Pack {
+        root: PathBuf,
+        selection: Selection,
+    },
     Listen,
 }
 
@@ -82,7 +101,10 @@ pub enum Selection {
 }
 
 pub fn split_paths(names: &[u8]) -> impl Iterator<Item = &Path> {
-    names.split(|byte| *byte == 0).filter(|name| !name.is_empty()).map(|name| Path::new(OsStr::from_bytes(name)))
+    names
+        .split(|byte| *byte == 0)
+        .filter(|name| !name.is_empty())
+        .map(|name| Path::new(OsStr::from_bytes(name)))
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -169,7 +191,8 @@ impl Entry {
     pub fn parse(record: &[u8]) -> Option<Self> {
         let mut fields = record.splitn(4, |byte| *byte == b' ');
         let letter = *fields.next()?.first()?;
-        let shape = [Shape::File, Shape::Folder, Shape::Gone].into_iter().find(|shape| *shape as u8 == letter)?;
+        let shape =
+            [Shape::File, Shape::Folder, Shape::Gone].into_iter().find(|shape| *shape as u8 == letter)?;
         let size = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
         let changed_at = str::from_utf8(fields.next()?).ok()?.parse().ok()?;
         let path = super::layer::contained(Path::new(OsStr::from_bytes(fields.next()?)))?;

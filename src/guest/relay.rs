@@ -84,7 +84,12 @@ impl Relays {
     }
 }
 
-fn send_up(mut socket: TcpStream, sender: &Sender, channel: u32, acked: &mpsc::Receiver<()>) -> io::Result<()> {
+fn send_up(
+    mut socket: TcpStream,
+    sender: &Sender,
+    channel: u32,
+    acked: &mpsc::Receiver<()>,
+) -> io::Result<()> {
     let mut buffer = vec![0; CHUNK];
     for sent in 0.. {
         let length = socket.read(&mut buffer)?;

@@ -82,7 +82,9 @@ impl Watch {
         let entries = match readable(&path, || fs::read_dir(&path)) {
             Ok(entries) => entries,
             // Not in this half of the overlay, or closed to commands as it is to the guest.
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {
+            Err(error)
+                if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) =>
+            {
                 return Ok(BTreeSet::new());
             }
             Err(error) => return Err(at(folder, error)),
@@ -97,7 +99,8 @@ impl Watch {
     pub fn changes(&self, found: Found) -> io::Result<()> {
         let (lower, upper) = (Path::new(LOWER), Path::new(UPPER));
         // Only then does an overlay give a folder the inode number of the lower one that it shows.
-        let one_filesystem = lower.metadata().ok().map(|it| it.dev()) == upper.metadata().ok().map(|it| it.dev());
+        let one_filesystem =
+            lower.metadata().ok().map(|it| it.dev()) == upper.metadata().ok().map(|it| it.dev());
         // With each folder: whether the lower half has one there, and whether it is that very one.
         let mut folders = vec![(PathBuf::new(), true, true)];
         while let Some((folder, in_lower, is_same)) = folders.pop() {
@@ -105,7 +108,9 @@ impl Watch {
             let (mut names, stamps) = match &self.before {
                 Before::Overlay if is_same => (self.names(upper, &folder)?, &no_stamps),
                 Before::Overlay => (self.names(&self.root, &folder)?, &no_stamps),
-                Before::Snapshot(all) => (self.names(&self.root, &folder)?, all.get(&folder).unwrap_or(&no_stamps)),
+                Before::Snapshot(all) => {
+                    (self.names(&self.root, &folder)?, all.get(&folder).unwrap_or(&no_stamps))
+                }
             };
             let on_overlay = matches!(self.before, Before::Overlay);
             if on_overlay && in_lower && !is_same {
@@ -115,17 +120,19 @@ impl Watch {
 
             for name in names {
                 let path = folder.join(&name);
-                let metadata = match readable(&self.root.join(&folder), || self.root.join(&path).symlink_metadata()) {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                        found(Entry { path, shape: Shape::Gone, size: 0, changed_at: 0 })?;
-                        continue;
-                    }
-                    other => other.map_err(|error| at(&path, error))?,
-                };
+                let metadata =
+                    match readable(&self.root.join(&folder), || self.root.join(&path).symlink_metadata()) {
+                        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                            found(Entry { path, shape: Shape::Gone, size: 0, changed_at: 0 })?;
+                            continue;
+                        }
+                        other => other.map_err(|error| at(&path, error))?,
+                    };
                 if metadata.is_dir() {
                     let old = (on_overlay && in_lower).then(|| lower.join(&path).symlink_metadata().ok());
                     let old = old.flatten().filter(Metadata::is_dir);
-                    let is_same = one_filesystem && old.as_ref().is_some_and(|old| old.ino() == metadata.ino());
+                    let is_same =
+                        one_filesystem && old.as_ref().is_some_and(|old| old.ino() == metadata.ino());
                     folders.push((path.clone(), old.is_some(), is_same));
                 }
                 if stamps.get(&name) != Some(&Some(Stamp::of(&metadata))) {
@@ -208,8 +215,13 @@ pub fn walk_written(since: Starts, skipped: Option<&Path>, mut visit: impl FnMut
                 return;
             }
             let leads_to_mount = || mounts.writable.iter().any(|mount| mount.starts_with(&path));
-            if metadata.is_dir() && (!on_overlay || changed_at(&metadata) >= since.guest || leads_to_mount()) {
-                let on_overlay = if mounts.writable.contains(&path) { mounts.overlays.contains(&path) } else { on_overlay };
+            if metadata.is_dir() && (!on_overlay || changed_at(&metadata) >= since.guest || leads_to_mount())
+            {
+                let on_overlay = if mounts.writable.contains(&path) {
+                    mounts.overlays.contains(&path)
+                } else {
+                    on_overlay
+                };
                 folders.push((path, on_overlay));
             }
         }
@@ -226,7 +238,8 @@ struct Mounts {
 
 fn mounts() -> Mounts {
     let mut mounts = Mounts::default();
-    let engines_own = ["/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/veridiff/.overlay"];
+    let engines_own =
+        ["/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/veridiff/.overlay"];
     mounts.foreign.extend(engines_own.map(PathBuf::from));
     for line in String::from_utf8_lossy(&fs::read("/proc/self/mounts").unwrap_or_default()).lines() {
         let [_, point, filesystem, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else { continue };

@@ -67,7 +67,9 @@ impl Cache {
         let root = variable("VERIDIFF_CACHE")
             .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("veridiff")))
             .or_else(|| Some(std::env::home_dir()?.join(".cache/veridiff")))
-            .ok_or_else(|| Problem::new("there is no home folder for the cache").help("set VERIDIFF_CACHE"))?;
+            .ok_or_else(|| {
+                Problem::new("there is no home folder for the cache").help("set VERIDIFF_CACHE")
+            })?;
         Self::at(&root)
     }
 
@@ -80,11 +82,19 @@ impl Cache {
                 DirBuilder::new().recursive(true).mode(0o700).create(root.join(part))?;
             }
             let _no_sweep = locked(&root.join("tmp"))?;
-            let own = root.join("tmp").join(format!("veridiff-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]));
+            let own = root
+                .join("tmp")
+                .join(format!("veridiff-{}", &uuid::Uuid::new_v4().simple().to_string()[..12]));
             fs::create_dir(&own)?;
             let _alive = locked(&own)?;
             File::create(own.join("started"))?;
-            Ok(Self(Arc::new(Shared { root, own, _alive, scratches: AtomicU64::new(0), sound: Mutex::default() })))
+            Ok(Self(Arc::new(Shared {
+                root,
+                own,
+                _alive,
+                scratches: AtomicU64::new(0),
+                sound: Mutex::default(),
+            })))
         };
         open()
             .context(|| format!("cannot use {} as the cache", root.display()))
@@ -106,7 +116,9 @@ impl Cache {
 
     pub fn scratch(&self) -> Result<Scratch> {
         let path = self.0.own.join(self.0.scratches.fetch_add(1, Ordering::Relaxed).to_string());
-        fs::create_dir_all(&path).context(|| "cannot make a folder in the cache").map_err(Problem::passing)?;
+        fs::create_dir_all(&path)
+            .context(|| "cannot make a folder in the cache")
+            .map_err(Problem::passing)?;
         Ok(Scratch { path, _cache: self.clone() })
     }
 
@@ -168,7 +180,10 @@ impl Cache {
         let _no_newcomer = locked(&self.0.root.join("tmp"))?;
         let owners = fs::read_dir(self.0.root.join("tmp"))?.flatten();
         let ours = owners.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"veridiff-"));
-        Ok(ours.map(|entry| entry.path()).filter(|path| *path != self.0.own && Self::is_alive(path) == alive).collect())
+        Ok(ours
+            .map(|entry| entry.path())
+            .filter(|path| *path != self.0.own && Self::is_alive(path) == alive)
+            .collect())
     }
 
     /// Whether another process is using the cache now.
@@ -178,14 +193,19 @@ impl Cache {
 
     /// Removes what dead processes left, and returns the folders that it had no right to remove.
     pub fn sweep(&self) -> Result<Vec<PathBuf>> {
-        Ok(self.others(false)?.into_iter().filter(|owner| remove_tree(owner).is_err() && owner.exists()).collect())
+        Ok(self
+            .others(false)?
+            .into_iter()
+            .filter(|owner| remove_tree(owner).is_err() && owner.exists())
+            .collect())
     }
 
     /// Removes the longest unused entries until the rest fit, and returns the bytes freed. An entry
     /// that a running process may hold stays.
     pub fn trim(&self, max_bytes: u64) -> Result<u64> {
         self.sweep()?;
-        let modified = |path: PathBuf| path.metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
+        let modified =
+            |path: PathBuf| path.metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
         let busy_since = self.others(true)?.into_iter().map(|owner| modified(owner.join("started"))).min();
         let mut entries = Vec::new();
         for kind in fs::read_dir(self.0.root.join("entries"))?.flatten() {
@@ -205,7 +225,10 @@ impl Cache {
         for (_, size, entry, lock) in entries {
             let held = File::open(&lock)?;
             let fits = max_bytes > 0 && total - freed <= max_bytes;
-            if fits || held.try_lock().is_err() || busy_since.is_some_and(|since| modified(seal_of(&entry)) >= since) {
+            if fits
+                || held.try_lock().is_err()
+                || busy_since.is_some_and(|since| modified(seal_of(&entry)) >= since)
+            {
                 continue;
             }
             remove_tree(&seal_of(&entry))?;
@@ -231,7 +254,8 @@ fn seal_of(entry: &Path) -> PathBuf {
 
 /// Checks the entry against its seal, and marks it as used.
 fn is_sealed(entry: &Path) -> bool {
-    let matches = entry.is_dir() && fs::read(seal_of(entry)).is_ok_and(|seal| seal == fingerprint(entry).as_bytes());
+    let matches =
+        entry.is_dir() && fs::read(seal_of(entry)).is_ok_and(|seal| seal == fingerprint(entry).as_bytes());
     matches && File::open(seal_of(entry)).and_then(|seal| seal.set_modified(SystemTime::now())).is_ok()
 }
 

@@ -280,7 +280,8 @@ impl Sandbox {
     /// Writes a layer of the named paths below `root`, of at most `limit` bytes.
     pub async fn pack(&mut self, root: &str, paths: &[PathBuf], output: &mut File, limit: u64) -> Result<()> {
         self.request(&Request::Pack { root: root.into(), selection: Selection::Listed }).await?;
-        let names: Vec<u8> = paths.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
+        let names: Vec<u8> =
+            paths.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
         for chunk in names.chunks(CHUNK) {
             self.link.send(Kind::Data, chunk).await;
         }
@@ -325,7 +326,9 @@ impl Sandbox {
             if kind == Kind::Data {
                 received += payload.len() as u64;
                 if received > limit {
-                    return Err(Failure::Refused(Problem::new("the sandbox sent more than it was asked for")));
+                    return Err(Failure::Refused(Problem::new(
+                        "the sandbox sent more than it was asked for",
+                    )));
                 }
                 // The rest is still read, so that the next request starts in step.
                 written = written.and_then(|()| data.write_all(&payload));

@@ -13,7 +13,8 @@ use crate::manifest::{ImageSource, Mount, Plan, Repo};
 
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// Never covered, even as the runner's own directory.
-const PROGRAMS: [&str; 7] = ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/local/bin", "/usr/local/lib"];
+const PROGRAMS: [&str; 7] =
+    ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/local/bin", "/usr/local/lib"];
 
 /// What programs need from /etc, and nothing that can name a user or hold a credential.
 const ETC: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d os-release debian_version localtime timezone \
@@ -72,15 +73,17 @@ fn copy_public(path: &Path, root: &Path) -> Result<()> {
 }
 
 pub fn mounts() -> Vec<Mount> {
-    let real = SYSTEM.into_iter().filter(|folder| Path::new(folder).symlink_metadata().is_ok_and(|it| it.is_dir()));
+    let real =
+        SYSTEM.into_iter().filter(|folder| Path::new(folder).symlink_metadata().is_ok_and(|it| it.is_dir()));
     real.map(|folder| Mount { host: folder.into(), path: folder.into() }).collect()
 }
 
 /// Homes and projects that lie in a system folder, such as /usr/src/app, and so must be covered.
-pub fn private_folders(plan: &Plan, cache: &Cache) -> Vec<PathBuf> {
-    let mut folders = vec![plan.folder.clone(), cache.root().into()];
+pub fn private_folders(plan: Option<&Plan>, cache: &Cache) -> Vec<PathBuf> {
+    let mut folders = vec![cache.root().to_path_buf()];
+    folders.extend(plan.map(|plan| plan.folder.clone()));
     folders.extend(std::env::current_dir().into_iter().chain(std::env::home_dir()));
-    for task in &plan.tasks {
+    for task in plan.iter().flat_map(|plan| &plan.tasks) {
         folders.extend(task.hidden.iter().chain(&task.reference).cloned());
         if let Repo::Path(path) = &task.repo {
             folders.push(path.clone());
@@ -92,7 +95,8 @@ pub fn private_folders(plan: &Plan, cache: &Cache) -> Vec<PathBuf> {
         let holds_programs = PROGRAMS.iter().any(|programs| Path::new(programs).starts_with(folder));
         folder.starts_with("/usr") && folder.is_dir() && !holds_programs
     };
-    let mut folders: Vec<_> = folders.iter().filter_map(|path| path.canonicalize().ok()).filter(is_private).collect();
+    let mut folders: Vec<_> =
+        folders.iter().filter_map(|path| path.canonicalize().ok()).filter(is_private).collect();
     folders.sort();
     folders.dedup_by(|inner, outer| inner.starts_with(outer));
     folders

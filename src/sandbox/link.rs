@@ -25,13 +25,17 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(mut input: Box<dyn AsyncWrite + Send + Unpin>, output: Box<dyn AsyncRead + Send + Unpin>) -> Self {
+    pub fn new(
+        mut input: Box<dyn AsyncWrite + Send + Unpin>,
+        output: Box<dyn AsyncRead + Send + Unpin>,
+    ) -> Self {
         let (to_guest, mut outgoing) = mpsc::channel::<Vec<u8>>(4);
         let (incoming, from_guest) = mpsc::channel(4);
         let listeners = Listeners::default();
         let writer = tokio::spawn(async move {
             while let Some(frame) = outgoing.recv().await {
-                timeout(super::patience(), async { input.write_all(&frame).await.and(input.flush().await) }).await??;
+                timeout(super::patience(), async { input.write_all(&frame).await.and(input.flush().await) })
+                    .await??;
             }
             Ok(())
         });
@@ -116,7 +120,9 @@ async fn route(
                 serve(theirs);
             }
             (Kind::Ack, Some(connection)) => connection.credit.add_permits(1),
-            (Kind::Data | Kind::End, Some(connection)) => drop(connection.from_guest.try_send((kind, payload))),
+            (Kind::Data | Kind::End, Some(connection)) => {
+                drop(connection.from_guest.try_send((kind, payload)))
+            }
             (_, Some(connection)) => {
                 connection.task.abort();
                 connections.remove(&channel);

@@ -24,6 +24,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use cache::{Cache, Scratch, key};
+pub use docker::connect as connect_to_docker;
 pub use embedded::enter;
 pub use files::{copy_entry, copy_tree, remove_tree, walk};
 pub use handle::{Ended, Exec, FileRead, Sandbox};
@@ -113,7 +114,12 @@ pub trait Instance: Send + Sync {
 }
 
 /// An `Err` is a bad setting. A daemon that is down shows later, in each trial that needs it.
-pub async fn open(kind: Option<EngineKind>, plan: &Plan, cache: &Cache, events: &Events) -> Result<Arc<dyn Engine>> {
+pub async fn open(
+    kind: Option<EngineKind>,
+    plan: &Plan,
+    cache: &Cache,
+    events: &Events,
+) -> Result<Arc<dyn Engine>> {
     let kind = match kind {
         Some(kind) => kind,
         None if docker::answers().await => EngineKind::Docker,
@@ -123,12 +129,17 @@ pub async fn open(kind: Option<EngineKind>, plan: &Plan, cache: &Cache, events: 
         return Err(Problem::new(format!("`docker.runtime` is set, but the engine is {}", kind.as_str()))
             .help("start Docker and pass --engine docker, or remove the setting"));
     }
-    let private = host_image::private_folders(plan, cache);
+    let private = host_image::private_folders(Some(plan), cache);
     Ok(match kind {
         EngineKind::Docker => Arc::new(docker::Docker::new(&plan.engines.docker, cache, private)),
         EngineKind::Embedded => Arc::new(embedded::Embedded::new(cache, private, events)),
         EngineKind::Kubernetes => return Err(Problem::new("this build has no kubernetes engine")),
     })
+}
+
+/// The embedded engine, for work on `image: host` that belongs to no task.
+pub fn embedded(cache: &Cache) -> Arc<dyn Engine> {
+    Arc::new(embedded::Embedded::new(cache, host_image::private_folders(None, cache), &Events::new(|_| {})))
 }
 
 /// How long an engine or a guest may stay silent before it counts as hung.
@@ -142,5 +153,9 @@ async fn try_a_sandbox(engine: &dyn Engine, cache: &Cache) -> Result<()> {
     let spec = Spec::new(engine.image(&ImageSource::Host).await?, tree.path().into(), "/workspace");
     let exec = Exec::new(vec!["true".into()], patience());
     let ended = Sandbox::start(engine, &spec).await?.run(exec, &logs.path().join("log")).await?;
-    if ended.success() { Ok(()) } else { Err(Problem::new(format!("in a sandbox, `true` {}", ended.describe()))) }
+    if ended.success() {
+        Ok(())
+    } else {
+        Err(Problem::new(format!("in a sandbox, `true` {}", ended.describe())))
+    }
 }

@@ -37,7 +37,8 @@ impl<W: Write> Write for Redacting<'_, W> {
         let longest = self.secrets.iter().map(String::len).max().unwrap_or(0);
         let mut cut = self.held.len().saturating_sub(longest);
         while let Some(earlier) = self.secrets.iter().find_map(|secret| {
-            (cut.saturating_sub(secret.len().saturating_sub(1))..cut).find(|at| self.held[*at..].starts_with_str(secret))
+            (cut.saturating_sub(secret.len().saturating_sub(1))..cut)
+                .find(|at| self.held[*at..].starts_with_str(secret))
         }) {
             cut = earlier;
         }

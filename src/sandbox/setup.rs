@@ -15,10 +15,19 @@ use crate::manifest::Command;
 
 /// Returns `spec` with a tree and a layer that hold what the command left. `spec.tree` must be
 /// named by its content, as the cache's entries are.
-pub async fn set_up(engine: &dyn Engine, cache: &Cache, spec: &Spec, command: &Command, timeout: Duration) -> Result<Spec> {
+pub async fn set_up(
+    engine: &dyn Engine,
+    cache: &Cache,
+    spec: &Spec,
+    command: &Command,
+    timeout: Duration,
+) -> Result<Spec> {
     // A secret may be rotated without changing what is built, and stays out of the key.
-    let env: Vec<_> =
-        spec.env.iter().map(|(name, value)| (name, (!spec.secrets.contains(value)).then_some(value))).collect();
+    let env: Vec<_> = spec
+        .env
+        .iter()
+        .map(|(name, value)| (name, (!spec.secrets.contains(value)).then_some(value)))
+        .collect();
     let key = key(&(&spec.image.digest, &spec.layers, &spec.tree, &spec.workdir, &spec.mounts, env, command));
     let online = Spec { open_network: true, privileged: true, lifetime: timeout, ..spec.clone() };
     let entry = cache.entry("setup", &key, |entry| build(engine, &online, command, entry)).await?;
@@ -33,7 +42,8 @@ async fn build(engine: &dyn Engine, spec: &Spec, command: &Command, entry: PathB
     let log = entry.join("setup.log");
     let mut exec = Exec::new(command.argv(), spec.lifetime);
     // Here root may be working in another user's clone.
-    let trust = [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "safe.directory"), ("GIT_CONFIG_VALUE_0", "*")];
+    let trust =
+        [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "safe.directory"), ("GIT_CONFIG_VALUE_0", "*")];
     if !sandbox.env.contains_key("GIT_CONFIG_COUNT") {
         exec.env.extend(trust.map(|(name, value)| (name.into(), value.into())));
     }

@@ -32,10 +32,12 @@ pub enum Captured {
 impl Workspace {
     /// `sandbox` came from `start_watched`, and its command has ended.
     pub async fn capture(&self, sandbox: &mut Sandbox) -> Result<Captured> {
-        let mut listing = Listing { workspace: self, files: BTreeMap::new(), wanted: Vec::new(), bytes: 0, excess: None };
+        let mut listing =
+            Listing { workspace: self, files: BTreeMap::new(), wanted: Vec::new(), bytes: 0, excess: None };
         let listed = sandbox.changes(&mut |entry| listing.add(entry)).await;
         if let Some(excess) = listing.excess {
-            let detail = format!("because {excess}, which is more than a patch may hold; `ignore` what is not work");
+            let detail =
+                format!("because {excess}, which is more than a patch may hold; `ignore` what is not work");
             return Ok(Captured::TooLarge(CutOff { limit: Limit::Diff, detail }));
         }
         listed?;
@@ -120,15 +122,24 @@ impl Listing<'_> {
 }
 
 /// Points each change at its content within the archive.
-fn fill_in(files: &mut BTreeMap<PathBuf, FileChange>, contents: &Arc<Path>, scratch: &Arc<Scratch>) -> Result<()> {
+fn fill_in(
+    files: &mut BTreeMap<PathBuf, FileChange>,
+    contents: &Arc<Path>,
+    scratch: &Arc<Scratch>,
+) -> Result<()> {
     for entry in tar::Archive::new(File::open(contents)?).entries_with_seek()? {
         let entry = entry?;
         let Some(change) = files.get_mut(&*entry.path()?) else { continue };
         change.after = match entry.header().entry_type() {
-            EntryType::Symlink => Some(Blob::from_bytes(Mode::Symlink, entry.link_name_bytes().unwrap_or_default().into())),
+            EntryType::Symlink => {
+                Some(Blob::from_bytes(Mode::Symlink, entry.link_name_bytes().unwrap_or_default().into()))
+            }
             EntryType::Regular => {
                 let mode = Mode::of_file(entry.header().mode()?);
-                Some(Blob::in_file(mode, contents.clone(), entry.raw_file_position(), entry.size()).held_by(scratch))
+                Some(
+                    Blob::in_file(mode, contents.clone(), entry.raw_file_position(), entry.size())
+                        .held_by(scratch),
+                )
             }
             _ => None,
         };

@@ -27,7 +27,12 @@ const LONG_AGO: u64 = 946_684_800;
 /// Checks out `commit` of the repository at `source`, and returns warnings.
 pub fn check_out(source: &Path, commit: &str, tree: &Path) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    let tracked = check_out_with_submodules(source.as_os_str().to_string_lossy().as_ref(), commit, tree, &mut warnings)?;
+    let tracked = check_out_with_submodules(
+        source.as_os_str().to_string_lossy().as_ref(),
+        commit,
+        tree,
+        &mut warnings,
+    )?;
     if fs::read(tree.join(".gitattributes")).is_ok_and(|attributes| attributes.contains_str("filter=lfs")) {
         warnings.push("its Git LFS files stay pointers; bring what the task needs with `mounts`".into());
     }
@@ -42,14 +47,26 @@ fn fetch(source: &str, commit: &str, tree: &Path) -> Result<()> {
     // One pack, the same every time, of only what the commit reaches.
     fetch.args(["-c", "fetch.unpackLimit=1", "-c", "core.logAllRefUpdates=false", "-c", "core.fsync=none"]);
     fetch.args(["-c", "protocol.version=2", "-c", "protocol.ext.allow=never"]);
-    fetch.args(["fetch", "-q", "--update-head-ok", "--update-shallow", "--no-write-fetch-head", "--no-recurse-submodules"]);
+    fetch.args([
+        "fetch",
+        "-q",
+        "--update-head-ok",
+        "--update-shallow",
+        "--no-write-fetch-head",
+        "--no-recurse-submodules",
+    ]);
     if Path::new(source).is_dir() {
         fetch.arg("--upload-pack=git -c pack.threads=1 upload-pack");
     }
     git::output(fetch.args(["--", source, &format!("{commit}:refs/heads/main")])).map(drop)
 }
 
-fn check_out_with_submodules(source: &str, commit: &str, tree: &Path, warnings: &mut Vec<String>) -> Result<Vec<PathBuf>> {
+fn check_out_with_submodules(
+    source: &str,
+    commit: &str,
+    tree: &Path,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<PathBuf>> {
     fetch(source, commit, tree)?;
     git::output(git::command(tree).args(["read-tree", "-u", "--reset", "HEAD"]))?;
     let mut tracked = Vec::new();
@@ -63,7 +80,8 @@ fn check_out_with_submodules(source: &str, commit: &str, tree: &Path, warnings: 
         for source in submodule_sources(source, tree, &path) {
             remove_tree(&folder)?;
             fs::create_dir(&folder)?;
-            outcome = check_out_with_submodules(&source, &commit, &folder, warnings).map_err(|problem| problem.message);
+            outcome = check_out_with_submodules(&source, &commit, &folder, warnings)
+                .map_err(|problem| problem.message);
             if outcome.is_ok() {
                 break;
             }
@@ -83,19 +101,24 @@ fn check_out_with_submodules(source: &str, commit: &str, tree: &Path, warnings: 
 fn list(tree: &Path) -> Result<Vec<(PathBuf, Option<String>)>> {
     let listing = git::output(git::command(tree).args(["ls-files", "--stage", "-z"]))?;
     let entries = listing.split(|byte| *byte == 0).filter_map(|entry| entry.split_once_str("\t"));
-    let commit = |about: &[u8]| Some(about.strip_prefix(b"160000 ")?.fields().next()?.to_str_lossy().into_owned());
+    let commit =
+        |about: &[u8]| Some(about.strip_prefix(b"160000 ")?.fields().next()?.to_str_lossy().into_owned());
     Ok(entries.map(|(about, path)| (path.to_path_lossy().into_owned(), commit(about))).collect())
 }
 
 /// The source's own checkout of a submodule, then the URL in `.gitmodules`.
 fn submodule_sources(source: &str, tree: &Path, path: &Path) -> Vec<String> {
     let checked_out = Path::new(source).join(path);
-    let mut sources = Vec::from_iter(checked_out.join(".git").exists().then(|| checked_out.to_string_lossy().into_owned()));
+    let mut sources =
+        Vec::from_iter(checked_out.join(".git").exists().then(|| checked_out.to_string_lossy().into_owned()));
     let settings = git::output(git::command(tree).args(["config", "-z", "--file", ".gitmodules", "--list"]));
     let settings = String::from_utf8_lossy(&settings.unwrap_or_default()).into_owned();
     let settings: Vec<_> = settings.split('\0').filter_map(|setting| setting.split_once('\n')).collect();
-    let name = settings.iter().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| Path::new(value) == path));
-    let url = settings.iter().find(|(key, _)| name.is_some() && key.strip_suffix(".url") == name).map(|it| it.1);
+    let name = settings
+        .iter()
+        .find_map(|(key, value)| key.strip_suffix(".path").filter(|_| Path::new(value) == path));
+    let url =
+        settings.iter().find(|(key, _)| name.is_some() && key.strip_suffix(".url") == name).map(|it| it.1);
     sources.extend(url.map(|url| {
         if !url.starts_with('.') {
             return url.to_string();
@@ -143,7 +166,10 @@ pub fn snapshot(folder: &Path, files: &[PathBuf], tree: &Path) -> Result<String>
             // As a checkout would have it, even from a read-only folder.
             use std::os::unix::fs::PermissionsExt;
             let executable = fs::metadata(tree.join(file))?.permissions().mode() & 0o100 != 0;
-            fs::set_permissions(tree.join(file), fs::Permissions::from_mode(if executable { 0o755 } else { 0o644 }))?;
+            fs::set_permissions(
+                tree.join(file),
+                fs::Permissions::from_mode(if executable { 0o755 } else { 0o644 }),
+            )?;
         }
     }
     backdate(tree);
@@ -183,7 +209,8 @@ fn commit_all(tree: &Path, ignored_too: bool) -> Result<String> {
         let mut git = git::command(tree);
         git.args(["-c", "core.logAllRefUpdates=false", "-c", "core.looseCompression=1"]);
         for role in ["AUTHOR", "COMMITTER"] {
-            git.env(format!("GIT_{role}_NAME"), "veridiff").env(format!("GIT_{role}_EMAIL"), "veridiff@veridiff.invalid");
+            git.env(format!("GIT_{role}_NAME"), "veridiff")
+                .env(format!("GIT_{role}_EMAIL"), "veridiff@veridiff.invalid");
             git.env(format!("GIT_{role}_DATE"), format!("{LONG_AGO} +0000"));
         }
         git
@@ -209,14 +236,16 @@ fn backdate(tree: &Path) {
     walk(tree, |path, metadata| {
         // git distrusts every file that is no older than its index.
         if metadata.is_file() && !path.ends_with(".git/index") {
-            let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(LONG_AGO)));
+            let _ = File::open(path)
+                .and_then(|file| file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(LONG_AGO)));
         }
         true
     });
 }
 
 fn write_notes(tree: &Path, tracked: &[PathBuf]) -> Result<()> {
-    let names: Vec<u8> = tracked.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
+    let names: Vec<u8> =
+        tracked.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
     fs::write(tree.join(TRACKED), names)?;
     Ok(File::options().append(true).open(tree.join(".git/config"))?.write_all(CONFIG.as_bytes())?)
 }

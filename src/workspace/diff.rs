@@ -42,11 +42,25 @@ pub fn write(patch: &Patch, path: &Path, cache: &Cache) -> Result<()> {
     });
     git::finish(ended)?;
     sent?;
-    let options = ["diff-tree", "-r", "--patch", "--binary", "--full-index", "--no-renames", "refs/before", "refs/after"];
+    let options = [
+        "diff-tree",
+        "-r",
+        "--patch",
+        "--binary",
+        "--full-index",
+        "--no-renames",
+        "refs/before",
+        "refs/after",
+    ];
     git::output(git().args(options).stdout(output)).map(drop)
 }
 
-fn write_commit(input: &mut impl Write, name: &str, patch: &Patch, side: fn(&FileChange) -> &Option<Blob>) -> io::Result<()> {
+fn write_commit(
+    input: &mut impl Write,
+    name: &str,
+    patch: &Patch,
+    side: fn(&FileChange) -> &Option<Blob>,
+) -> io::Result<()> {
     writeln!(input, "commit refs/{name}\ncommitter veridiff <> 0 +0000\ndata 0")?;
     for file in &patch.files {
         let Some(blob) = side(file) else { continue };
@@ -55,7 +69,8 @@ fn write_commit(input: &mut impl Write, name: &str, patch: &Patch, side: fn(&Fil
             Mode::Executable => "100755",
             Mode::Symlink => "120000",
         };
-        let quoted: String = file.path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect();
+        let quoted: String =
+            file.path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect();
         writeln!(input, "M {mode} inline \"{quoted}\"\ndata {}", blob.size)?;
         io::copy(&mut blob.open()?, input)?;
         writeln!(input)?;

@@ -9,7 +9,9 @@ use crate::error::{Problem, Result};
 pub fn user_command(folder: &Path) -> Command {
     let mut git = Command::new("git");
     // Set inside a git hook, these would point every command at the caller's repository.
-    for place in "DIR WORK_TREE INDEX_FILE OBJECT_DIRECTORY COMMON_DIR NAMESPACE ALTERNATE_OBJECT_DIRECTORIES".split(' ') {
+    for place in "DIR WORK_TREE INDEX_FILE OBJECT_DIRECTORY COMMON_DIR NAMESPACE ALTERNATE_OBJECT_DIRECTORIES"
+        .split(' ')
+    {
         git.env_remove(format!("GIT_{place}"));
     }
     git.current_dir(folder).stdin(Stdio::null());
@@ -40,13 +42,15 @@ pub fn line(git: &mut Command) -> Result<String> {
 }
 
 pub fn finish(ended: std::io::Result<std::process::Output>) -> Result<Vec<u8>> {
-    let ended = ended.map_err(|error| Problem::new(format!("cannot run git: {error}")).help("install git"))?;
+    let ended =
+        ended.map_err(|error| Problem::new(format!("cannot run git: {error}")).help("install git"))?;
     if ended.status.success() {
         return Ok(ended.stdout);
     }
     let said = String::from_utf8_lossy(&ended.stderr);
     let lines = said.lines().filter(|line| !line.is_empty() && !line.starts_with("hint:"));
-    let said: Vec<_> = lines.map(|line| line.trim_start_matches("fatal: ").trim_start_matches("error: ")).take(4).collect();
+    let said: Vec<_> =
+        lines.map(|line| line.trim_start_matches("fatal: ").trim_start_matches("error: ")).take(4).collect();
     let problem = Problem::new(format!("git: {}", without_credentials(&said.join("; "))));
     // Killed, as by the terminal's Ctrl-C.
     Err(if ended.status.code().is_none() { problem.passing() } else { problem })

@@ -14,7 +14,8 @@ use crate::error::Result;
 use crate::manifest::{CheckKind, Task};
 
 /// Left out even where a repository has committed them: running the code rewrites them.
-const CACHES: &str = "__pycache__ *.pyc .pytest_cache .mypy_cache .ruff_cache .hypothesis .coverage .eslintcache .DS_Store";
+const CACHES: &str =
+    "__pycache__ *.pyc .pytest_cache .mypy_cache .ruff_cache .hypothesis .coverage .eslintcache .DS_Store";
 /// Left out unless they are committed: what package managers and builds make.
 const PRODUCTS: &str = "node_modules .venv .tox .nox *.egg-info .gradle .nyc_output \
     **/target/debug **/target/release **/target/tmp **/target/CACHEDIR.TAG **/target/.rustc_info.json \
@@ -53,12 +54,17 @@ impl Ignored {
     }
 
     pub fn leaves_out(&self, path: &Path) -> bool {
-        let [is_cache, is_product] = [0, 1].map(|list| DEFAULTS[list].as_ref().is_some_and(|it| it.matches(path)));
+        let [is_cache, is_product] =
+            [0, 1].map(|list| DEFAULTS[list].as_ref().is_some_and(|it| it.matches(path)));
         // `**/*.md` does not mean the thousands in node_modules.
-        if self.named.1.iter().any(|named| path.starts_with(named)) || (self.named.0.matches(path) && !is_cache && !is_product) {
+        if self.named.1.iter().any(|named| path.starts_with(named))
+            || (self.named.0.matches(path) && !is_cache && !is_product)
+        {
             return false;
         }
-        self.own.decide(path).unwrap_or_else(|| is_cache || ((is_product || self.git_ignores(path)) && !self.is_tracked(path)))
+        self.own
+            .decide(path)
+            .unwrap_or_else(|| is_cache || ((is_product || self.git_ignores(path)) && !self.is_tracked(path)))
     }
 
     /// As git reads them: the nearest file decides, and nothing comes back from an ignored folder.
@@ -98,7 +104,8 @@ impl Ignored {
             Some(names)
         };
         let name = path.as_os_str().as_encoded_bytes();
-        let is_listed = |names: &Vec<Box<[u8]>>| names.binary_search_by(|listed| listed[..].cmp(name)).is_ok();
+        let is_listed =
+            |names: &Vec<Box<[u8]>>| names.binary_search_by(|listed| listed[..].cmp(name)).is_ok();
         tree.metadata(path).is_some() && self.tracked.get_or_init(list).as_ref().is_none_or(is_listed)
     }
 }

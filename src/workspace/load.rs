@@ -47,7 +47,9 @@ pub fn diff(path: &Path, baseline: &Path, cache: &Cache) -> Result<Patch> {
     let names = listing.split(|byte| *byte == 0).filter_map(|line| line.splitn_str(3, "\t").nth(2));
     let names = names.map(|name| {
         let name = name.to_path_lossy();
-        contained(&name).ok_or_else(|| Problem::new(format!("{} changes {}, outside the clone", path.display(), name.display())))
+        contained(&name).ok_or_else(|| {
+            Problem::new(format!("{} changes {}, outside the clone", path.display(), name.display()))
+        })
     });
     let names = names.collect::<Result<BTreeSet<_>>>()?;
     for name in names.iter().filter(|name| Tree::new(baseline).blob(name).is_some()) {
@@ -56,13 +58,19 @@ pub fn diff(path: &Path, baseline: &Path, cache: &Cache) -> Result<Patch> {
     }
     apply(&[])?;
 
-    let after = |name: PathBuf| (name.clone(), Tree::new(&work).blob(&name).map(|blob| blob.held_by(&scratch)));
+    let after =
+        |name: PathBuf| (name.clone(), Tree::new(&work).blob(&name).map(|blob| blob.held_by(&scratch)));
     let patch = against(baseline, names.into_iter().map(after));
     Ok(patch.filter(|file| file.changes_anything().unwrap_or(true)))
 }
 
 fn against(baseline: &Path, files: impl Iterator<Item = (PathBuf, Option<Blob>)>) -> Patch {
-    let change = |(path, after): (PathBuf, _)| FileChange { before: Tree::new(baseline).blob(&path), path, after, changed_at: None };
+    let change = |(path, after): (PathBuf, _)| FileChange {
+        before: Tree::new(baseline).blob(&path),
+        path,
+        after,
+        changed_at: None,
+    };
     let mut files: Vec<_> = files.map(change).collect();
     files.sort_by(|left, right| left.path.cmp(&right.path));
     Patch { files }

@@ -38,7 +38,12 @@ pub struct Workspace {
 
 impl Workspace {
     /// Tasks that share `sources` share their pins and clones.
-    pub async fn prepare(engine: &Arc<dyn Engine>, sources: &Sources, task: &Task, events: &Events) -> Result<Self> {
+    pub async fn prepare(
+        engine: &Arc<dyn Engine>,
+        sources: &Sources,
+        task: &Task,
+        events: &Events,
+    ) -> Result<Self> {
         let cache = sources.cache().clone();
         let image = sources.image(&**engine, &task.image).await?;
         let base = match &task.prebuilt {
@@ -51,7 +56,8 @@ impl Workspace {
         spec.open_network = task.network == Network::Open;
         spec.limits = task.limits;
         spec.privileged = task.state == State::Container;
-        spec.lifetime = task.checks.iter().fold(task.timeout + task.setup_timeout, |sum, check| sum + check.timeout);
+        spec.lifetime =
+            task.checks.iter().fold(task.timeout + task.setup_timeout, |sum, check| sum + check.timeout);
         spec.add_env(&task.env)?;
         if let Some(setup) = task.setup.as_ref().filter(|_| task.prebuilt.is_none()) {
             spec = sandbox::set_up(&**engine, &cache, &spec, setup, task.setup_timeout).await?;
@@ -59,7 +65,14 @@ impl Workspace {
         spec.env.insert("VERIDIFF_TASK".into(), task.id.clone());
 
         let ignored = Arc::new(Ignored::new(task, &spec.tree)?);
-        let mut workspace = Self { commit: base.commit, spec, hidden: Patch::default(), engine: engine.clone(), cache, ignored };
+        let mut workspace = Self {
+            commit: base.commit,
+            spec,
+            hidden: Patch::default(),
+            engine: engine.clone(),
+            cache,
+            ignored,
+        };
         if let Some(hidden) = &task.hidden {
             workspace.hidden = workspace.load(hidden).await.context(|| "cannot use `hidden`")?;
         }
@@ -102,7 +115,10 @@ impl Workspace {
     /// A patch file, or a folder whose files are to be laid over the baseline.
     pub async fn load(&self, patch_or_folder: &Path) -> Result<Patch> {
         let (path, tree, cache) = (patch_or_folder.to_path_buf(), self.spec.tree.clone(), self.cache.clone());
-        blocking(move || if path.is_dir() { load::folder(&path, &tree) } else { load::diff(&path, &tree, &cache) }).await
+        blocking(
+            move || if path.is_dir() { load::folder(&path, &tree) } else { load::diff(&path, &tree, &cache) },
+        )
+        .await
     }
 
     /// Writes what `git apply` turns into the patch's tree, byte for byte.

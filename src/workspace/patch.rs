@@ -152,10 +152,19 @@ impl Patch {
                 if blob.mode == Mode::Symlink {
                     let mut target = Vec::new();
                     content.read_to_end(&mut target)?;
-                    layer::append_symlink(archive, layer::header(EntryType::Symlink, 0o777, 0), path, &target)?;
+                    layer::append_symlink(
+                        archive,
+                        layer::header(EntryType::Symlink, 0o777, 0),
+                        path,
+                        &target,
+                    )?;
                 } else {
                     let mode = if blob.mode == Mode::Executable { 0o755 } else { 0o644 };
-                    archive.append_data(&mut layer::header(EntryType::Regular, mode, blob.size), path, content)?;
+                    archive.append_data(
+                        &mut layer::header(EntryType::Regular, mode, blob.size),
+                        path,
+                        content,
+                    )?;
                 }
             }
             Ok(())

@@ -51,26 +51,50 @@ impl Sources {
         self.images.get(key(source), engine.image(source)).await
     }
 
-    pub(super) async fn baseline(&self, engine: &dyn Engine, image: &Image, task: &Task, events: &Events) -> Result<Prebuilt> {
+    pub(super) async fn baseline(
+        &self,
+        engine: &dyn Engine,
+        image: &Image,
+        task: &Task,
+        events: &Events,
+    ) -> Result<Prebuilt> {
         let rev = task.rev.as_deref();
         match &task.repo {
-            Repo::Image => self.out_of_image(engine, image, task).await.context(|| format!("cannot take {} from the image", task.workdir)),
+            Repo::Image => self
+                .out_of_image(engine, image, task)
+                .await
+                .context(|| format!("cannot take {} from the image", task.workdir)),
             Repo::Url(url) => {
                 let cloned = self.baselines.get(key(&(url, rev)), self.remote(url, rev, events)).await;
                 cloned.context(|| format!("cannot clone {}", git::without_credentials(url)))
             }
             Repo::Path(path) => {
-                let private = task.hidden.iter().chain(&task.reference).map(PathBuf::as_path).chain([self.cache.root()]);
-                let path = path.canonicalize().context(|| format!("cannot read the repo {}", path.display()))?;
-                let private = private.filter_map(|it| it.canonicalize().ok()).filter(|it| it.starts_with(&path));
+                let private = task
+                    .hidden
+                    .iter()
+                    .chain(&task.reference)
+                    .map(PathBuf::as_path)
+                    .chain([self.cache.root()]);
+                let path =
+                    path.canonicalize().context(|| format!("cannot read the repo {}", path.display()))?;
+                let private =
+                    private.filter_map(|it| it.canonicalize().ok()).filter(|it| it.starts_with(&path));
                 let private: Vec<_> = private.collect();
-                let cloned = self.baselines.get(key(&(&path, rev, &private)), self.local(&path, rev, private.clone(), events));
+                let cloned = self
+                    .baselines
+                    .get(key(&(&path, rev, &private)), self.local(&path, rev, private.clone(), events));
                 cloned.await.context(|| format!("cannot clone {}", path.display()))
             }
         }
     }
 
-    async fn local(&self, path: &Path, rev: Option<&str>, private: Vec<PathBuf>, events: &Events) -> Result<Prebuilt> {
+    async fn local(
+        &self,
+        path: &Path,
+        rev: Option<&str>,
+        private: Vec<PathBuf>,
+        events: &Events,
+    ) -> Result<Prebuilt> {
         let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
         if !is_bare && !path.join(".git").exists() {
             return self.plain(path, rev, private).await;
@@ -87,9 +111,15 @@ impl Sources {
             let warning = format!("{} has uncommitted changes, which are left out", path.display());
             events.warn(Problem::new(warning).help("commit them if the agent should see them"));
         }
-        let base = self.checked_out(&commit, async { Ok(path.to_path_buf()) }, &path.to_string_lossy(), events).await?;
-        for seen in private.iter().filter(|it| it.strip_prefix(path).is_ok_and(|inner| base.tree.join(inner).exists())) {
-            let warning = format!("{} is committed in the repository, so the agent can read it", seen.display());
+        let base = self
+            .checked_out(&commit, async { Ok(path.to_path_buf()) }, &path.to_string_lossy(), events)
+            .await?;
+        for seen in private
+            .iter()
+            .filter(|it| it.strip_prefix(path).is_ok_and(|inner| base.tree.join(inner).exists()))
+        {
+            let warning =
+                format!("{} is committed in the repository, so the agent can read it", seen.display());
             events.warn(Problem::new(warning).help("keep `hidden` and `reference` outside `repo`"));
         }
         Ok(base)
@@ -146,7 +176,8 @@ impl Sources {
         // A resumed run names the snapshot that it began with, which the folder may no longer match.
         if let Some(commit) = rev.filter(|rev| is_commit(rev))
             && let Ok(key) = fs::read_to_string(self.snapshot_note(commit))
-            && let Ok(entry) = self.cache.entry("folder", &key, async |_| Err(Problem::new("not cached"))).await
+            && let Ok(entry) =
+                self.cache.entry("folder", &key, async |_| Err(Problem::new("not cached"))).await
         {
             return read(&entry);
         }
@@ -157,7 +188,8 @@ impl Sources {
                 let it = source.join(file).symlink_metadata().ok()?;
                 Some((it.ino(), it.len(), it.mode(), it.ctime(), it.ctime_nsec()))
             };
-            let state = key(&files.iter().map(|file| (file.to_string_lossy(), stamp(file))).collect::<Vec<_>>());
+            let state =
+                key(&files.iter().map(|file| (file.to_string_lossy(), stamp(file))).collect::<Vec<_>>());
             Ok((files, state))
         })
         .await?;
@@ -171,10 +203,12 @@ impl Sources {
         let base = read(&self.cache.entry("folder", &state, build).await?)?;
         fs::write(self.snapshot_note(&base.commit), state)?;
         match rev {
-            Some(rev) if rev != "HEAD" && !base.commit.starts_with(rev) => {
-                Err(Problem::new(format!("it is a plain folder, and its files are not those of `{rev}`"))
-                    .help("point `repo` at the top of a git repository to use `rev`, or put the folder back as it was"))
-            }
+            Some(rev) if rev != "HEAD" && !base.commit.starts_with(rev) => Err(Problem::new(format!(
+                "it is a plain folder, and its files are not those of `{rev}`"
+            ))
+            .help(
+                "point `repo` at the top of a git repository to use `rev`, or put the folder back as it was",
+            )),
             _ => Ok(base),
         }
     }
@@ -192,7 +226,9 @@ impl Sources {
         let build = |entry: PathBuf| async move {
             let (empty, aside) = (self.cache.scratch()?, self.cache.scratch()?);
             let archive = aside.path().join("tree.tar");
-            let mut sandbox = Sandbox::start(engine, &Spec::new(image.clone(), empty.path().into(), "/veridiff/empty")).await?;
+            let mut sandbox =
+                Sandbox::start(engine, &Spec::new(image.clone(), empty.path().into(), "/veridiff/empty"))
+                    .await?;
             sandbox.pack_all(&task.workdir, Selection::All, &mut File::create(&archive)?).await?;
             if let Some(limit) = sandbox.killed() {
                 return Err(Problem::new(format!("the sandbox was cut off {}", limit.detail)));
@@ -201,7 +237,8 @@ impl Sources {
             blocking(move || {
                 let tree = entry.join("tree");
                 layer::apply(BufReader::new(File::open(archive)?), &tree, layer::Into::Tree, |_| {})?;
-                let commit = if as_it_is { digest } else { clone::adopt(&tree, rev.as_deref(), aside.path())? };
+                let commit =
+                    if as_it_is { digest } else { clone::adopt(&tree, rev.as_deref(), aside.path())? };
                 Ok(fs::write(entry.join("commit"), commit)?)
             })
             .await
@@ -215,5 +252,9 @@ fn is_commit(rev: &str) -> bool {
 }
 
 fn read(entry: &Path) -> Result<Prebuilt> {
-    Ok(Prebuilt { commit: fs::read_to_string(entry.join("commit"))?, tree: entry.join("tree"), layers: Vec::new() })
+    Ok(Prebuilt {
+        commit: fs::read_to_string(entry.join("commit"))?,
+        tree: entry.join("tree"),
+        layers: Vec::new(),
+    })
 }

@@ -50,7 +50,9 @@ fn blob(full: &Path, metadata: &Metadata) -> Option<Blob> {
     if metadata.is_symlink() {
         Some(Blob::from_bytes(Mode::Symlink, full.read_link().ok()?.into_os_string().into_encoded_bytes()))
     } else {
-        metadata.is_file().then(|| Blob::in_file(Mode::of_file(metadata.mode()), full.into(), 0, metadata.len()))
+        metadata
+            .is_file()
+            .then(|| Blob::in_file(Mode::of_file(metadata.mode()), full.into(), 0, metadata.len()))
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bollard::container::LogOutput;
 use bollard::query_parameters::{
-    AttachContainerOptions, CreateContainerOptions, EventsOptions, RemoveContainerOptions, WaitContainerOptions,
+    AttachContainerOptions, CreateContainerOptions, EventsOptions, RemoveContainerOptions,
+    WaitContainerOptions,
 };
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
@@ -36,7 +37,13 @@ pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)
         let (client, name) = (&container.client, &container.name);
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
         client.create_container(Some(options), layout.body).await.map_err(fault).map_err(explain)?;
-        let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..Default::default() };
+        let options = AttachContainerOptions {
+            stream: true,
+            stdin: true,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
         let attached = client.attach_container(name, Some(options)).await.map_err(fault)?;
         client.start_container(name, None).await.map_err(fault)?;
         Ok::<_, Problem>((container, attached))
@@ -66,7 +73,9 @@ pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)
 
 fn explain(problem: Problem) -> Problem {
     if problem.message.contains("bind source path does not exist") {
-        problem.help("the daemon must run on this machine and see its files; for a remote one use --engine embedded")
+        problem.help(
+            "the daemon must run on this machine and see its files; for a remote one use --engine embedded",
+        )
     } else {
         problem
     }
@@ -79,7 +88,8 @@ pub async fn remove(client: &bollard::Docker, name: &str) {
     if let Err(bollard::errors::Error::DockerResponseServerError { status_code: 409, .. }) =
         client.remove_container(name, Some(options)).await
     {
-        let mut removed = client.wait_container(name, Some(WaitContainerOptions { condition: "removed".into() }));
+        let mut removed =
+            client.wait_container(name, Some(WaitContainerOptions { condition: "removed".into() }));
         let _ = timeout(patience(), removed.next()).await;
     }
 }
@@ -97,9 +107,12 @@ struct Container {
 impl Instance for Container {
     async fn why_gone(&mut self) -> Result<CutOff> {
         // The container has removed itself, so only the daemon's past events can tell.
-        let filters = [("container", &self.name[..]), ("event", "oom")].map(|(by, it)| (by.into(), vec![it.into()]));
+        let filters =
+            [("container", &self.name[..]), ("event", "oom")].map(|(by, it)| (by.into(), vec![it.into()]));
         let options = EventsOptions { since: Some("1".into()), until: None, filters: Some(filters.into()) };
-        if let Ok(Some(Ok(_))) = timeout(Duration::from_secs(1), self.client.events(Some(options)).next()).await {
+        if let Ok(Some(Ok(_))) =
+            timeout(Duration::from_secs(1), self.client.events(Some(options)).next()).await
+        {
             return Ok(CutOff { limit: Limit::Memory, detail: "at its memory limit".into() });
         }
         let complaint = self.complaint.lock().unwrap_or_else(PoisonError::into_inner);

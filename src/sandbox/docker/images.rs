@@ -44,7 +44,8 @@ pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
     if let Some(stored) = image::local(&engine.cache, source).await? {
         let load = async {
             let archive = image::archive(&engine.cache, source).await?;
-            let body = bollard::body_try_stream(ReaderStream::new(tokio::fs::File::open(&archive.path).await?));
+            let body =
+                bollard::body_try_stream(ReaderStream::new(tokio::fs::File::open(&archive.path).await?));
             let client = client.with_timeout(TRANSFER);
             let progress = client.import_image(ImportImageOptions::default(), body, None);
             progress.try_for_each(async |_| Ok(())).await.map_err(fault)
@@ -58,8 +59,11 @@ pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
         None => pull(client, name).await?,
     };
     let variables = found.config.and_then(|config| config.env).unwrap_or_default();
-    let env: BTreeMap<_, _> =
-        variables.iter().filter_map(|it| it.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect();
+    let env: BTreeMap<_, _> = variables
+        .iter()
+        .filter_map(|it| it.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect();
     let id = found.id.unwrap_or_default();
     Ok(Image { source: source.clone(), digest: id.clone(), env, location: id })
 }
@@ -92,7 +96,8 @@ async fn import(engine: &Docker, root: &Path, tag: &str) -> Result<()> {
         Ok(archive.into_inner()?)
     });
     let body = bollard::body_full(archive.await?.into());
-    let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(tag.into()), ..Default::default() };
+    let options =
+        CreateImageOptions { from_src: Some("-".into()), repo: Some(tag.into()), ..Default::default() };
     let progress = engine.daemon().await?.client.create_image(Some(options), Some(body), None);
     progress.try_for_each(async |_| Ok(())).await.map_err(fault).context(|| "cannot import the host image")
 }
@@ -108,7 +113,10 @@ pub async fn with_layers(engine: &Docker, spec: &Spec) -> Result<(String, bool)>
     let tag = format!("{}:{}", MADE[1], key(&(&spec.image.digest, &spec.layers, stamps, daemon.user)));
     let commit = async {
         let empty = engine.cache.scratch()?;
-        let bare = Spec { layers: spec.layers.clone(), ..Spec::new(spec.image.clone(), empty.path().into(), &spec.workdir) };
+        let bare = Spec {
+            layers: spec.layers.clone(),
+            ..Spec::new(spec.image.clone(), empty.path().into(), &spec.workdir)
+        };
         let mut layout = Layout::new(engine, &bare, &spec.image.location, false).await?;
         // A commit would keep the setting, and every container of the image would have no network.
         layout.body.network_disabled = None;
@@ -123,7 +131,10 @@ pub async fn with_layers(engine: &Docker, spec: &Spec) -> Result<(String, bool)>
         };
         let labels = Some(HashMap::from([(OWNER_LABEL.to_string(), String::new())]));
         let client = daemon.client.clone().with_timeout(TRANSFER);
-        client.commit_container(options, ContainerConfig { labels, ..Default::default() }).await.map_err(fault)?;
+        client
+            .commit_container(options, ContainerConfig { labels, ..Default::default() })
+            .await
+            .map_err(fault)?;
         Ok(())
     };
     Ok((engine.made_once(&tag, commit).await?, true))
@@ -131,8 +142,11 @@ pub async fn with_layers(engine: &Docker, spec: &Spec) -> Result<(String, bool)>
 
 pub async fn remove_made(client: &bollard::Docker) -> Result<usize> {
     let filters = Some(HashMap::from([("reference".into(), MADE.map(String::from).into())]));
-    let images = client.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await.map_err(fault)?;
-    let is_made = |tag: &String| tag.rsplit('/').next().and_then(|it| it.split(':').next()).is_some_and(|it| MADE.contains(&it));
+    let images =
+        client.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await.map_err(fault)?;
+    let is_made = |tag: &String| {
+        tag.rsplit('/').next().and_then(|it| it.split(':').next()).is_some_and(|it| MADE.contains(&it))
+    };
     let mut removed = 0;
     for tag in images.into_iter().flat_map(|image| image.repo_tags).filter(is_made) {
         // The daemon refuses one that a container uses.

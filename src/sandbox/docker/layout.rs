@@ -44,7 +44,8 @@ impl Layout {
         if !daemon.rootless {
             // Before Docker 25, a mount below a read-only one would stay writable.
             for mount in mounts.iter_mut().filter(|mount| mount.read_only == Some(true)) {
-                mount.bind_options = Some(MountBindOptions { non_recursive: Some(true), ..Default::default() });
+                mount.bind_options =
+                    Some(MountBindOptions { non_recursive: Some(true), ..Default::default() });
             }
         }
         let mut security = vec!["no-new-privileges".to_string()];
@@ -91,7 +92,10 @@ impl Layout {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            labels: Some(HashMap::from([(OWNER_LABEL.into(), engine.cache.owner().to_string_lossy().into())])),
+            labels: Some(HashMap::from([(
+                OWNER_LABEL.into(),
+                engine.cache.owner().to_string_lossy().into(),
+            )])),
             host_config: Some(host_config),
             ..Default::default()
         };
@@ -99,7 +103,12 @@ impl Layout {
     }
 
     pub fn add_writable(&mut self, host: &Path, path: &str) {
-        self.body.host_config.get_or_insert_default().mounts.get_or_insert_default().push(bind(host, path, false));
+        self.body
+            .host_config
+            .get_or_insert_default()
+            .mounts
+            .get_or_insert_default()
+            .push(bind(host, path, false));
     }
 }
 
@@ -134,7 +143,8 @@ fn place_tree(tree: &Path, scratch: &Path, workdir: &str, may_overlay: bool) -> 
     let (upper, work) = (scratch.join("upper"), scratch.join("work"));
     fs::create_dir(&upper)?;
     fs::create_dir(&work)?;
-    let halves = format!("lowerdir={},upperdir={},workdir={}", tree.display(), upper.display(), work.display());
+    let halves =
+        format!("lowerdir={},upperdir={},workdir={}", tree.display(), upper.display(), work.display());
     let options = format!("{halves},redirect_dir=on,index=off,metacopy=off,volatile");
     let options = [("type", "overlay"), ("device", "overlay"), ("o", &options)];
     // The daemon mounts it, so the runner needs no privilege and a killed one leaves no mount.

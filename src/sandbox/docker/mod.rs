@@ -68,10 +68,11 @@ pub async fn answers() -> bool {
 fn fault(error: bollard::errors::Error) -> Problem {
     use bollard::errors::Error::{DockerResponseServerError, DockerStreamError};
     match error {
-        DockerResponseServerError { status_code: 400..500, message } | DockerStreamError { error: message } => {
-            Problem::new(format!("Docker refused: {message}"))
+        DockerResponseServerError { status_code: 400..500, message }
+        | DockerStreamError { error: message } => Problem::new(format!("Docker refused: {message}")),
+        DockerResponseServerError { message, .. } => {
+            Problem::new(format!("Docker failed: {message}")).passing()
         }
-        DockerResponseServerError { message, .. } => Problem::new(format!("Docker failed: {message}")).passing(),
         other => Problem::new(format!("the Docker daemon does not answer: {}", Problem::from(other)))
             .help("start it or check $DOCKER_HOST, or use --engine embedded")
             .passing(),
@@ -116,7 +117,8 @@ impl Docker {
 
     /// Makes the image `tag` unless the daemon has it, once however many trials ask.
     async fn made_once(&self, tag: &str, make: impl Future<Output = Result<()>>) -> Result<String> {
-        let turn = self.making.lock().unwrap_or_else(PoisonError::into_inner).entry(tag.into()).or_default().clone();
+        let turn =
+            self.making.lock().unwrap_or_else(PoisonError::into_inner).entry(tag.into()).or_default().clone();
         let _turn = turn.lock().await;
         if images::inspect(&self.daemon().await?.client, tag).await?.is_none() {
             make.await?;
@@ -132,7 +134,8 @@ impl Docker {
         let mut layout = Layout::new(self, &spec, &spec.image.location, false).await?;
         layout.add_writable(folder, "/leftovers");
         let (_, launched) = container::start(self, layout).await?;
-        let erase = ["find", "/leftovers", "-mindepth", "1", "-user", "root", "-exec", "rm", "-rf", "{}", "+"];
+        let erase =
+            ["find", "/leftovers", "-mindepth", "1", "-user", "root", "-exec", "rm", "-rf", "{}", "+"];
         let exec = Exec::new(erase.map(String::from).into(), super::patience());
         Sandbox::open(launched, &spec).await?.run(exec, &logs.path().join("log")).await.map(drop)
     }
@@ -183,9 +186,11 @@ impl Engine for Docker {
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let mut removed = 0;
         for found in client.list_containers(Some(options)).await.map_err(fault)? {
-            let owner = Path::new(found.labels.as_ref().and_then(|all| all.get(OWNER_LABEL)).map_or("", |it| it));
+            let owner =
+                Path::new(found.labels.as_ref().and_then(|all| all.get(OWNER_LABEL)).map_or("", |it| it));
             let is_running = found.state == Some(bollard::models::ContainerSummaryStateEnum::RUNNING);
-            let born = SystemTime::UNIX_EPOCH + Duration::from_secs(found.created.unwrap_or(0).unsigned_abs());
+            let born =
+                SystemTime::UNIX_EPOCH + Duration::from_secs(found.created.unwrap_or(0).unsigned_abs());
             // Another cache's runner may be one that this user cannot see.
             let is_orphan = if owner.starts_with(self.cache.root()) || std::fs::File::open(owner).is_ok() {
                 !Cache::is_alive(owner)

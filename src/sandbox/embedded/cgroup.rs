@@ -74,7 +74,8 @@ impl Available {
                 Some(only) if self.unified => only.settings.extend(settings),
                 _ => {
                     // Moving one thread, unlike a process, takes no machine-wide lock.
-                    let (view, members) = if self.unified { ("", "cgroup.procs") } else { (controller, "tasks") };
+                    let (view, members) =
+                        if self.unified { ("", "cgroup.procs") } else { (controller, "tasks") };
                     let view = Path::new(ROOT).join(view);
                     plans.push(Plan { parent, view, members: members.into(), settings: settings.collect() });
                 }
@@ -134,7 +135,9 @@ impl<'a> Cgroups<'a> {
 
     pub fn join(&self) -> Result<()> {
         let mut cgroups = self.0.iter();
-        cgroups.try_for_each(|(folder, plan)| fs::write(folder.join(&plan.members), "0")).context(|| "cannot join a cgroup")
+        cgroups
+            .try_for_each(|(folder, plan)| fs::write(folder.join(&plan.members), "0"))
+            .context(|| "cannot join a cgroup")
     }
 
     pub fn views(&self) -> impl Iterator<Item = (&Path, PathBuf)> {
@@ -142,7 +145,10 @@ impl<'a> Cgroups<'a> {
     }
 
     pub fn killed_for_memory(&self) -> bool {
-        let files = self.0.iter().flat_map(|(folder, _)| ["memory.oom_control", "memory.events"].map(|it| folder.join(it)));
+        let files = self
+            .0
+            .iter()
+            .flat_map(|(folder, _)| ["memory.oom_control", "memory.events"].map(|it| folder.join(it)));
         let mut reports = files.filter_map(|file| fs::read_to_string(file).ok());
         reports.any(|report| report.lines().any(|line| line.starts_with("oom_kill ") && line != "oom_kill 0"))
     }

@@ -79,7 +79,9 @@ fn unshare(namespaces: UnshareFlags) -> Result<()> {
 fn become_root() -> Result<()> {
     let (uid, gid) = (process::geteuid().as_raw(), process::getegid().as_raw());
     unshare(UnshareFlags::NEWUSER)?;
-    for (file, line) in [("setgroups", "deny".into()), ("uid_map", format!("0 {uid} 1")), ("gid_map", format!("0 {gid} 1"))] {
+    for (file, line) in
+        [("setgroups", "deny".into()), ("uid_map", format!("0 {uid} 1")), ("gid_map", format!("0 {gid} 1"))]
+    {
         fs::write(format!("/proc/self/{file}"), line).context(|| "cannot make a user namespace")?;
     }
     Ok(())
@@ -106,7 +108,8 @@ fn become_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<Infallible> 
         mounts::copy_tree(blueprint)?;
     }
     cgroups.join()?;
-    let mut namespaces = UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;
+    let mut namespaces =
+        UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;
     namespaces.set(UnshareFlags::NEWNET, !blueprint.open_network);
     unshare(namespaces).map_err(with_remedy)?;
     rustix::system::sethostname(b"veridiff")?;
@@ -115,7 +118,9 @@ fn become_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<Infallible> 
     }
     mounts::build(blueprint, cgroups)?;
 
-    for capability in (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| !KEPT.contains(*it)) {
+    for capability in
+        (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| !KEPT.contains(*it))
+    {
         match thread::remove_capability_from_bounding_set(capability) {
             // Past the last one that this kernel has.
             Err(rustix::io::Errno::INVAL) => break,
@@ -126,7 +131,10 @@ fn become_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<Infallible> 
         thread::set_thread_groups(&[])?;
     }
     let kept = KEPT & thread::capabilities(None)?.permitted;
-    thread::set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })?;
+    thread::set_capabilities(
+        None,
+        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+    )?;
     // SAFETY: it only marks descriptors, such as those that the runner inherited, to close on exec.
     if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } != 0 {
         return Err(io::Error::last_os_error()).context(|| "cannot close inherited files");

@@ -57,8 +57,10 @@ pub struct Embedded {
 
 impl Embedded {
     pub fn new(cache: &Cache, private: Vec<PathBuf>, events: &Events) -> Self {
-        let may_mount = rustix::thread::capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
-        let is_machines_root = fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"));
+        let may_mount = rustix::thread::capabilities(None)
+            .is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
+        let is_machines_root =
+            fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"));
         Self {
             cache: cache.clone(),
             private,
@@ -90,7 +92,9 @@ impl Embedded {
         for tar in &spec.layers {
             let (file, built) = (File::open(tar)?, fs::metadata(tar)?.modified()?);
             let unpack = |folder: PathBuf| {
-                blocking(move || Ok(layer::apply(BufReader::new(file), &folder, layer::Into::Overlay, |_| {})?))
+                blocking(move || {
+                    Ok(layer::apply(BufReader::new(file), &folder, layer::Into::Overlay, |_| {})?)
+                })
             };
             lowers.insert(0, self.cache.entry("layer", &key(&(tar, built)), unpack).await?);
         }
@@ -98,7 +102,8 @@ impl Embedded {
     }
 }
 
-const MEMORY_GAP: &str = "no cgroup can be made here, so `limits.memory` is checked ten times a second, not by the kernel";
+const MEMORY_GAP: &str =
+    "no cgroup can be made here, so `limits.memory` is checked ten times a second, not by the kernel";
 const CPUS_GAP: &str = "no cgroup can be made here, so `limits.cpus` is not enforced";
 
 #[async_trait]
@@ -109,7 +114,8 @@ impl Engine for Embedded {
 
     async fn check(&self) -> Result<Vec<String>> {
         super::try_a_sandbox(self, &self.cache).await?;
-        let how = if self.rootless { "a sandbox starts, in a user namespace" } else { "a sandbox starts, as root" };
+        let how =
+            if self.rootless { "a sandbox starts, in a user namespace" } else { "a sandbox starts, as root" };
         Ok([how].into_iter().chain(self.gaps(None)).map(String::from).collect())
     }
 
@@ -210,7 +216,9 @@ impl Instance for Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let (Some((mut child, scratch)), Ok(runtime)) = (self.held.take(), tokio::runtime::Handle::try_current()) else {
+        let (Some((mut child, scratch)), Ok(runtime)) =
+            (self.held.take(), tokio::runtime::Handle::try_current())
+        else {
             return;
         };
         let removal = async move {

@@ -44,7 +44,10 @@ pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {
     let mut attached = vec![
         (fresh("tmpfs", &[("mode", "755"), ("size", "64m")], WRITABLE)?, PathBuf::from("/dev")),
         (fresh("tmpfs", &[("mode", "1777")], WRITABLE)?, "/dev/shm".into()),
-        (fresh("devpts", &[("ptmxmode", "666"), ("mode", "620")], MountAttrFlags::MOUNT_ATTR_NOSUID)?, "/dev/pts".into()),
+        (
+            fresh("devpts", &[("ptmxmode", "666"), ("mode", "620")], MountAttrFlags::MOUNT_ATTR_NOSUID)?,
+            "/dev/pts".into(),
+        ),
     ];
     for device in DEVICES.into_iter().filter(|device| Path::new(device).exists()) {
         // Read-only keeps root from changing the host's node. The device is still writable.
@@ -119,27 +122,50 @@ fn overlay(lowers: &[PathBuf], name: &str, rootless: bool) -> Result<()> {
         fs::create_dir(folder)?;
     }
     // By descriptor, since a path may hold the commas and colons that separate these options.
-    let lowers = lowers.iter().map(File::open).collect::<io::Result<Vec<_>>>().context(|| "the cache lost a folder")?;
+    let lowers = lowers
+        .iter()
+        .map(File::open)
+        .collect::<io::Result<Vec<_>>>()
+        .context(|| "the cache lost a folder")?;
     let lower: Vec<_> = lowers.iter().map(|folder| format!("/proc/self/fd/{}", folder.as_raw_fd())).collect();
     let renames = if rootless { "userxattr" } else { "redirect_dir=on,index=off,metacopy=off" };
     // Unless it is volatile, unmounting syncs the whole disk.
-    let options = format!("lowerdir={},upperdir={name}-upper,workdir={name}-work,{renames},volatile", lower.join(":"));
-    mount::mount("overlay", name, "overlay", MountFlags::NOSUID | MountFlags::NODEV, &*std::ffi::CString::new(options)?)
-        .context(|| "cannot mount an overlay")
-        .map_err(|problem: Problem| problem.help("the embedded engine needs Linux 5.12 or later with overlayfs"))
+    let options =
+        format!("lowerdir={},upperdir={name}-upper,workdir={name}-work,{renames},volatile", lower.join(":"));
+    mount::mount(
+        "overlay",
+        name,
+        "overlay",
+        MountFlags::NOSUID | MountFlags::NODEV,
+        &*std::ffi::CString::new(options)?,
+    )
+    .context(|| "cannot mount an overlay")
+    .map_err(|problem: Problem| problem.help("the embedded engine needs Linux 5.12 or later with overlayfs"))
 }
 
 /// A mount of a host file or folder that is attached nowhere yet.
 fn loose(path: impl AsRef<Path>, attributes: MountAttrFlags) -> Result<OwnedFd> {
     let path = path.as_ref();
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+    let flags =
+        OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
     let mount = mount::open_tree(CWD, path, flags).context(|| format!("cannot mount {}", path.display()))?;
-    let change = libc::mount_attr { attr_set: attributes.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let change =
+        libc::mount_attr { attr_set: attributes.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
     let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
     // SAFETY: the call reads `change`, whose size it is given.
-    match unsafe { libc::syscall(libc::SYS_mount_setattr, mount.as_raw_fd(), c"".as_ptr(), flags, &change, size_of_val(&change)) } {
+    match unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            mount.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            &change,
+            size_of_val(&change),
+        )
+    } {
         0 => Ok(mount),
-        _ => Err(io::Error::last_os_error()).context(|| format!("cannot restrict the mount of {}", path.display())),
+        _ => Err(io::Error::last_os_error())
+            .context(|| format!("cannot restrict the mount of {}", path.display())),
     }
 }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use libc::*;
-use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule};
+use seccompiler::{
+    SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use crate::error::Result;
 
@@ -30,15 +32,18 @@ const LAST_REVIEWED: u32 = 456;
 pub fn install() -> Result<()> {
     let rule = |tests: &[(u8, SeccompCmpOp, u64)]| {
         let tests = tests.iter().cloned();
-        let tests = tests.map(|(at, test, value)| SeccompCondition::new(at, SeccompCmpArgLen::Dword, test, value));
+        let tests =
+            tests.map(|(at, test, value)| SeccompCondition::new(at, SeccompCmpArgLen::Dword, test, value));
         SeccompRule::new(tests.collect::<Result<_, _>>()?)
     };
     let any_of = |at, values: &[u64]| -> Result<Vec<_>, _> {
         values.iter().map(|value| rule(&[(at, SeccompCmpOp::Eq, *value)])).collect()
     };
-    let namespaces = [CLONE_NEWNS, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET];
+    let namespaces =
+        [CLONE_NEWNS, CLONE_NEWCGROUP, CLONE_NEWUTS, CLONE_NEWIPC, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET];
     let new_namespace = namespaces.map(|flag| rule(&[(0, SeccompCmpOp::MaskedEq(flag as u64), flag as u64)]));
-    let unusual_personality = [0, 0x8, 0x20000, 0x20008, 0xffff_ffff].map(|usual| (0, SeccompCmpOp::Ne, usual));
+    let unusual_personality =
+        [0, 0x8, 0x20000, 0x20008, 0xffff_ffff].map(|usual| (0, SeccompCmpOp::Ne, usual));
 
     let mut rules: BTreeMap<i64, Vec<SeccompRule>> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
     rules.insert(SYS_clone, new_namespace.into_iter().collect::<Result<_, _>>()?);
