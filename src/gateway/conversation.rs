@@ -53,6 +53,14 @@ impl Part {
         Self::Text { text: text.into() }
     }
 
+    pub(super) fn call(id: &str, name: &str, arguments: impl Into<String>) -> Self {
+        Self::ToolCall { id: id.into(), name: name.into(), arguments: arguments.into() }
+    }
+
+    pub(super) fn reasoning(text: impl Into<String>, signature: &str) -> Self {
+        Self::Reasoning { text: text.into(), signature: signature.into() }
+    }
+
     /// The text that a stream delivers piece by piece.
     pub(super) fn body(&self) -> &str {
         match self {
@@ -70,7 +78,8 @@ impl Message {
 
     /// What was said or what a tool returned; no reasoning and no calls.
     pub fn text(&self) -> String {
-        let said = self.parts.iter().filter(|part| matches!(part, Part::Text { .. } | Part::ToolResult { .. }));
+        let said =
+            self.parts.iter().filter(|part| matches!(part, Part::Text { .. } | Part::ToolResult { .. }));
         said.map(Part::body).collect::<Vec<_>>().join("\n")
     }
 }
@@ -164,6 +173,9 @@ pub(super) struct Failure {
     pub kind: FailureKind,
     pub status: u16,
     pub message: String,
+    /// The provider's own JSON, for an agent that speaks its protocol.
+    #[serde(skip)]
+    pub original: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -175,17 +187,19 @@ pub(super) enum FailureKind {
     Overflow,
     /// The provider turned this request down; it may take another.
     Rejected,
-    /// A bad key or an empty account: the provider will take no request.
-    Account,
+    /// A bad key, an empty account or a wrong URL: the provider will take no request.
+    Unusable,
     /// No connection, a 429 or a 5xx.
     Unavailable,
     /// A reply that is malformed or cut short.
     Broken,
+    /// A replay has no answer to give.
+    Unrecorded,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, status: u16, message: impl Into<String>) -> Self {
-        Self { kind, status, message: message.into() }
+        Self { kind, status, message: message.into(), original: None }
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {

@@ -36,7 +36,15 @@ impl Secrets {
         self.values.iter().fold(text.into(), |text, secret| text.replace(secret, REMOVED))
     }
 
-    pub fn appear_in(&self, json: &str) -> bool {
+    /// Whether a secret ends within the last `recent` bytes of `text`.
+    pub fn end(&self, text: &str, recent: usize) -> bool {
+        let tail = |secret: &str| {
+            &text[text.floor_char_boundary(text.len().saturating_sub(recent + secret.len()))..]
+        };
+        self.values.iter().any(|secret| tail(secret).contains(secret))
+    }
+
+    fn appear_in(&self, json: &str) -> bool {
         self.spellings.iter().any(|spelling| json.contains(spelling))
     }
 

@@ -71,7 +71,8 @@ pub fn read_transcript(path: &Path) -> Result<Vec<Turn>> {
                 answered &= round == current;
                 current = round;
                 // Once the model has spoken, the agent's copies of its words are repeats.
-                let unseen = new.into_iter().filter(|message| !answered || message.role != Speaker::Assistant);
+                let unseen =
+                    new.into_iter().filter(|message| !answered || message.role != Speaker::Assistant);
                 turns.extend(unseen.map(|message| Turn { round, at: at.clone(), message, tokens: None }));
             }
             Line::Reply { at, reply, .. } => {
@@ -182,4 +183,34 @@ impl Recorder {
 
 fn now() -> String {
     humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gateway::conversation::Part;
+
+    #[test]
+    fn each_message_is_stored_once_and_read_in_order() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("transcript.jsonl");
+        let mut secrets = Secrets::default();
+        secrets.add("pass\"word");
+        let mut recorder = Recorder::new(path.clone(), secrets);
+        let mut request =
+            Request { messages: vec![Message::new(Speaker::User, "Use pass\"word")], ..Request::default() };
+        let reply = Reply { parts: vec![Part::text("Again")], ..Reply::default() };
+        for call in 1..=200 {
+            recorder.request(1, call, &request).unwrap();
+            recorder.outcome(call, Ok(&reply)).unwrap();
+            request.messages.extend([reply.message(), Message::new(Speaker::User, "x".repeat(1000))]);
+        }
+        assert!(recorder.bytes_written < 200 * 1600, "{}", recorder.bytes_written);
+        recorder.append("{\"event\":\"requ").unwrap();
+
+        let turns = read_transcript(&path).unwrap();
+        let texts: Vec<_> = turns.iter().map(|turn| turn.message.text()).collect();
+        assert_eq!(texts[..4], ["Use [secret]", "Again", &"x".repeat(1000), "Again"]);
+        assert_eq!(turns.len(), 400);
+    }
 }

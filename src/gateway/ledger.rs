@@ -1,0 +1,261 @@
+//! All that is known of one trial's model calls, and whose fault it is when they fail.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio_util::sync::CancellationToken;
+
+use super::conversation::{Failure, FailureKind, Reply, Request, StopReason, Tokens};
+use super::meter::Meter;
+use super::observe::Observer;
+use super::provider::Provider;
+use super::replay::{Recorded, Recording};
+use super::transcript::{Line, Recorder};
+use crate::error::{Problem, Result};
+use crate::judge::{CutOff, Limit, Traffic};
+
+/// Lets the agent log the error before it is stopped.
+const GRACE: Duration = Duration::from_millis(300);
+/// Some agents retry a failed call at once, for ever.
+const MOST_FAILURES_IN_A_ROW: u32 = 8;
+const LARGEST_TRANSCRIPT: u64 = 256 << 20;
+
+/// What the gateway saw of a trial, up to the end of a round.
+#[derive(Debug)]
+pub struct Seen {
+    pub traffic: Traffic,
+    pub cut_off: Option<CutOff>,
+    pub fault: Option<Problem>,
+}
+
+pub(super) struct Ledger {
+    pub recorder: Recorder,
+    pub observer: Observer,
+    pub round: Round,
+    provider: Arc<Provider>,
+    meter: Meter,
+    recording: Option<Recording>,
+    round_number: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Round {
+    pub stop: CancellationToken,
+    /// Ends the round's connections and calls.
+    pub over: CancellationToken,
+    pub started: Option<Instant>,
+    /// Whether the provider has so much as begun a reply.
+    pub heard: bool,
+    asked: bool,
+    answered: bool,
+    /// A request with tools has been answered.
+    uses_tools: bool,
+    /// The latest failure that no answer has followed.
+    trouble: Option<Failure>,
+    failures_in_a_row: u32,
+    /// Once set, every further call gets this.
+    halt: Option<Failure>,
+    cut_off: Option<CutOff>,
+    fault: Option<Problem>,
+    /// Calls that wait for a slot or a retry, since when, and how long some call has in all.
+    waiting: Option<(u32, Instant)>,
+    waited: Duration,
+}
+
+/// A call that was let through.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
+    round: u32,
+    call: u64,
+    has_tools: bool,
+    size: usize,
+    pub translated: bool,
+}
+
+impl Round {
+    pub fn start_waiting(&mut self) {
+        self.waiting.get_or_insert((0, Instant::now())).0 += 1;
+    }
+
+    pub fn stop_waiting(&mut self) {
+        match self.waiting.take() {
+            Some((1, since)) => self.waited += since.elapsed(),
+            others => self.waiting = others.map(|(count, since)| (count - 1, since)),
+        }
+    }
+
+    fn halt(&mut self, failure: Failure) -> Failure {
+        let stop = self.stop.clone();
+        tokio::spawn(async move {
+            tokio::time::sleep(GRACE).await;
+            stop.cancel();
+        });
+        self.halt.get_or_insert(failure).clone()
+    }
+
+    fn cut_off(&mut self, cut_off: CutOff) -> Failure {
+        let message = format!("veridiff cut the agent off {}", cut_off.detail);
+        self.cut_off.get_or_insert(cut_off);
+        self.halt(Failure::new(FailureKind::Budget, 402, message))
+    }
+
+    /// Why running out of time was the provider's doing, if it was.
+    fn stalled(&self) -> Option<String> {
+        let waited = self.waited + self.waiting.map_or(Duration::ZERO, |(_, since)| since.elapsed());
+        if waited * 2 > self.started?.elapsed() {
+            return Some(
+                "most of the agent's time went on waiting for a retry or for a `concurrency` slot".into(),
+            );
+        }
+        (self.asked && !self.heard)
+            .then(|| "the provider sent nothing before the agent's time ran out".into())
+    }
+}
+
+impl Ledger {
+    pub fn new(
+        provider: Arc<Provider>,
+        meter: Meter,
+        recorder: Recorder,
+        observer: Observer,
+        recording: Option<Recording>,
+    ) -> Self {
+        Self { provider, meter, recorder, observer, recording, round: Round::default(), round_number: 1 }
+    }
+
+    /// Counts and records a request, unless the round is at its end. In a replay, gives the answer too.
+    pub fn admit(
+        &mut self,
+        request: &Request,
+        size: usize,
+        translated: bool,
+    ) -> Result<(Ticket, Option<Recorded>), Failure> {
+        if let Some(failure) = &self.round.halt {
+            return Err(failure.clone());
+        }
+        let too_large = (self.recorder.bytes_written > LARGEST_TRANSCRIPT).then(|| CutOff {
+            limit: Limit::Budget,
+            detail: format!("after sending its model {} MiB", LARGEST_TRANSCRIPT >> 20),
+        });
+        if let Some(cut_off) = self.meter.exhausted().or(too_large) {
+            return Err(self.round.cut_off(cut_off));
+        }
+        let (round, call, has_tools) =
+            (self.round_number, self.meter.requests + 1, !request.tools.is_empty());
+        let secrets = &self.recorder.secrets;
+        let recorded =
+            self.recording.as_mut().map(|recording| recording.answer(round, call, request, secrets));
+        if let Some(Recorded::CutOff(cut_off)) = &recorded {
+            return Err(self.round.cut_off(cut_off.clone()));
+        }
+        self.meter.requests = call;
+        self.round.asked = true;
+
+        let new = self.recorder.request(round, call, request);
+        let new = self.recorded(new)?;
+        self.observer.request(request, &new);
+        Ok((Ticket { round, call, has_tools, size, translated }, recorded))
+    }
+
+    pub fn answered(&mut self, ticket: Ticket, reply: &Reply) {
+        if ticket.round != self.round_number {
+            return;
+        }
+        self.meter
+            .add(reply.tokens, Some((ticket.size, reply.parts.iter().map(|part| part.body().len()).sum())));
+        self.observer.reply(reply);
+        let written = self.recorder.outcome(ticket.call, Ok(reply));
+        let _ = self.recorded(written);
+        self.round.heard = true;
+        if self.matters(ticket) {
+            self.round.answered = true;
+            self.round.uses_tools |= ticket.has_tools;
+            self.round.failures_in_a_row = 0;
+            let full = Failure::new(FailureKind::Overflow, 400, "it filled up during a reply");
+            self.round.trouble = (reply.stop == Some(StopReason::Context)).then_some(full);
+        }
+    }
+
+    /// An attempt failed, and another will follow if the agent lives that long.
+    pub fn retrying(&mut self, ticket: Ticket, failure: &Failure) {
+        if self.matters(ticket) {
+            self.round.trouble = Some(failure.clone());
+        }
+    }
+
+    /// The agent hung up, or the stream broke, after these were reported.
+    pub fn spent(&mut self, tokens: Tokens) {
+        self.meter.add(tokens, None);
+    }
+
+    pub fn failed(&mut self, ticket: Ticket, failure: &Failure) {
+        if ticket.round != self.round_number {
+            return;
+        }
+        let written = self.recorder.outcome(ticket.call, Err(failure));
+        let _ = self.recorded(written);
+        self.round.heard = true;
+        // A request that we did not touch, to a provider that takes others, is the agent's own mistake.
+        let agents_own = failure.kind == FailureKind::Rejected
+            && matches!(failure.status, 400 | 422)
+            && !ticket.translated
+            && self.round.answered;
+        // An aside counts while it is the last request: the agent may be unable to go on without its summary.
+        if self.matters(ticket) || ticket.call == self.meter.requests {
+            self.round.trouble = (!agents_own).then(|| failure.clone());
+            self.round.failures_in_a_row += u32::from(!agents_own && failure.kind != FailureKind::Overflow);
+        }
+        let is_final = match failure.kind {
+            FailureKind::Unusable | FailureKind::Unavailable | FailureKind::Unrecorded => true,
+            _ => self.round.failures_in_a_row >= MOST_FAILURES_IN_A_ROW,
+        };
+        if is_final {
+            self.round.fault.get_or_insert(self.provider.problem(failure));
+            self.round.halt(failure.clone());
+        }
+    }
+
+    /// A request with no tools, from an agent that has them, is an aside such as naming the session.
+    fn matters(&self, ticket: Ticket) -> bool {
+        let is_aside = !ticket.has_tools && self.round.uses_tools;
+        ticket.round == self.round_number && !is_aside
+    }
+
+    fn recorded<T>(&mut self, written: Result<T>) -> Result<T, Failure> {
+        written.map_err(|problem| {
+            self.round.fault.get_or_insert(problem);
+            self.round.halt(Failure::broken("veridiff cannot write the transcript"))
+        })
+    }
+
+    /// `limit` is the one at which the sandbox ended the agent, if it did.
+    pub fn finish(&mut self, limit: Option<&CutOff>) -> Seen {
+        let mut round = std::mem::take(&mut self.round);
+        round.over.cancel();
+        let timed_out = limit.filter(|cut_off| cut_off.limit == Limit::Time);
+        let mut unanswered = timed_out.and_then(|_| round.stalled());
+        match round.trouble {
+            Some(Failure { kind: FailureKind::Overflow, message, .. }) => {
+                let detail = format!("at the end of the model's context window ({message})");
+                round.cut_off.get_or_insert(CutOff { limit: Limit::Context, detail });
+            }
+            trouble => unanswered = trouble.map(|failure| failure.message).or(unanswered),
+        }
+        if let Some(cut_off) = timed_out.filter(|_| round.asked && unanswered.is_none()) {
+            let line = Line::CutOff { round: self.round_number, cut_off: cut_off.clone() };
+            round.fault = round.fault.or(self.recorder.write(&line).err());
+        }
+        let traffic = Traffic {
+            usage: self.meter.usage(),
+            unanswered: unanswered.map(|why| format!("model `{}`: {why}", self.provider.model.name)),
+            replay_diverged: self
+                .recording
+                .as_mut()
+                .and_then(|recording| recording.finish(self.round_number)),
+            ..self.observer.finish(&self.recorder.secrets)
+        };
+        self.round_number += 1;
+        self.recorder.start_round();
+        Seen { traffic, cut_off: round.cut_off, fault: round.fault }
+    }
+}

@@ -1,0 +1,115 @@
+//! Counts a trial's requests, tokens and cost, and holds them against its budget.
+
+use super::conversation::Tokens;
+use crate::judge::{CutOff, Limit, Usage};
+use crate::manifest::{Budget, Price};
+
+/// Stops an agent that loops, where the task sets no `budget.requests`.
+const DEFAULT_REQUESTS: u64 = 500;
+const BYTES_PER_TOKEN: usize = 4;
+
+pub(super) fn estimate_tokens(bytes: usize) -> u64 {
+    bytes.div_ceil(BYTES_PER_TOKEN) as u64
+}
+
+pub(super) struct Meter {
+    budget: Budget,
+    price: Option<Price>,
+    pub requests: u64,
+    /// Input, cached and output.
+    counts: [Count; 3],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Count {
+    reported: Option<u64>,
+    /// Stands in, for the budget only, for what replies left out. With it the total is unknown.
+    estimated: Option<u64>,
+}
+
+impl Meter {
+    pub fn new(budget: Budget, price: Option<Price>) -> Self {
+        Self { budget, price, requests: 0, counts: Default::default() }
+    }
+
+    /// `sizes` are the bytes of the request and the reply; `None` for a reply that never ended.
+    pub fn add(&mut self, tokens: Tokens, sizes: Option<(usize, usize)>) {
+        let guesses = sizes.map_or([None; 3], |(request, reply)| {
+            [request, 0, reply].map(|size| Some(estimate_tokens(size)))
+        });
+        let reported = [tokens.input, tokens.cached, tokens.output];
+        for ((count, reported), guess) in self.counts.iter_mut().zip(reported).zip(guesses) {
+            let total = if reported.is_some() { &mut count.reported } else { &mut count.estimated };
+            if let Some(more) = reported.or(guess) {
+                *total = Some(total.unwrap_or(0).saturating_add(more));
+            }
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        let known = |count: Count| count.reported.filter(|_| count.estimated.is_none());
+        let [input, cached, output] = if self.requests == 0 { [Some(0); 3] } else { self.counts.map(known) };
+        let cost =
+            input.zip(output).and_then(|(input, output)| self.cost([input, cached.unwrap_or(0), output]));
+        Usage { requests: self.requests, input, cached, output, cost }
+    }
+
+    /// Why no further request may be made.
+    pub fn exhausted(&self) -> Option<CutOff> {
+        let spent =
+            self.counts.map(|count| count.reported.unwrap_or(0).saturating_add(count.estimated.unwrap_or(0)));
+        let tokens = spent.into_iter().fold(0, u64::saturating_add);
+        let detail = match self.budget {
+            Budget { requests: Some(most), .. } if self.requests >= most => {
+                format!("at its budget of {most} requests")
+            }
+            Budget { requests: None, .. } if self.requests >= DEFAULT_REQUESTS => {
+                format!("at the default budget of {DEFAULT_REQUESTS} requests")
+            }
+            Budget { tokens: Some(most), .. } if tokens >= most => format!("at its budget of {most} tokens"),
+            Budget { cost: Some(most), .. } if self.cost(spent) >= Some(most) => {
+                format!("at its cost budget of {most}")
+            }
+            _ => return None,
+        };
+        Some(CutOff { limit: Limit::Budget, detail })
+    }
+
+    fn cost(&self, tokens: [u64; 3]) -> Option<f64> {
+        let ([input, cached, output], price) = (tokens.map(|count| count as f64), self.price?);
+        Some((input * price.input + cached * price.cached + output * price.output) / 1e6)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const REPORTED: Tokens = Tokens { input: Some(1_000_000), cached: Some(500_000), output: Some(250_000) };
+
+    #[test]
+    fn one_silent_reply_makes_the_total_unknown_but_a_cut_one_does_not() {
+        let mut meter = Meter::new(Budget::default(), Some(Price { input: 1.0, cached: 0.2, output: 3.2 }));
+        meter.requests = 3;
+        meter.add(REPORTED, Some((1, 1)));
+        meter.add(Tokens::default(), None);
+        assert_eq!((meter.usage().input, meter.usage().cost), (Some(1_000_000), Some(1.9)));
+        meter.add(Tokens::default(), Some((1, 1)));
+        assert_eq!(meter.usage(), Usage { requests: 3, ..Usage::default() });
+    }
+
+    #[test]
+    fn budgets_hold_when_the_provider_reports_nothing() {
+        let price = Some(Price { input: 1e6, cached: 0.0, output: 0.0 });
+        for budget in [
+            Budget { tokens: Some(100), ..Budget::default() },
+            Budget { cost: Some(100.0), ..Budget::default() },
+        ] {
+            let mut meter = Meter::new(budget, price);
+            meter.add(Tokens::default(), Some((396, 0)));
+            assert_eq!(meter.exhausted(), None);
+            meter.add(Tokens::default(), Some((4, 0)));
+            assert_eq!(meter.exhausted().unwrap().limit, Limit::Budget);
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! One model's provider: its URL and key, and a single attempt at a request.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, SystemTime};
+
+use hyper::HeaderMap;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use url::{Host, Url};
+
+use super::conversation::{Failure, FailureKind};
+use super::refusal::classify;
+use super::secrets::Secrets;
+use crate::error::{Context, Problem, Result};
+use crate::manifest::{Model, Protocol};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A slow model says nothing at all until an unstreamed reply is whole.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20 * 60);
+const LONGEST_ERROR: usize = 64 << 10;
+
+/// Fields that a translation can do without, should the provider refuse them by name.
+const OPTIONAL_FIELDS: &[&str] = &[
+    "stream_options",
+    "reasoning_content",
+    "parallel_tool_calls",
+    "max_tokens",
+    "max_output_tokens",
+    "temperature",
+    "top_p",
+];
+
+pub(super) struct Provider {
+    pub model: Model,
+    pub secrets: Secrets,
+    pub slots: Arc<Semaphore>,
+    /// Set once it is known that no request can succeed.
+    pub refusal: OnceLock<Failure>,
+    endpoint: Url,
+    key: Option<String>,
+    client: OnceLock<Result<reqwest::Client>>,
+    has_worked: AtomicBool,
+    refused_fields: Mutex<BTreeSet<&'static str>>,
+}
+
+/// A failed attempt, and how long the provider asked us to wait.
+pub(super) struct Setback {
+    pub failure: Failure,
+    pub wait: Option<Duration>,
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self { failure, wait: None }
+    }
+}
+
+impl Provider {
+    pub fn new(model: &Model, needs_key: bool) -> Result<Self> {
+        let variable = model.key_env.as_deref().filter(|_| needs_key);
+        let key = variable.map(|variable| read_key(&model.name, variable)).transpose()?;
+        let mut secrets = Secrets::default();
+        key.iter().for_each(|key| secrets.add_key(key));
+        let slots = model.concurrency.map_or(Semaphore::MAX_PERMITS, |most| most.max(1) as usize);
+        Ok(Self {
+            endpoint: endpoint(&model.url, model.protocol)
+                .context(|| format!("the url of model `{}`", model.name))?,
+            model: model.clone(),
+            slots: Arc::new(Semaphore::new(slots)),
+            secrets,
+            key,
+            refusal: OnceLock::new(),
+            client: OnceLock::new(),
+            has_worked: AtomicBool::new(false),
+            refused_fields: Mutex::default(),
+        })
+    }
+
+    /// A failure as a fault of the run, with its remedy.
+    pub fn problem(&self, failure: &Failure) -> Problem {
+        let problem = Problem::new(format!("model `{}`: {}", self.model.name, failure.message));
+        let place = format!("{}{}", self.endpoint.origin().ascii_serialization(), self.endpoint.path());
+        match (failure.kind, failure.status, &self.model.key_env) {
+            (FailureKind::Unusable, 401 | 403, Some(variable)) => problem.help(format!("check ${variable}")),
+            (FailureKind::Unusable, 401 | 403, None) => problem.help("name the key's variable in `key_env`"),
+            (FailureKind::Unusable, 404 | 405 | 502, _) => {
+                problem.help(format!("check `url`, `protocol` and `model`: the request went to {place}"))
+            }
+            (FailureKind::Unavailable, ..) => problem.help(format!("resume the run when {place} answers")),
+            _ => problem,
+        }
+    }
+
+    /// Forces the model and its `params` on a request, and asks for the usage of a stream.
+    pub fn prepare(&self, body: &mut Value, translated: bool) {
+        let Some(fields) = body.as_object_mut() else { return };
+        let refused = self.refused_fields.lock().unwrap();
+        if self.model.protocol == Protocol::OpenaiChat && fields.get("stream") == Some(&Value::Bool(true)) {
+            match fields.get_mut("stream_options") {
+                Some(Value::Object(options)) => options.insert("include_usage".into(), true.into()),
+                _ => fields.insert("stream_options".into(), json!({"include_usage": true})),
+            };
+        }
+        for &field in refused.iter().filter(|&&field| translated || field == "stream_options") {
+            fields.shift_remove(field);
+            for message in fields.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten() {
+                message.as_object_mut().and_then(|message| message.shift_remove(field));
+            }
+        }
+        // Routers read `models` as others to fall back on.
+        fields.shift_remove("models");
+        let limits = ["max_tokens", "max_completion_tokens"];
+        if limits.iter().any(|name| self.model.params.contains_key(*name)) {
+            fields.retain(|name, _| !limits.contains(&name.as_str()));
+        }
+        for (name, value) in &self.model.params {
+            if value.is_null() {
+                fields.shift_remove(name)
+            } else {
+                fields.insert(name.clone(), value.clone())
+            };
+        }
+        fields.insert("model".into(), self.model.model.as_str().into());
+    }
+
+    /// Whether `failure` names an optional field of `sent`, which `prepare` leaves out from now on.
+    pub fn learns_from(&self, failure: &Failure, sent: &Value, translated: bool) -> bool {
+        if !matches!(failure.status, 400 | 422) {
+            return false;
+        }
+        let words = failure.original.as_ref().unwrap_or(&failure.message);
+        let was_sent = |field: &str| {
+            let mut messages = sent["messages"].as_array().into_iter().flatten();
+            sent.get(field).is_some() || messages.any(|message| message.get(field).is_some())
+        };
+        let culprit = OPTIONAL_FIELDS.iter().find(|&&field| {
+            let required = field == "max_tokens" && self.model.protocol == Protocol::Anthropic;
+            let ours = (translated || field == "stream_options") && !self.model.params.contains_key(field);
+            ours && !required && words.contains(field) && was_sent(field)
+        });
+        self.refused_fields.lock().unwrap().extend(culprit.copied());
+        culprit.is_some()
+    }
+
+    /// `passed_on` holds those of the agent's headers that are part of the protocol.
+    pub async fn send(&self, body: &Value, passed_on: &HeaderMap) -> Result<reqwest::Response, Setback> {
+        let unreachable =
+            |kind, cause: &Problem| Failure::new(kind, 502, format!("cannot reach the provider: {cause}"));
+        let client = self.client.get_or_init(|| self.build_client());
+        let client = client.as_ref().map_err(|cause| unreachable(FailureKind::Unusable, cause))?;
+        let request = client.post(self.endpoint.clone()).headers(passed_on.clone()).json(body);
+        let sent = request.send().await;
+        let mut response =
+            sent.map_err(|error| unreachable(FailureKind::Unavailable, &error.without_url().into()))?;
+        if response.status().is_success() {
+            self.has_worked.store(true, Ordering::Relaxed);
+            return Ok(response);
+        }
+        let mut body = Vec::new();
+        while body.len() < LONGEST_ERROR
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            body.extend(chunk);
+        }
+        // Even a key that is a plain word goes: unlike a reply, an error can afford to be garbled.
+        let mut secrets = Secrets::default();
+        self.key.iter().filter(|key| key.len() > 3).for_each(|key| secrets.add(key));
+        let body = secrets.remove_from_json(String::from_utf8_lossy(&body).into());
+        let failure = classify(response.status().as_u16(), &body, self.has_worked.load(Ordering::Relaxed));
+        Err(Setback { failure, wait: retry_after(response.headers()) })
+    }
+
+    fn build_client(&self) -> Result<reqwest::Client> {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let is_anthropic = self.model.protocol == Protocol::Anthropic;
+        if is_anthropic {
+            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        if let Some(key) = &self.key {
+            if is_anthropic {
+                headers.insert("x-api-key", key.parse()?);
+            }
+            // Others who speak Anthropic's protocol want a bearer token; Anthropic takes that for OAuth.
+            if !is_anthropic || self.endpoint.domain() != Some("api.anthropic.com") {
+                headers.insert(AUTHORIZATION, format!("Bearer {key}").parse()?);
+            }
+        }
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("veridiff/", env!("CARGO_PKG_VERSION")))
+            .default_headers(headers)
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(SILENCE_TIMEOUT);
+        if self.endpoint.host().is_some_and(|host| is_loopback(&host)) {
+            builder = builder.no_proxy();
+        }
+        // A local model must work on a machine that has no certificates to load.
+        if self.endpoint.scheme() == "http" {
+            builder = builder.tls_certs_only([]);
+        }
+        Ok(builder.build()?)
+    }
+}
+
+fn is_loopback(host: &Host<&str>) -> bool {
+    match host {
+        Host::Domain(name) => *name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    }
+}
+
+fn read_key(model: &str, variable: &str) -> Result<String> {
+    let fault = match std::env::var(variable).as_deref().map(str::trim) {
+        Ok("") => "is empty",
+        Ok(key) if key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') => return Ok(key.into()),
+        Err(std::env::VarError::NotPresent) => "is not set",
+        _ => "holds characters that no key has",
+    };
+    Err(Problem::new(format!("model `{model}` needs ${variable}, which {fault}"))
+        .help(format!("export {variable}, or name another variable in `key_env`")))
+}
+
+/// Takes a base URL as its provider documents it: OpenAI's style has the version, and Anthropic's has not.
+fn endpoint(base: &str, protocol: Protocol) -> Result<Url> {
+    let mut url = Url::parse(base.trim())?;
+    if !matches!(url.scheme(), "http" | "https") {
+        return Err(Problem::new("it must start with http:// or https://"));
+    }
+    let path = url.path().trim_end_matches('/');
+    let (tail, lacks_version) = match protocol {
+        Protocol::OpenaiChat => ("/chat/completions", path.is_empty()),
+        Protocol::OpenaiResponses => ("/responses", path.is_empty()),
+        Protocol::Anthropic => ("/messages", !path.ends_with("/v1")),
+    };
+    let version = if lacks_version { "/v1" } else { "" };
+    let path = if path.ends_with(tail) { path.into() } else { format!("{path}{version}{tail}") };
+    url.set_path(&path);
+    Ok(url)
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    match value.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => {
+            Some(httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Protocol::*;
+    use super::*;
+
+    #[test]
+    fn base_urls_work_as_providers_write_them() {
+        let rows = [
+            ("https://z.test/api/paas/v4", OpenaiChat, "https://z.test/api/paas/v4/chat/completions"),
+            ("https://z.test/api/anthropic", Anthropic, "https://z.test/api/anthropic/v1/messages"),
+            ("https://a.test/v1/", Anthropic, "https://a.test/v1/messages"),
+            ("http://localhost:8000", OpenaiChat, "http://localhost:8000/v1/chat/completions"),
+            ("https://p.test/chat/completions", OpenaiChat, "https://p.test/chat/completions"),
+            (
+                "https://o.test/openai?api-version=1",
+                OpenaiResponses,
+                "https://o.test/openai/responses?api-version=1",
+            ),
+        ];
+        for (base, protocol, expected) in rows {
+            assert_eq!(endpoint(base, protocol).unwrap().as_str(), expected);
+        }
+        assert!(endpoint("localhost:8000", OpenaiChat).is_err());
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let wait = |value: &str| retry_after(&HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]));
+        assert_eq!(wait("1.5"), Some(Duration::from_millis(1500)));
+        assert_eq!(wait("Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
+        assert_eq!([wait("-1"), wait("NaN"), wait("soon")], [None; 3]);
+    }
+}

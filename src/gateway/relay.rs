@@ -1,0 +1,164 @@
+//! Answers an agent's model request in the protocol and the manner in which it asked.
+
+use std::time::SystemTime;
+
+use hyper::HeaderMap;
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+use super::call::{Verbatim, ask};
+use super::conversation::{Failure, FailureKind, Reply};
+use super::ledger::Ticket;
+use super::protocol::{Envelope, StreamWriter, dialect};
+use super::session::Account;
+use super::upstream::{Answer, Event, Stream};
+use crate::manifest::Protocol;
+
+/// Events that may wait for a slow agent before the provider is made to wait too.
+const EVENTS_IN_FLIGHT: usize = 16;
+
+pub(super) enum Relayed {
+    Json(String),
+    Events(mpsc::Receiver<String>),
+}
+
+pub(super) async fn relay(
+    account: &Account,
+    protocol: Protocol,
+    headers: &HeaderMap,
+    body: Value,
+    size: usize,
+) -> Result<Relayed, Failure> {
+    let mut request = dialect(protocol).read_request(&body)?;
+    let same_protocol = protocol == account.provider.model.protocol;
+    if !same_protocol && !body["previous_response_id"].is_null() {
+        return Err(Failure::bad_request(
+            "this model keeps no responses: send the whole conversation in `input`",
+        ));
+    }
+    let wants_usage = body["stream_options"]["include_usage"] == true;
+    let verbatim = same_protocol.then(|| Verbatim { body, headers: protocol_headers(headers) });
+    let (ticket, answer) = ask(account, &request, size, verbatim).await?;
+    let envelope = Envelope {
+        id: uuid::Uuid::new_v4().simple().to_string(),
+        model: account.provider.model.model.clone(),
+        created: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        tools: std::mem::take(&mut request.tools),
+        wants_usage,
+    };
+    let reply = match answer {
+        Answer::Whole(_, Some(original)) if same_protocol && !request.stream => {
+            return Ok(Relayed::Json(original));
+        }
+        Answer::Whole(reply, _) => reply,
+        Answer::Streamed(stream, _) if !request.stream => gather(account, ticket, *stream).await?,
+        Answer::Streamed(stream, first) => {
+            let (agent, events) = mpsc::channel(EVENTS_IN_FLIGHT);
+            let writer = StreamWriter::new(protocol, envelope);
+            let pump =
+                Pump { account: account.clone(), ticket, stream: *stream, writer, agent, same_protocol };
+            let over = account.ledger().round.over.clone();
+            tokio::spawn(over.run_until_cancelled_owned(pump.run(first)));
+            return Ok(Relayed::Events(events));
+        }
+    };
+    if !request.stream {
+        return Ok(Relayed::Json(dialect(protocol).write_reply(&reply, &envelope).to_string()));
+    }
+    let (agent, events) = mpsc::channel(1);
+    let _ = agent.try_send(StreamWriter::new(protocol, envelope).end(&reply));
+    Ok(Relayed::Events(events))
+}
+
+/// Reads a stream to its end, for a caller that wants the reply whole.
+pub(super) async fn gather(account: &Account, ticket: Ticket, mut stream: Stream) -> Result<Reply, Failure> {
+    loop {
+        match stream.next_event().await {
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                account.ledger().answered(ticket, &stream.assembly.reply);
+                return Ok(stream.assembly.reply);
+            }
+            Err(failure) => return Err(broke_off(account, ticket, &stream, failure)),
+        }
+    }
+}
+
+fn broke_off(account: &Account, ticket: Ticket, stream: &Stream, mut failure: Failure) -> Failure {
+    // We cannot retry what the agent has begun to read, but the agent can.
+    if failure.kind == FailureKind::Unavailable {
+        failure.kind = FailureKind::Broken;
+    }
+    let mut ledger = account.ledger();
+    ledger.spent(stream.assembly.reply.tokens);
+    ledger.failed(ticket, &failure);
+    failure
+}
+
+fn protocol_headers(headers: &HeaderMap) -> HeaderMap {
+    let kept = headers
+        .iter()
+        .filter(|(name, _)| matches!(name.as_str(), "anthropic-version" | "anthropic-beta" | "openai-beta"));
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+struct Pump {
+    account: Account,
+    ticket: Ticket,
+    stream: Stream,
+    writer: StreamWriter,
+    agent: mpsc::Sender<String>,
+    same_protocol: bool,
+}
+
+impl Pump {
+    async fn run(mut self, first: Event) {
+        let mut next = Ok(Some(first));
+        // The closing event waits for the ledger: an agent may exit the moment that it arrives.
+        let mut closing = String::new();
+        loop {
+            match next {
+                Ok(Some(event)) if self.stream.assembly.ended => closing = self.render(&event),
+                Ok(Some(event)) => {
+                    let text = self.render(&event);
+                    if !text.is_empty() {
+                        let _ = self.agent.send(text).await;
+                    }
+                }
+                Ok(None) => {
+                    let reply = &self.stream.assembly.reply;
+                    self.account.ledger().answered(self.ticket, reply);
+                    if !self.same_protocol {
+                        closing += &self.writer.end(reply);
+                    }
+                    break;
+                }
+                Err(failure) => {
+                    closing = self.writer.fail(&broke_off(&self.account, self.ticket, &self.stream, failure));
+                    break;
+                }
+            }
+            // Once the model has finished, only its usage is to come, and that is wanted with or without the agent.
+            let is_writing = self.stream.assembly.reply.stop.is_none();
+            next = tokio::select! {
+                biased;
+                next = self.stream.next_event() => next,
+                () = self.agent.closed(), if is_writing => {
+                    return self.account.ledger().spent(self.stream.assembly.reply.tokens);
+                }
+            };
+        }
+        drop(self.stream);
+        let _ = self.agent.send(closing).await;
+    }
+
+    fn render(&mut self, event: &Event) -> String {
+        if event.only_usage && self.same_protocol && !self.writer.envelope.wants_usage {
+            String::new()
+        } else if self.same_protocol || event.frame.data.is_none() {
+            event.frame.to_string()
+        } else {
+            self.writer.advance(&self.stream.assembly.reply)
+        }
+    }
+}

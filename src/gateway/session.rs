@@ -1,0 +1,115 @@
+//! One trial's use of one model.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use tokio_util::sync::CancellationToken;
+
+use super::ledger::{Ledger, Seen};
+use super::meter::Meter;
+use super::observe::Observer;
+use super::provider::Provider;
+use super::replay::Recording;
+use super::serve::Server;
+use super::transcript::Recorder;
+use crate::error::Result;
+use crate::judge::CutOff;
+use crate::manifest::{Budget, Injected};
+use crate::sandbox::Sandbox;
+
+pub struct SessionSpec<'a> {
+    pub model: &'a str,
+    pub budget: Budget,
+    pub transcript: PathBuf,
+    /// The same trial's transcript in the run that is being replayed.
+    pub replay: Option<PathBuf>,
+    /// The task's own text.
+    pub prompt: &'a str,
+    /// The baseline's files.
+    pub tree: &'a Path,
+    pub inject: &'a [Injected],
+}
+
+/// The gateway, as seen from inside a sandbox.
+#[derive(Debug, Clone)]
+pub struct Endpoint {
+    /// Ends in `/v1`.
+    pub openai_url: String,
+    pub anthropic_url: String,
+    pub key: String,
+}
+
+pub struct Session {
+    pub(super) account: Account,
+}
+
+/// A session's state, shared with the calls in flight.
+#[derive(Clone)]
+pub(super) struct Account {
+    pub provider: Arc<Provider>,
+    ledger: Arc<Mutex<Ledger>>,
+}
+
+impl Account {
+    pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Session {
+    pub(super) fn new(provider: Arc<Provider>, spec: SessionSpec) -> Result<Self> {
+        let ledger = Ledger::new(
+            provider.clone(),
+            Meter::new(spec.budget, provider.model.price),
+            Recorder::new(spec.transcript, provider.secrets.clone()),
+            Observer::new(spec.prompt, spec.tree, spec.inject),
+            spec.replay.as_deref().map(Recording::load).transpose()?,
+        );
+        Ok(Self { account: Account { provider, ledger: Arc::new(Mutex::new(ledger)) } })
+    }
+
+    /// Starts a round: opens the gateway in `sandbox`, with a new key, and sets the variables that name it.
+    pub async fn attach(&self, sandbox: &mut Sandbox) -> Result<Endpoint> {
+        let server = self.open(&sandbox.env, sandbox.secrets());
+        let key = server.key.clone();
+        let port = sandbox.listen(move |connection| server.accept(connection)).await?;
+        let anthropic_url = format!("http://{}:{port}", super::hosts::unproxied_loopback(&sandbox.env));
+        let endpoint = Endpoint { openai_url: format!("{anthropic_url}/v1"), anthropic_url, key };
+        let variables = [
+            ("OPENAI_BASE_URL", &endpoint.openai_url),
+            ("OPENAI_API_BASE", &endpoint.openai_url),
+            ("OPENAI_API_KEY", &endpoint.key),
+            ("ANTHROPIC_BASE_URL", &endpoint.anthropic_url),
+            ("ANTHROPIC_API_KEY", &endpoint.key),
+            ("VERIDIFF_MODEL", &self.account.provider.model.model),
+        ];
+        sandbox.env.extend(variables.map(|(name, value)| (name.to_string(), value.clone())));
+        Ok(endpoint)
+    }
+
+    pub(super) fn open(&self, env: &BTreeMap<String, String>, secrets: &[String]) -> Arc<Server> {
+        let mut ledger = self.account.ledger();
+        secrets.iter().for_each(|secret| ledger.recorder.secrets.add(secret));
+        ledger.observer.locate(env);
+        ledger.round.started = Some(Instant::now());
+        Arc::new(Server::new(self.account.clone(), ledger.round.over.clone()))
+    }
+
+    /// Fires when this round's agent is to be stopped: its budget is spent, or its provider has failed.
+    pub fn stop(&self) -> CancellationToken {
+        self.account.ledger().round.stop.clone()
+    }
+
+    /// Ends a round. `limit` is the one at which the sandbox ended the agent, if it did.
+    pub fn finish(&self, limit: Option<&CutOff>) -> Seen {
+        self.account.ledger().finish(limit)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.account.ledger().round.over.cancel();
+    }
+}

@@ -1,0 +1,152 @@
+//! Reads a provider's successful response, whole or as a stream, within bounds and without its key.
+
+use std::sync::Arc;
+
+use hyper::header::CONTENT_TYPE;
+use serde_json::Value;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::conversation::{Failure, Reply};
+use super::json;
+use super::protocol::{Assembly, dialect};
+use super::provider::Provider;
+use super::refusal::{excerpt, reported_in};
+use super::sse::{Frame, FrameReader};
+use crate::error::Problem;
+
+const LARGEST_REPLY: usize = 16 << 20;
+
+pub(super) enum Answer {
+    /// With the provider's own JSON, unless it is replayed.
+    Whole(Reply, Option<String>),
+    /// With its first event, so that a stream that is broken from the start can still be retried.
+    Streamed(Box<Stream>, Event),
+}
+
+pub(super) struct Event {
+    pub frame: Frame,
+    /// The chunk that ends a Chat Completions stream when usage was asked for.
+    pub only_usage: bool,
+}
+
+pub(super) struct Stream {
+    pub assembly: Assembly,
+    provider: Arc<Provider>,
+    response: reqwest::Response,
+    frames: FrameReader,
+    closed: bool,
+    _slot: OwnedSemaphorePermit,
+}
+
+pub(super) async fn read(
+    provider: &Arc<Provider>,
+    mut response: reqwest::Response,
+    asked_for_stream: bool,
+    slot: OwnedSemaphorePermit,
+) -> Result<Answer, Failure> {
+    let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
+    if kind.contains("event-stream") || asked_for_stream && !kind.contains("json") {
+        let (assembly, frames) = Default::default();
+        let mut stream =
+            Stream { assembly, provider: provider.clone(), response, frames, closed: false, _slot: slot };
+        loop {
+            match stream.next_event().await? {
+                Some(first) if first.frame.data.is_some() => {
+                    return Ok(Answer::Streamed(Box::new(stream), first));
+                }
+                Some(_) => {}
+                None => return Err(cut_short()),
+            }
+        }
+    }
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(lost)? {
+        body.extend(chunk);
+        if body.len() > LARGEST_REPLY {
+            return Err(too_large());
+        }
+    }
+    let text = provider.secrets.remove_from_json(String::from_utf8_lossy(&body).into());
+    let reply = dialect(provider.model.protocol).read_reply(&parse(&text)?);
+    let mut reply = reply.ok_or_else(|| malformed(&text))?;
+    reply.fill_in_calls();
+    Ok(Answer::Whole(reply, Some(text)))
+}
+
+impl Stream {
+    /// Adds the next event to the assembly. `None`: the reply is whole.
+    pub async fn next_event(&mut self) -> Result<Option<Event>, Failure> {
+        loop {
+            if self.assembly.size + self.frames.pending() > LARGEST_REPLY {
+                return Err(too_large());
+            }
+            if !self.assembly.ended
+                && let Some(frame) = self.frames.next_frame()
+            {
+                return self.absorb(frame).map(Some);
+            }
+            let is_whole = self.assembly.reply.stop.is_some();
+            if self.assembly.ended || self.closed {
+                self.assembly.reply.fill_in_calls();
+                return if is_whole { Ok(None) } else { Err(cut_short()) };
+            }
+            match self.response.chunk().await {
+                Ok(Some(chunk)) => self.frames.feed(&chunk),
+                Err(error) if !is_whole => return Err(lost(error)),
+                _ => {
+                    self.closed = true;
+                    // Some servers leave out the last event's blank line.
+                    if self.frames.pending() > 0 {
+                        self.frames.feed(b"\n\n");
+                    }
+                }
+            }
+        }
+    }
+
+    fn absorb(&mut self, frame: Frame) -> Result<Event, Failure> {
+        let secrets = &self.provider.secrets;
+        let data =
+            frame.data.filter(|data| !data.trim().is_empty()).map(|data| secrets.remove_from_json(data));
+        let mut only_usage = false;
+        match data.as_deref().map(str::trim) {
+            None => {}
+            Some("[DONE]") => self.assembly.mark_done(),
+            Some(data) => {
+                let event = parse(data)?;
+                dialect(self.provider.model.protocol).read_event(&event, &mut self.assembly);
+                only_usage =
+                    event["usage"].is_object() && event["choices"].as_array().is_some_and(Vec::is_empty);
+                let said = self.assembly.reply.parts.last().map_or("", |part| part.body());
+                if secrets.end(said, data.len()) {
+                    return Err(Failure::broken(
+                        "the provider's stream was stopped, as it spelled out the key",
+                    ));
+                }
+            }
+        }
+        Ok(Event { frame: Frame { name: frame.name.map(|name| secrets.remove(&name)), data }, only_usage })
+    }
+}
+
+fn parse(text: &str) -> Result<Value, Failure> {
+    let value = json::parse(text.as_bytes()).map_err(|_| malformed(text))?;
+    reported_in(&value).map_or(Ok(value), Err)
+}
+
+fn malformed(text: &str) -> Failure {
+    Failure::broken(format!("the provider's reply is malformed: {}", excerpt(text)))
+}
+
+fn cut_short() -> Failure {
+    Failure::broken("the provider's stream ended before the reply was complete")
+}
+
+fn lost(error: reqwest::Error) -> Failure {
+    let cause = Problem::from(error.without_url());
+    Failure::broken(format!("the connection to the provider ended before the reply was complete: {cause}"))
+}
+
+fn too_large() -> Failure {
+    Failure::broken(format!("the provider's reply is larger than {} MiB", LARGEST_REPLY >> 20))
+}
