@@ -1,0 +1,216 @@
+//! Makes a commit of a stored patch, in a scratch repository.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use sha2::{Digest, Sha256};
+
+use super::git::{Git, fields};
+use super::one_line;
+use super::source::{Remote, Source};
+use crate::error::{Context, Problem, Result};
+use crate::manifest::Task;
+use crate::sandbox::{Cache, Scratch};
+
+const NO_CONVERSION: &str = "* -text -eol -ident -filter -working-tree-encoding\n";
+
+/// A trial's work, as one commit on its baseline.
+pub struct Work {
+    scratch: Scratch,
+    identity: [String; 2],
+    pub commit: String,
+    /// The trailer that tells this patch's commit from any other.
+    pub mark: String,
+}
+
+impl Work {
+    pub async fn commit(
+        cache: &Cache,
+        source: &Source,
+        task: &Task,
+        base: &str,
+        patch: &Path,
+        trial: &str,
+    ) -> Result<Self> {
+        let patch = tokio::fs::read(patch).await.context(|| format!("cannot read {}", patch.display()))?;
+        if patch.is_empty() {
+            return Err(Problem::new("the patch is empty, so there is nothing to commit"));
+        }
+        if !matches!(base.len(), 40 | 64) || !base.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(Problem::new(format!("the baseline `{}` is not a commit id", one_line(base, 70))));
+        }
+        let name = source.ask(&["config", "user.name"]).await.unwrap_or_else(|| "veridiff".into());
+        let email = source.ask(&["config", "user.email"]).await.unwrap_or_else(|| "veridiff@localhost".into());
+        let digest = Sha256::new().chain_update(base).chain_update(&patch).finalize();
+        let mut work = Self {
+            scratch: cache.scratch()?,
+            identity: [format!("user.name={name}"), format!("user.email={email}")],
+            commit: String::new(),
+            mark: format!("Veridiff-Patch: {}", hex::encode(&digest[..16])),
+        };
+        let format = if base.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
+        work.git(["init", "-q", "--template=", format]).bytes().await?;
+        fs::create_dir_all(work.folder().join(".git/info"))?;
+
+        let prefix = match source {
+            Source::Repository { prefix, .. } => prefix.as_path(),
+            Source::Url(_) | Source::Folder(_) => Path::new(""),
+        };
+        let listed = work.git(["apply", "--numstat", "-z"]).input(patch.clone()).bytes().await;
+        let listed = listed.context(|| "cannot read the patch")?;
+        let names = fields(&listed).filter_map(|line| line.splitn_str(3, "\t").nth(2));
+        let mut paths: Vec<PathBuf> = names.map(|name| prefix.join(OsStr::from_bytes(name))).collect();
+        paths.sort();
+        paths.dedup();
+
+        let parent = work.obtain_baseline(source, base, &paths).await?;
+        work.check_out(&parent, &paths).await?;
+        work.apply(patch, prefix).await.context(|| format!("the patch does not apply to {base:.12}")).map_err(
+            |problem| problem.help("if `setup` makes or changes those files, list them under `ignore`"),
+        )?;
+        work.stage(&paths).await?;
+        let tree = work.git(["write-tree"]).text().await?;
+        let message = format!("{}\n\nVeridiff-Trial: {}\n{}\n", message(task), one_line(trial, 300), work.mark);
+        work.commit = work.git(["commit-tree", &tree, "-p", &parent]).input(message).text().await?;
+        Ok(work)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn git(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Git {
+        Git::isolated(self.folder()).args(["-c", &self.identity[0], "-c", &self.identity[1]]).args(arguments)
+    }
+
+    /// The same change on top of `tip`: `tip` itself if it holds the change already.
+    pub async fn rebased(&self, tip: &str) -> Result<String> {
+        self.convert(false)?;
+        self.git(["checkout", "-q", "--force", "--detach", tip]).bytes().await?;
+        let pick = ["-c", "merge.directoryRenames=false", "cherry-pick", "--keep-redundant-commits"];
+        if let Err(problem) = self.git(pick).args(["--cleanup=verbatim", &self.commit]).bytes().await {
+            let files = self.git(["diff", "--name-only", "--diff-filter=U", "-z"]).bytes().await?;
+            let files: Vec<_> = fields(&files).map(ByteSlice::to_str_lossy).collect();
+            return Err(match files.is_empty() {
+                true => problem,
+                false => Problem::new(format!("conflict in {}", one_line(&files.join(", "), 300))),
+            });
+        }
+        let changed = self.git(["diff-tree", "--name-only", tip, "HEAD"]).bytes().await?;
+        if changed.is_empty() { Ok(tip.into()) } else { self.git(["rev-parse", "HEAD"]).text().await }
+    }
+
+    /// Makes the baseline's commit readable here, and returns it.
+    async fn obtain_baseline(&self, source: &Source, base: &str, paths: &[PathBuf]) -> Result<String> {
+        match source {
+            Source::Repository { root, .. } => {
+                let shared = Git::as_user(root).args(["rev-parse", "--git-common-dir"]).bytes().await?;
+                let shared = root.join(OsStr::from_bytes(shared.trim_end_with(|c| c == '\n')));
+                let alternates = self.folder().join(".git/objects/info/alternates");
+                fs::write(alternates, shared.join("objects").as_os_str().as_bytes())?;
+                if shared.join("shallow").exists() {
+                    fs::copy(shared.join("shallow"), self.folder().join(".git/shallow"))?;
+                }
+                self.git(["update-ref", "refs/baseline", base]).bytes().await.map_err(|_| {
+                    Problem::new(format!("{} no longer has the commit {base:.12}", root.display()))
+                })?;
+            }
+            Source::Url(url) => {
+                let remote = Remote::new(url);
+                let fetch = |what: String| {
+                    let git = remote.git(self.folder());
+                    git.args(["fetch", "-q", "--no-tags", "--update-shallow", Remote::NAME, &what]).bytes()
+                };
+                // Some servers hand out branches only, not commits by id.
+                if fetch(format!("{base}:refs/baseline")).await.is_err() {
+                    let fetched = fetch("refs/heads/*:refs/source/*".into()).await;
+                    fetched.context(|| format!("cannot fetch {}", remote.shown()))?;
+                }
+            }
+            Source::Folder(folder) => {
+                // With no history, the files that the patch touches are all that a rebase needs.
+                let present = paths.iter().filter(|path| folder.join(path).symlink_metadata().is_ok_and(|m| !m.is_dir()));
+                let git = self.git(["--work-tree"]).args([folder]).args(["update-index", "--add", "-z", "--stdin"]);
+                git.input(joined(present)).bytes().await?;
+                let tree = self.git(["write-tree"]).text().await?;
+                return self.git(["commit-tree", &tree, "-m", "Baseline"]).text().await;
+            }
+        }
+        Ok(base.into())
+    }
+
+    /// Writes those of `paths` that the baseline has, as a checkout would, for the patch to act on.
+    async fn check_out(&self, parent: &str, paths: &[PathBuf]) -> Result<()> {
+        self.git(["read-tree", parent]).bytes().await?;
+        let listed = self.git(["ls-files", "--stage", "-z"]).bytes().await?;
+        let (mut files, mut submodules) = (HashSet::new(), HashSet::new());
+        for (entry, path) in fields(&listed).filter_map(|line| line.split_once_str("\t")) {
+            let set = if entry.starts_with(b"160000") { &mut submodules } else { &mut files };
+            set.insert(Path::new(OsStr::from_bytes(path)));
+        }
+        if let Some(inside) = paths.iter().flat_map(|path| path.ancestors()).find(|up| submodules.contains(up)) {
+            return Err(Problem::new(format!("the patch changes the submodule {}", inside.display()))
+                .help("one commit cannot hold that: give the submodule a task of its own"));
+        }
+        self.refuse_stored_elsewhere(paths).await?;
+        let present = joined(paths.iter().filter(|path| files.contains(path.as_path())));
+        self.git(["checkout-index", "-z", "--stdin"]).input(present).bytes().await.map(drop)
+    }
+
+    /// No filter is run, and without theirs these files would be pushed whole, or in the clear.
+    async fn refuse_stored_elsewhere(&self, paths: &[PathBuf]) -> Result<()> {
+        let ask = self.git(["check-attr", "--cached", "-z", "--stdin", "filter"]);
+        let answer = ask.input(joined(paths.iter())).bytes().await?;
+        let answer: Vec<_> = answer.split_str("\0").map(ByteSlice::to_str_lossy).collect();
+        match answer.chunks_exact(3).find(|row| row[2] == "lfs" || row[2].contains("crypt")) {
+            Some(row) => Err(Problem::new(format!("{} needs the git filter `{}`", row[0], row[2]))
+                .help("veridiff runs no filter: `git apply` the trial's patch.diff in a clone of your own")),
+            None => Ok(()),
+        }
+    }
+
+    async fn apply(&self, patch: Vec<u8>, prefix: &Path) -> Result<()> {
+        self.convert(false)?;
+        let mut git = self.git(["apply", "--whitespace=nowarn"]);
+        if !prefix.as_os_str().is_empty() {
+            git = git.args(["--directory"]).args([prefix]);
+        }
+        git.input(patch).bytes().await?;
+        self.convert(true)
+    }
+
+    /// Removals go first, since a file may have become a folder or a link, or the other way round.
+    async fn stage(&self, paths: &[PathBuf]) -> Result<()> {
+        let is_file = |path: &Path| self.folder().join(path).symlink_metadata().is_ok_and(|m| !m.is_dir());
+        let (kept, gone): (Vec<_>, Vec<_>) =
+            paths.iter().partition(|path| is_file(path) && !path.ancestors().skip(1).any(is_file));
+        for (action, paths) in [("--force-remove", gone), ("--add", kept)] {
+            self.git(["update-index", action, "-z", "--stdin"]).input(joined(paths.into_iter())).bytes().await?;
+        }
+        Ok(())
+    }
+
+    /// The patch holds a working tree's bytes; the commit gets them as the attributes would have them.
+    fn convert(&self, on: bool) -> Result<()> {
+        Ok(fs::write(self.folder().join(".git/info/attributes"), if on { "" } else { NO_CONVERSION })?)
+    }
+}
+
+fn joined<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Vec<u8> {
+    paths.flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect()
+}
+
+/// Nothing in it comes from the agent.
+fn message(task: &Task) -> String {
+    match task.deliver.as_ref().and_then(|deliver| deliver.message.as_deref()) {
+        Some(message) if !message.trim().is_empty() => message.trim().into(),
+        _ => {
+            let first = task.prompt.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+            one_line(&format!("{}: {}", task.id, first.trim_start_matches(['#', ' '])), 72)
+        }
+    }
+}

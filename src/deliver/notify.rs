@@ -1,0 +1,197 @@
+//! Posts each result to a URL, in the background. The URL holds a token, so no message quotes it.
+
+use std::collections::HashSet;
+use std::time::{Duration, SystemTime};
+
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Client, Response, StatusCode};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use url::Url;
+
+use super::notice::Service;
+use super::{one_line, web};
+use crate::error::{Problem, Result};
+use crate::event::Events;
+use crate::judge::TrialResult;
+
+const TRIES: u32 = 4;
+const LONGEST_WAIT: Duration = Duration::from_secs(65);
+/// A chat that is this many messages behind gets as many trials in one.
+const BACKLOG: usize = 20;
+
+#[derive(Clone)]
+pub struct Notifier {
+    queue: mpsc::UnboundedSender<TrialResult>,
+    closing: CancellationToken,
+    closed: CancellationToken,
+}
+
+impl Notifier {
+    pub fn new(url: &str, run_name: &str, events: Events) -> Result<Self> {
+        let url = parse(url)?;
+        let (queue, results) = mpsc::unbounded_channel();
+        let notifier = Self { queue, closing: CancellationToken::new(), closed: CancellationToken::new() };
+        let poster = Poster {
+            client: web::client(Duration::from_secs(10))?,
+            service: Service::of(&url),
+            url,
+            run_name: run_name.into(),
+            events,
+            closing: notifier.closing.clone(),
+            not_before: Instant::now(),
+        };
+        let closed = notifier.closed.clone().drop_guard();
+        tokio::spawn(async move {
+            poster.post_all(results).await;
+            drop(closed);
+        });
+        Ok(notifier)
+    }
+
+    /// Only queues, so that no trial waits for a chat service.
+    pub fn send(&self, result: &TrialResult) {
+        let _ = self.queue.send(result.clone());
+    }
+
+    /// Waits until all that was queued is sent or given up on.
+    pub async fn finish(&self) {
+        self.closing.cancel();
+        self.closed.cancelled().await;
+    }
+}
+
+fn parse(text: &str) -> Result<Url> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let mut url = url.ok_or_else(|| {
+        Problem::new("the address to notify is not an http or https URL").help("check --notify or $VERIDIFF_NOTIFY")
+    })?;
+    if matches!(Service::of(&url), Service::Telegram { .. }) {
+        // The query wins over the body, and these two would replace the text or read it as markup.
+        let overrides = |pair: &&str| pair.starts_with("parse_mode=") || pair.starts_with("text=");
+        let kept: Vec<_> = url.query().unwrap_or_default().split('&').filter(|pair| !overrides(pair)).collect();
+        let kept = kept.join("&");
+        url.set_query(Some(kept.as_str()).filter(|query| !query.is_empty()));
+    }
+    Ok(url)
+}
+
+struct Poster {
+    client: Client,
+    url: Url,
+    service: Service,
+    run_name: String,
+    events: Events,
+    closing: CancellationToken,
+    not_before: Instant,
+}
+
+struct Failure {
+    cause: String,
+    retry: Retry,
+}
+
+#[derive(PartialEq)]
+enum Retry {
+    /// This message was refused, and the next may not be.
+    Never,
+    /// It may have arrived, so it is not sent twice.
+    Unanswered,
+    Soon,
+    After(Duration),
+}
+
+impl Poster {
+    async fn post_all(mut self, mut results: mpsc::UnboundedReceiver<TrialResult>) {
+        let (mut warned, mut unsent) = (HashSet::new(), 0);
+        loop {
+            let count = if self.service != Service::Other && results.len() >= BACKLOG { BACKLOG } else { 1 };
+            let mut batch = Vec::new();
+            tokio::select! {
+                biased;
+                _ = results.recv_many(&mut batch, count) => {}
+                () = self.closing.cancelled() => {}
+            }
+            if batch.is_empty() {
+                break;
+            }
+            let body = self.service.body(&self.run_name, &batch);
+            let Err(failure) = self.post_with_retries(&body).await else { continue };
+            unsent += batch.len();
+            if warned.insert(failure.cause.clone()) {
+                self.events.warn(Problem::new(format!("a notification was not sent: {}", failure.cause)));
+            }
+            // A receiver that is down must not keep a finished run waiting for each message in turn.
+            if self.closing.is_cancelled() && failure.retry != Retry::Never {
+                unsent += results.len();
+                break;
+            }
+        }
+        if unsent > 1 {
+            self.events.warn(Problem::new(format!("{unsent} notifications were not sent")));
+        }
+    }
+
+    async fn post_with_retries(&mut self, body: &Value) -> Result<(), Failure> {
+        let mut tries = 0;
+        loop {
+            sleep_until(self.not_before).await;
+            let outcome = self.post(body).await;
+            self.not_before = Instant::now() + self.service.pace();
+            let Err(failure) = outcome else { return Ok(()) };
+            tries += 1;
+            let wait = match failure.retry {
+                Retry::Soon if tries < TRIES => Duration::from_millis(125 << tries),
+                Retry::After(wait) if tries < TRIES && wait <= LONGEST_WAIT => wait,
+                _ => return Err(failure),
+            };
+            self.not_before = self.not_before.max(Instant::now() + wait);
+        }
+    }
+
+    async fn post(&self, body: &Value) -> Result<(), Failure> {
+        // The library's own words can name the host, which some services make the token.
+        let failure = |cause: &str, retry| Failure { cause: cause.into(), retry };
+        match self.client.post(self.url.clone()).json(body).send().await {
+            Ok(response) if response.status().is_success() => Ok(()),
+            Ok(response) => Err(self.refusal(response).await),
+            Err(error) if error.is_timeout() => Err(failure("the receiver did not answer in time", Retry::Unanswered)),
+            Err(error) if error.is_connect() => Err(failure("cannot connect to the receiver", Retry::Soon)),
+            Err(_) => Err(failure("the connection to the receiver broke", Retry::Soon)),
+        }
+    }
+
+    async fn refusal(&self, mut response: Response) -> Failure {
+        let status = response.status();
+        let header = response.headers().get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
+        let body = response.chunk().await.ok().flatten().unwrap_or_default();
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let retry = match header.or(answer["parameters"]["retry_after"].as_u64().map(Duration::from_secs)) {
+            Some(wait) => Retry::After(wait),
+            None if status == StatusCode::TOO_MANY_REQUESTS => Retry::After(Duration::from_secs(1)),
+            None if status.is_server_error() => Retry::Soon,
+            None => Retry::Never,
+        };
+        let body = String::from_utf8_lossy(&body);
+        let said = answer["description"].as_str().unwrap_or(&body).trim();
+        let cause = match self.is_safe_to_quote(said) {
+            true => format!("the receiver answered {status} ({})", one_line(said, 120)),
+            false => format!("the receiver answered {status}"),
+        };
+        Failure { cause, retry }
+    }
+
+    /// Error pages like to repeat the address, so only plain words that are no part of it are shown.
+    fn is_safe_to_quote(&self, said: &str) -> bool {
+        let is_plain = said.chars().all(|c| c.is_ascii_alphabetic() || " _:.,'".contains(c));
+        let mut parts = self.url.as_str().split(|c: char| !c.is_ascii_alphanumeric());
+        is_plain && !said.is_empty() && !parts.any(|part| part.len() > 4 && said.contains(part))
+    }
+}
+
+fn wait_of(retry_after: &str) -> Option<Duration> {
+    let until = || httpdate::parse_http_date(retry_after).ok()?.duration_since(SystemTime::now()).ok();
+    retry_after.trim().parse().ok().map(Duration::from_secs).or_else(until)
+}
