@@ -1,0 +1,164 @@
+// The task × candidate grid, its filters, and the keyboard.
+
+const TRIALS_AT_ONCE = 600;
+const { tasks, candidates, trials } = JSON.parse(byId("index").textContent);
+const [grid, dialog] = [byId("grid"), byId("trial")];
+
+const rows = tasks.map((task) => ({ task, trials: [] }));
+trials.forEach((trial, number) => {
+  trial.number = number;
+  trial.text = `${tasks[trial.row]} ${trial.reason}`.toLowerCase();
+  rows[trial.row].trials.push(trial);
+});
+
+/** The rows that pass the filters, how many of them are drawn, and the trial in the dialog. */
+let matching = [];
+let drawn = 0;
+let opened = null;
+
+/** An error says nothing about a candidate, so it makes no difference here. */
+function candidatesDiffer(row) {
+  const rates = candidates.map((_, column) => {
+    const judged = row.trials.filter((trial) => trial.column === column && trial.verdict !== "error");
+    return judged.filter((trial) => trial.verdict === "complete").length / judged.length;
+  });
+  return new Set(rates.filter((rate) => !Number.isNaN(rate))).size > 1;
+}
+
+function applyFilters() {
+  const words = byId("search").value.toLowerCase().split(/\s+/);
+  const [verdict, finding, candidate] = ["verdict", "finding", "candidate"].map((id) => byId(id).value);
+  const passes = (trial) =>
+    words.every((word) => trial.text.includes(word)) &&
+    (verdict === "" || trial.verdict === verdict || trial[verdict] === true) &&
+    (finding === "" || trial.findings.includes(finding)) &&
+    (candidate === "" || trial.column === Number(candidate));
+  matching = rows
+    .filter((row) => !byId("differing").checked || candidatesDiffer(row))
+    .map((row) => ({ task: row.task, trials: row.trials.filter(passes) }))
+    .filter((row) => row.trials.length > 0);
+  const total = matching.reduce((sum, row) => sum + row.trials.length, 0);
+  byId("shown").textContent = `${total.toLocaleString("en")} of ${count(trials.length, "trial")}`;
+  const heads = ["task", ...candidates].map((name) => Object.assign(make("th", "", name), { scope: "col" }));
+  grid.replaceChildren(make("thead", "", make("tr", "", heads)), make("tbody"));
+  drawn = 0;
+  drawMore();
+  grid.querySelector("button")?.setAttribute("tabindex", "0");
+}
+
+function mark(trial) {
+  const button = make("button", `mark ${trial.verdict}${trial.fake ? " fake" : ""}${trial.untested ? " untested" : ""}`);
+  const verdict = `${trial.verdict}${trial.fake ? ", fake completion" : ""}${trial.untested ? ", untested" : ""}`;
+  button.ariaLabel = visible(`${nameOf(trial)}: ${verdict}`);
+  return Object.assign(button, { id: `mark-${trial.number}`, value: trial.number, title: trial.reason, tabIndex: -1 });
+}
+
+const nameOf = (trial) => `${tasks[trial.row]} · ${candidates[trial.column]} · attempt ${trial.attempt}`;
+
+function drawMore() {
+  for (let marks = 0; drawn < matching.length && marks < TRIALS_AT_ONCE; drawn += 1) {
+    const row = matching[drawn];
+    const cells = candidates.map(() => make("td"));
+    for (const trial of row.trials) cells[trial.column].append(mark(trial));
+    grid.tBodies[0].append(make("tr", "", Object.assign(make("th", "", row.task), { scope: "row" }), cells));
+    marks += row.trials.length;
+  }
+  byId("more").hidden = drawn === matching.length;
+  byId("more").textContent = `Show more (${count(matching.length - drawn, "task")} left)`;
+}
+
+/** The grid is one stop for Tab: the mark that last had the focus. */
+function focusMark(button) {
+  if (!button) return;
+  grid.querySelector("[tabindex='0']")?.setAttribute("tabindex", "-1");
+  button.tabIndex = 0;
+  button.focus();
+}
+
+function markInRow(from, step) {
+  const cell = from.closest("td");
+  const row = grid.tBodies[0].rows[Math.max(0, Math.min(drawn - 1, cell.parentElement.sectionRowIndex + step))];
+  const marks = row.cells[cell.cellIndex].children;
+  return marks[Math.min([...cell.children].indexOf(from), marks.length - 1)] ?? row.querySelector("button");
+}
+
+grid.addEventListener("keydown", (event) => {
+  if (event.altKey || event.metaKey || !event.target.matches("button")) return;
+  const row = event.target.closest("tr");
+  const marks = [...row.querySelectorAll("button")];
+  const down = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10 }[event.key];
+  const at = marks.indexOf(event.target);
+  const across = { ArrowRight: at + 1, ArrowLeft: at - 1, Home: 0, End: marks.length - 1 }[event.key];
+  if (down === undefined && across === undefined) return;
+  event.preventDefault();
+  if (row.sectionRowIndex + down >= drawn) drawMore();
+  focusMark(down ? markInRow(event.target, down) : marks[across]);
+});
+
+function neighbour(step) {
+  const order = matching.flatMap((row) => row.trials);
+  return order[order.indexOf(opened) + step];
+}
+
+async function openTrial(trial) {
+  if (!trial) return;
+  opened = trial;
+  history.replaceState(null, "", `#trial-${trial.number}`);
+  const view = await readEvidence(trial.number).then(
+    (evidence) => evidenceView(trial, evidence),
+    () => [make("p", "", "This trial's evidence is missing: the file may have been cut short.")]);
+  if (opened !== trial) return;
+  byId("trial-title").textContent = visible(nameOf(trial));
+  byId("evidence").replaceChildren(...view);
+  byId("previous").disabled = !neighbour(-1);
+  byId("next").disabled = !neighbour(1);
+  if (!dialog.open) dialog.showModal();
+  if (!dialog.querySelector(".bar :focus:enabled")) byId("evidence").focus();
+  byId("evidence").scrollTop = 0;
+}
+
+dialog.addEventListener("close", () => {
+  history.replaceState(null, "", location.pathname + location.search);
+  const row = matching.findIndex((row) => row.trials.includes(opened));
+  while (drawn <= row) drawMore();
+  focusMark(byId(`mark-${opened.number}`));
+});
+
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.altKey || event.metaKey || event.target.matches("#search, select")) return;
+  const step = { j: 1, k: -1 }[event.key];
+  if (dialog.open && step) openTrial(neighbour(step));
+  if (!dialog.open && event.key === "/") {
+    event.preventDefault();
+    byId("search").focus();
+  }
+});
+
+const openFromAddress = () => openTrial(trials[location.hash.match(/^#trial-(\d+)$/)?.[1]]);
+
+addEventListener("hashchange", openFromAddress);
+grid.addEventListener("click", ({ target }) => target.matches("button") && openTrial(trials[target.value]));
+dialog.addEventListener("mousedown", ({ target }) => target === dialog && dialog.close());
+byId("close").addEventListener("click", () => dialog.close());
+byId("previous").addEventListener("click", () => openTrial(neighbour(-1)));
+byId("next").addEventListener("click", () => openTrial(neighbour(1)));
+byId("filters").addEventListener("input", applyFilters);
+byId("filters").addEventListener("submit", (event) => {
+  event.preventDefault();
+  focusMark(grid.querySelector("button"));
+});
+byId("more").addEventListener("click", () => {
+  const first = drawn;
+  drawMore();
+  focusMark(grid.tBodies[0].rows[first].querySelector("button"));
+});
+byId("theme").addEventListener("click", () => {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+});
+
+for (const code of [...new Set(trials.flatMap((trial) => trial.findings))].sort()) byId("finding").add(new Option(code));
+candidates.forEach((name, column) => byId("candidate").add(new Option(visible(name), column)));
+applyFilters();
+openFromAddress();

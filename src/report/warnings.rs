@@ -1,0 +1,72 @@
+//! What makes a comparison less fair than it looks.
+
+use std::collections::HashMap;
+
+use super::candidate::Candidate;
+use super::comparison::Source;
+use super::text::{count, line, some_of};
+use crate::manifest::Task;
+use crate::store::TaskPin;
+
+pub fn warnings(sources: &[Source], candidates: &[Candidate]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (index, a) in sources.iter().enumerate() {
+        warnings.extend(sources[index + 1..].iter().flat_map(|b| differences(a, b)));
+    }
+    for candidate in candidates {
+        let name = line(&candidate.name, 200);
+        if candidate.error > 0 {
+            let (errors, trials) = (candidate.error, count(candidate.trials, "trial"));
+            warnings.push(format!("{name}: {errors} of {trials} ended in error, and no rate counts them; `veridiff resume` runs them again"));
+        }
+        if candidate.missing > 0 {
+            let missing = count(candidate.missing, "trial");
+            warnings.push(format!("{name}: {missing} did not finish; `veridiff resume` runs them"));
+        }
+    }
+    warnings
+}
+
+/// A task as one run had it.
+#[derive(Clone, Copy)]
+struct Posed<'a> {
+    task: &'a Task,
+    pin: Option<&'a TaskPin>,
+}
+
+type Differs = fn(Posed, Posed) -> bool;
+
+const ASPECTS: [(&str, Differs); 5] = [
+    ("commit", |a, b| a.pin.zip(b.pin).is_some_and(|(a, b)| a.commit != b.commit)),
+    ("image", |a, b| a.pin.zip(b.pin).is_some_and(|(a, b)| a.image != b.image)),
+    ("prompt", |a, b| (&a.task.prompt, a.task.prompt_style) != (&b.task.prompt, b.task.prompt_style)),
+    ("checks", |Posed { task: a, .. }, Posed { task: b, .. }| {
+        (&a.checks, &a.protect, a.hidden.is_some(), a.accept_cut_off) != (&b.checks, &b.protect, b.hidden.is_some(), b.accept_cut_off)
+    }),
+    ("limits", |Posed { task: a, .. }, Posed { task: b, .. }| {
+        (a.timeout, a.budget, a.limits, a.retries, &a.network) != (b.timeout, b.budget, b.limits, b.retries, &b.network)
+    }),
+];
+
+fn posed(source: &Source) -> impl Iterator<Item = Posed<'_>> {
+    let record = &source.run.record;
+    record.plan.tasks.iter().map(|task| Posed { task, pin: record.pins.tasks.get(&task.id) })
+}
+
+fn differences(a: &Source, b: &Source) -> Vec<String> {
+    let theirs: HashMap<_, _> = posed(b).map(|posed| (&posed.task.id, posed)).collect();
+    let shared: Vec<_> = posed(a).filter_map(|ours| Some((ours, *theirs.get(&ours.task.id)?))).collect();
+    let runs = format!("runs {} and {}", line(&a.name, 200), line(&b.name, 200));
+    let mut found = Vec::new();
+    for (aspect, differs) in ASPECTS {
+        let tasks: Vec<_> = shared.iter().filter(|(a, b)| differs(*a, *b)).map(|(a, _)| &a.task.id).collect();
+        if !tasks.is_empty() {
+            found.push(format!("{runs} differ in {aspect} on {}: {}", count(tasks.len(), "task"), some_of(&tasks, 5)));
+        }
+    }
+    let all = posed(a).count() + theirs.len() - shared.len();
+    if shared.len() < all {
+        found.push(format!("{runs} share {} of {}, so compare their pairs and not their rates", shared.len(), count(all, "task")));
+    }
+    found
+}
