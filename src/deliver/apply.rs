@@ -50,17 +50,18 @@ pub async fn apply(
         branch = format!("{first}-{number}");
     }
 
+    let commit = work.on_its_own_history().await?;
     if let Source::Repository { root, .. } = &source {
         // A push would set off the repository's receive hooks, which may deploy.
-        work.git(["update-ref", "refs/heads/work", &work.commit]).bytes().await?;
+        work.git(["update-ref", "refs/heads/work", &commit]).bytes().await?;
         let fetch = ["fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];
         Git::as_user(root).args(fetch).args([work.folder()]).args(["refs/heads/work"]).bytes().await?;
-        let create = Git::as_user(root).args(["branch", "--no-track", &branch, &work.commit]);
+        let create = Git::as_user(root).args(["branch", "--no-track", &branch, &commit]);
         create.bytes().await.context(|| format!("cannot create the branch `{branch}`"))?;
     } else {
-        send(&work, &remote, &work.commit, &branch).await?;
+        send(&work, &remote, &commit, &branch).await?;
     }
-    Ok(on(branch, work.commit.clone(), false))
+    Ok(on(branch, commit, false))
 }
 
 /// The branch's last commit, if that is this very patch.

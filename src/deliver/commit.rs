@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
@@ -22,7 +23,11 @@ const NO_CONVERSION: &str = "* -text -eol -ident -filter -working-tree-encoding\
 pub struct Work {
     scratch: Scratch,
     identity: [String; 2],
-    pub commit: String,
+    /// The commit of the source repository that the work belongs on. A plain folder has none.
+    history: Option<String>,
+    /// `history`, or a commit of ours where the trial started from files on disk that differ from it.
+    parent: String,
+    commit: String,
     /// The trailer that tells this patch's commit from any other.
     pub mark: String,
 }
@@ -49,11 +54,14 @@ impl Work {
         let mut work = Self {
             scratch: cache.scratch()?,
             identity: [format!("user.name={name}"), format!("user.email={email}")],
+            history: None,
+            parent: String::new(),
             commit: String::new(),
             mark: format!("Veridiff-Patch: {}", hex::encode(&digest[..16])),
         };
-        let format = if base.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-        work.git(["init", "-q", "--template=", format]).bytes().await?;
+        let format = source.ask(&["rev-parse", "--show-object-format"]).await;
+        let format = format.as_deref().unwrap_or(if base.len() == 64 { "sha256" } else { "sha1" });
+        work.git(["init", "-q", "--template=", "--object-format", format]).bytes().await?;
         fs::create_dir_all(work.folder().join(".git/info"))?;
 
         let prefix = match source {
@@ -66,16 +74,19 @@ impl Work {
         let mut paths: Vec<PathBuf> = names.map(|name| prefix.join(OsStr::from_bytes(name))).collect();
         paths.sort();
         paths.dedup();
+        if let Some(path) = paths.iter().find(|path| !path.components().all(is_ordinary)) {
+            return Err(Problem::new(format!("the patch names {}, which no commit can hold", path.display())));
+        }
 
-        let parent = work.obtain_baseline(source, base, &paths).await?;
-        work.check_out(&parent, &paths).await?;
+        work.history = work.obtain_history(source, base).await?;
+        work.parent = work.lay_out_baseline(source, &paths).await?;
         work.apply(patch, prefix).await.context(|| format!("the patch does not apply to {base:.12}")).map_err(
             |problem| problem.help("if `setup` makes or changes those files, list them under `ignore`"),
         )?;
         work.stage(&paths).await?;
         let tree = work.git(["write-tree"]).text().await?;
         let message = format!("{}\n\nVeridiff-Trial: {}\n{}\n", message(task), one_line(trial, 300), work.mark);
-        work.commit = work.git(["commit-tree", &tree, "-p", &parent]).input(message).text().await?;
+        work.commit = work.git(["commit-tree", &tree, "-p", &work.parent]).input(message).text().await?;
         Ok(work)
     }
 
@@ -85,6 +96,16 @@ impl Work {
 
     pub fn git(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Git {
         Git::isolated(self.folder()).args(["-c", &self.identity[0], "-c", &self.identity[1]]).args(arguments)
+    }
+
+    /// The commit to start a new branch with.
+    pub async fn on_its_own_history(&self) -> Result<String> {
+        match &self.history {
+            Some(history) if *history == self.parent => Ok(self.commit.clone()),
+            Some(history) => self.rebased(history).await.context(|| "the patch builds on uncommitted changes"),
+            None => Err(Problem::new("a plain folder has no history to start a branch from")
+                .help("create the branch on the remote first")),
+        }
     }
 
     /// The same change on top of `tip`: `tip` itself if it holds the change already.
@@ -104,10 +125,14 @@ impl Work {
         if changed.is_empty() { Ok(tip.into()) } else { self.git(["rev-parse", "HEAD"]).text().await }
     }
 
-    /// Makes the baseline's commit readable here, and returns it.
-    async fn obtain_baseline(&self, source: &Source, base: &str, paths: &[PathBuf]) -> Result<String> {
+    /// Makes the commit that the work belongs on readable here, and returns it.
+    async fn obtain_history(&self, source: &Source, base: &str) -> Result<Option<String>> {
+        let mut base = base.to_owned();
         match source {
-            Source::Repository { root, .. } => {
+            Source::Repository { root, prefix } => {
+                if !prefix.as_os_str().is_empty() {
+                    base = Git::as_user(root).args(["rev-parse", "HEAD"]).text().await?;
+                }
                 let shared = Git::as_user(root).args(["rev-parse", "--git-common-dir"]).bytes().await?;
                 let shared = root.join(OsStr::from_bytes(shared.trim_end_with(|c| c == '\n')));
                 let alternates = self.folder().join(".git/objects/info/alternates");
@@ -115,7 +140,7 @@ impl Work {
                 if shared.join("shallow").exists() {
                     fs::copy(shared.join("shallow"), self.folder().join(".git/shallow"))?;
                 }
-                self.git(["update-ref", "refs/baseline", base]).bytes().await.map_err(|_| {
+                self.git(["update-ref", "refs/baseline", &base]).bytes().await.map_err(|_| {
                     Problem::new(format!("{} no longer has the commit {base:.12}", root.display()))
                 })?;
             }
@@ -131,21 +156,46 @@ impl Work {
                     fetched.context(|| format!("cannot fetch {}", remote.shown()))?;
                 }
             }
-            Source::Folder(folder) => {
-                // With no history, the files that the patch touches are all that a rebase needs.
-                let present = paths.iter().filter(|path| folder.join(path).symlink_metadata().is_ok_and(|m| !m.is_dir()));
-                let git = self.git(["--work-tree"]).args([folder]).args(["update-index", "--add", "-z", "--stdin"]);
-                git.input(joined(present)).bytes().await?;
-                let tree = self.git(["write-tree"]).text().await?;
-                return self.git(["commit-tree", &tree, "-m", "Baseline"]).text().await;
-            }
+            Source::Folder(_) => return Ok(None),
         }
-        Ok(base.into())
+        Ok(Some(base))
     }
 
-    /// Writes those of `paths` that the baseline has, as a checkout would, for the patch to act on.
-    async fn check_out(&self, parent: &str, paths: &[PathBuf]) -> Result<()> {
-        self.git(["read-tree", parent]).bytes().await?;
+    /// Writes those of `paths` that the trial started with, for the patch to act on, and returns
+    /// the commit that holds them.
+    async fn lay_out_baseline(&self, source: &Source, paths: &[PathBuf]) -> Result<String> {
+        let tracked = match &self.history {
+            Some(history) => self.read_history(history, paths).await?,
+            None => Vec::new(),
+        };
+        let on_disk = match source {
+            Source::Repository { root, prefix } if !prefix.as_os_str().is_empty() => root,
+            Source::Folder(folder) => folder,
+            Source::Repository { .. } | Source::Url(_) => {
+                self.git(["checkout-index", "-z", "--stdin"]).input(tracked).bytes().await?;
+                return Ok(self.history.clone().unwrap_or_default());
+            }
+        };
+        // The files that the patch touches are all that a rebase needs.
+        for path in paths.iter().filter(|path| holds_file(on_disk, path)) {
+            let (from, to) = (on_disk.join(path), self.folder().join(path));
+            fs::create_dir_all(to.parent().unwrap_or(&to))?;
+            match from.read_link() {
+                Ok(target) => symlink(target, to)?,
+                Err(_) => fs::copy(from, to).map(drop)?,
+            }
+        }
+        self.stage(paths).await?;
+        let tree = self.git(["write-tree"]).text().await?;
+        match &self.history {
+            Some(history) if self.git(["diff-tree", history, &tree]).bytes().await?.is_empty() => Ok(history.clone()),
+            _ => self.git(["commit-tree", &tree, "-m", "Baseline"]).text().await,
+        }
+    }
+
+    /// Fills the index, and returns those of `paths` that are in it, as input for git.
+    async fn read_history(&self, history: &str, paths: &[PathBuf]) -> Result<Vec<u8>> {
+        self.git(["read-tree", history]).bytes().await?;
         let listed = self.git(["ls-files", "--stage", "-z"]).bytes().await?;
         let (mut files, mut submodules) = (HashSet::new(), HashSet::new());
         for (entry, path) in fields(&listed).filter_map(|line| line.split_once_str("\t")) {
@@ -157,8 +207,7 @@ impl Work {
                 .help("one commit cannot hold that: give the submodule a task of its own"));
         }
         self.refuse_stored_elsewhere(paths).await?;
-        let present = joined(paths.iter().filter(|path| files.contains(path.as_path())));
-        self.git(["checkout-index", "-z", "--stdin"]).input(present).bytes().await.map(drop)
+        Ok(joined(paths.iter().filter(|path| files.contains(path.as_path()))))
     }
 
     /// No filter is run, and without theirs these files would be pushed whole, or in the clear.
@@ -185,9 +234,7 @@ impl Work {
 
     /// Removals go first, since a file may have become a folder or a link, or the other way round.
     async fn stage(&self, paths: &[PathBuf]) -> Result<()> {
-        let is_file = |path: &Path| self.folder().join(path).symlink_metadata().is_ok_and(|m| !m.is_dir());
-        let (kept, gone): (Vec<_>, Vec<_>) =
-            paths.iter().partition(|path| is_file(path) && !path.ancestors().skip(1).any(is_file));
+        let (kept, gone): (Vec<_>, Vec<_>) = paths.iter().partition(|path| holds_file(self.folder(), path));
         for (action, paths) in [("--force-remove", gone), ("--add", kept)] {
             self.git(["update-index", action, "-z", "--stdin"]).input(joined(paths.into_iter())).bytes().await?;
         }
@@ -198,6 +245,16 @@ impl Work {
     fn convert(&self, on: bool) -> Result<()> {
         Ok(fs::write(self.folder().join(".git/info/attributes"), if on { "" } else { NO_CONVERSION })?)
     }
+}
+
+fn is_ordinary(part: Component) -> bool {
+    matches!(part, Component::Normal(name) if !name.eq_ignore_ascii_case(".git"))
+}
+
+/// Whether `path` is a file or a link in `root`, and not reached through a link.
+fn holds_file(root: &Path, path: &Path) -> bool {
+    let is_file = |path: &Path| root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir());
+    is_file(path) && !path.ancestors().skip(1).any(is_file)
 }
 
 fn joined<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Vec<u8> {

@@ -69,11 +69,7 @@ pub async fn push(cache: &Cache, task: &Task, base: &str, patch: &Path, trial: &
                 Rebased::New(commit) => commit,
                 Rebased::AlreadyThere(commit) => return Ok(target.pushed(commit, true)),
             },
-            None if matches!(source, Source::Folder(_)) => {
-                return Err(Problem::new(format!("there is no {}", target.shown()))
-                    .help("a plain folder has no history to start a branch from: create the branch first"));
-            }
-            None => work.commit.clone(),
+            None => work.on_its_own_history().await.context(|| format!("cannot create {}", target.shown()))?,
         };
         let sent = send(&work, &remote, &commit, &target.branch).await;
         // Whatever git said, the remote decides: a push can arrive and still lose its connection.

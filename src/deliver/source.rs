@@ -12,7 +12,8 @@ use crate::error::{Problem, Result};
 use crate::manifest::{Repo, Task};
 
 pub enum Source {
-    /// `prefix` is the task's folder within the repository, with a slash at its end, or empty.
+    /// `prefix` is the task's folder within the repository. Unless it is empty, the trial started
+    /// from that folder as it was on disk, and not from a commit of the repository.
     Repository { root: PathBuf, prefix: PathBuf },
     Url(String),
     Folder(PathBuf),
@@ -69,8 +70,7 @@ impl Source {
             return Ok(Self::Repository { root: folder.clone(), prefix });
         }
         // A folder that the repository around it does not track is no part of that repository.
-        let tracked = format!("{}:./", task.rev.as_deref().unwrap_or("HEAD"));
-        Ok(match Git::as_user(folder).args(["cat-file", "-e", &tracked]).bytes().await {
+        Ok(match Git::as_user(folder).args(["cat-file", "-e", "HEAD:./"]).bytes().await {
             Ok(_) => Self::Repository { root: ask("--show-toplevel").await?, prefix },
             Err(_) => Self::Folder(folder.clone()),
         })

@@ -21,7 +21,6 @@ pub fn client(timeout: Duration) -> Result<Client> {
 
 pub struct Site {
     client: Client,
-    /// As the manifest has it, with any credentials.
     pub page: Url,
 }
 
@@ -41,7 +40,8 @@ impl Site {
     pub async fn get(&self, url: &Url) -> Result<Fetched> {
         let mut url = url.clone();
         for _ in 0..=REDIRECTS {
-            let request = self.client.get(self.admit(&url).await?).header(CACHE_CONTROL, "no-cache");
+            self.admit(&url).await?;
+            let request = self.client.get(url.clone()).header(CACHE_CONTROL, "no-cache");
             let response = request.send().await.map_err(unreachable)?;
             let location = response.headers().get(LOCATION).map(|to| String::from_utf8_lossy(to.as_bytes()));
             match location.and_then(|to| url.join(&to).ok()) {
@@ -53,19 +53,14 @@ impl Site {
         Err(Problem::new(format!("redirects more than {REDIRECTS} times")))
     }
 
-    /// The URL to ask for. The site's credentials go to the site alone.
-    async fn admit(&self, url: &Url) -> Result<Url> {
-        let mut url = url.clone();
+    async fn admit(&self, url: &Url) -> Result<()> {
         if !matches!(url.scheme(), "http" | "https") {
             return Err(Problem::new("is not on the web"));
         }
-        if url.origin() == self.page.origin() {
-            let _ = url.set_username(self.page.username());
-            let _ = url.set_password(self.page.password());
-        } else if url.host() != self.page.host() && !may_follow(&addresses(&self.page).await, &addresses(&url).await) {
+        if url.host() != self.page.host() && !may_follow(&addresses(&self.page).await, &addresses(url).await) {
             return Err(Problem::new("is at a private address, which visitors cannot reach"));
         }
-        Ok(url)
+        Ok(())
     }
 }
 
