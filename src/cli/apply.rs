@@ -25,11 +25,13 @@ pub async fn run(args: Args) -> Result<Exit> {
     let run = Run::open(&args.run)?;
     let result = run.find(&args.trial)?;
     let (trial, patch) = (&result.trial, run.folder(&result).join("patch.diff"));
-    let Some(base) = result.base.as_ref().filter(|_| patch.metadata().is_ok_and(|file| file.len() > 0)) else {
+    let Some(base) = result.base.as_ref().filter(|_| patch.metadata().is_ok_and(|file| file.len() > 0))
+    else {
         return Err(Problem::new(format!("trial `{trial}` has no changes to apply")).help(&result.reason));
     };
     let task = run.record.plan.tasks.iter().find(|task| task.id == result.task);
-    let task = task.ok_or_else(|| Problem::new(format!("the run's manifest has no task `{}`", result.task)))?;
+    let task =
+        task.ok_or_else(|| Problem::new(format!("the run's manifest has no task `{}`", result.task)))?;
 
     let cache = Cache::locate()?;
     let applied = deliver::apply(&cache, task, base, &patch, trial, args.branch.as_deref()).await;

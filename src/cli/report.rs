@@ -30,7 +30,9 @@ pub async fn run(args: Args) -> Result<Exit> {
     let by_extension = || Format::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
     let format = args.format.or_else(by_extension).unwrap_or(Format::Html);
     let output = match args.output {
-        None if format == Format::Html && io::stdout().is_terminal() => Some(sources[0].run.path.join("report.html")),
+        None if format == Format::Html && io::stdout().is_terminal() => {
+            Some(sources[0].run.path.join("report.html"))
+        }
         output => output.filter(|path| path != Path::new("-")),
     };
     let write_to = |out: Box<dyn Write>| {
@@ -41,7 +43,8 @@ pub async fn run(args: Args) -> Result<Exit> {
     match output {
         Some(path) => {
             let file = create(&path, &sources);
-            file.and_then(|file| write_to(Box::new(file))).context(|| format!("cannot write {}", path.display()))?;
+            file.and_then(|file| write_to(Box::new(file)))
+                .context(|| format!("cannot write {}", path.display()))?;
             note(format!("Wrote {}", safe_line(&path.to_string_lossy())));
         }
         None => write_to(Box::new(Pipe)).context(|| "cannot write the report")?,
@@ -51,8 +54,10 @@ pub async fn run(args: Args) -> Result<Exit> {
 
 fn create(path: &Path, sources: &[Source]) -> Result<File> {
     let is_record = |file: PathBuf| {
-        let is_ours = |kind: &std::ffi::OsStr| ["json", "jsonl", "diff", "log"].iter().any(|ours| kind == *ours);
-        file.extension().is_some_and(is_ours) && sources.iter().any(|source| file.starts_with(&source.run.path))
+        let is_ours =
+            |kind: &std::ffi::OsStr| ["json", "jsonl", "diff", "log"].iter().any(|ours| kind == *ours);
+        file.extension().is_some_and(is_ours)
+            && sources.iter().any(|source| file.starts_with(&source.run.path))
     };
     if path.canonicalize().is_ok_and(is_record) {
         return Err(Problem::new("it is part of the run").help("choose another --output"));

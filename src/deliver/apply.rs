@@ -66,7 +66,8 @@ pub async fn apply(
 
 /// The branch's last commit, if that is this very patch.
 async fn same_work_on(work: &Work, remote: &Remote, branch: &str) -> Result<Option<String>> {
-    let fetch = remote.git(work.folder()).args(["fetch", "-q", "--no-tags", "--update-shallow", Remote::NAME]);
+    let fetch =
+        remote.git(work.folder()).args(["fetch", "-q", "--no-tags", "--update-shallow", Remote::NAME]);
     fetch.args([format!("+refs/heads/{branch}:refs/tip")]).bytes().await?;
     let found = work.git(["rev-list", "--no-walk", "-F", "--grep", &work.mark, "refs/tip"]).text().await?;
     Ok(Some(found).filter(|commit| !commit.is_empty()))

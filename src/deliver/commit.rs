@@ -49,7 +49,8 @@ impl Work {
             return Err(Problem::new(format!("the baseline `{}` is not a commit id", one_line(base, 70))));
         }
         let name = source.ask(&["config", "user.name"]).await.unwrap_or_else(|| "veridiff".into());
-        let email = source.ask(&["config", "user.email"]).await.unwrap_or_else(|| "veridiff@localhost".into());
+        let email =
+            source.ask(&["config", "user.email"]).await.unwrap_or_else(|| "veridiff@localhost".into());
         let digest = Sha256::new().chain_update(base).chain_update(&patch).finalize();
         let mut work = Self {
             scratch: cache.scratch()?,
@@ -75,17 +76,24 @@ impl Work {
         paths.sort();
         paths.dedup();
         if let Some(path) = paths.iter().find(|path| !path.components().all(is_ordinary)) {
-            return Err(Problem::new(format!("the patch names {}, which no commit can hold", path.display())));
+            return Err(Problem::new(format!(
+                "the patch names {}, which no commit can hold",
+                path.display()
+            )));
         }
 
         work.history = work.obtain_history(source, base).await?;
         work.parent = work.lay_out_baseline(source, &paths).await?;
-        work.apply(patch, prefix).await.context(|| format!("the patch does not apply to {base:.12}")).map_err(
-            |problem| problem.help("if `setup` makes or changes those files, list them under `ignore`"),
-        )?;
+        work.apply(patch, prefix)
+            .await
+            .context(|| format!("the patch does not apply to {base:.12}"))
+            .map_err(|problem| {
+                problem.help("if `setup` makes or changes those files, list them under `ignore`")
+            })?;
         work.stage(&paths).await?;
         let tree = work.git(["write-tree"]).text().await?;
-        let message = format!("{}\n\nVeridiff-Trial: {}\n{}\n", message(task), one_line(trial, 300), work.mark);
+        let message =
+            format!("{}\n\nVeridiff-Trial: {}\n{}\n", message(task), one_line(trial, 300), work.mark);
         work.commit = work.git(["commit-tree", &tree, "-p", &work.parent]).input(message).text().await?;
         Ok(work)
     }
@@ -102,7 +110,9 @@ impl Work {
     pub async fn on_its_own_history(&self) -> Result<String> {
         match &self.history {
             Some(history) if *history == self.parent => Ok(self.commit.clone()),
-            Some(history) => self.rebased(history).await.context(|| "the patch builds on uncommitted changes"),
+            Some(history) => {
+                self.rebased(history).await.context(|| "the patch builds on uncommitted changes")
+            }
             None => Err(Problem::new("a plain folder has no history to start a branch from")
                 .help("create the branch on the remote first")),
         }
@@ -188,7 +198,9 @@ impl Work {
         self.stage(paths).await?;
         let tree = self.git(["write-tree"]).text().await?;
         match &self.history {
-            Some(history) if self.git(["diff-tree", history, &tree]).bytes().await?.is_empty() => Ok(history.clone()),
+            Some(history) if self.git(["diff-tree", history, &tree]).bytes().await?.is_empty() => {
+                Ok(history.clone())
+            }
             _ => self.git(["commit-tree", &tree, "-m", "Baseline"]).text().await,
         }
     }
@@ -202,7 +214,9 @@ impl Work {
             let set = if entry.starts_with(b"160000") { &mut submodules } else { &mut files };
             set.insert(Path::new(OsStr::from_bytes(path)));
         }
-        if let Some(inside) = paths.iter().flat_map(|path| path.ancestors()).find(|up| submodules.contains(up)) {
+        if let Some(inside) =
+            paths.iter().flat_map(|path| path.ancestors()).find(|up| submodules.contains(up))
+        {
             return Err(Problem::new(format!("the patch changes the submodule {}", inside.display()))
                 .help("one commit cannot hold that: give the submodule a task of its own"));
         }
@@ -236,7 +250,10 @@ impl Work {
     async fn stage(&self, paths: &[PathBuf]) -> Result<()> {
         let (kept, gone): (Vec<_>, Vec<_>) = paths.iter().partition(|path| holds_file(self.folder(), path));
         for (action, paths) in [("--force-remove", gone), ("--add", kept)] {
-            self.git(["update-index", action, "-z", "--stdin"]).input(joined(paths.into_iter())).bytes().await?;
+            self.git(["update-index", action, "-z", "--stdin"])
+                .input(joined(paths.into_iter()))
+                .bytes()
+                .await?;
         }
         Ok(())
     }

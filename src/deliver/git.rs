@@ -9,19 +9,15 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group, setsid};
 use tokio::io::AsyncWriteExt;
 
-use super::{one_line, without_credentials};
+use super::one_line;
 use crate::error::{Context, Problem, Result};
-use crate::workspace::git;
+use crate::workspace::git::{self, without_credentials};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
-/// What a user's configuration could otherwise start, or add to a fetch or a push.
-const QUIET: [&str; 9] = [
-    "core.hooksPath=/dev/null",
-    "core.fsmonitor=false",
+/// No dialog, nothing pushed but the one commit, and no waiting on a stalled transfer.
+const QUIET: [&str; 5] = [
     "credential.interactive=false",
-    "gc.auto=0",
-    "maintenance.auto=false",
     "push.followTags=false",
     "submodule.recurse=false",
     "http.lowSpeedLimit=1",
@@ -47,8 +43,9 @@ impl Git {
 
     fn new(mut command: std::process::Command) -> Self {
         command.args(QUIET.iter().flat_map(|setting| ["-c", setting]));
-        command.envs([("GIT_TERMINAL_PROMPT", "0"), ("GCM_INTERACTIVE", "never"), ("LC_ALL", "C")]);
-        command.env("SSH_ASKPASS_REQUIRE", "never").env_remove("SSH_ASKPASS");
+        command
+            .envs([("GCM_INTERACTIVE", "never"), ("SSH_ASKPASS_REQUIRE", "never")])
+            .env_remove("SSH_ASKPASS");
         // SAFETY: setsid is async-signal-safe. Without a terminal, ssh has nowhere to ask.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
         Self { command, input: Vec::new(), time_limit: TIME_LIMIT }

@@ -91,7 +91,9 @@ pub fn flaw(bytes: &[u8]) -> Option<String> {
         Some(name) if is_markup && (name == b"svg" || name.ends_with(b":svg")) => None,
         Some(_) if is_markup => Some("is an HTML or XML page, not an image".into()),
         _ if bytes.is_empty() => Some("is empty".into()),
-        _ if bytes.starts_with(b"version https://git-lfs") => Some("is a Git LFS pointer, not an image".into()),
+        _ if bytes.starts_with(b"version https://git-lfs") => {
+            Some("is a Git LFS pointer, not an image".into())
+        }
         _ => Some(format!("is not an image ({} bytes)", bytes.len())),
     }
 }
@@ -99,7 +101,9 @@ pub fn flaw(bytes: &[u8]) -> Option<String> {
 /// For the formats that say where they end.
 fn is_cut_short(bytes: &[u8]) -> bool {
     match bytes {
-        [b'R', b'I', b'F', b'F', a, b, c, d, rest @ ..] => rest.len() < u32::from_le_bytes([*a, *b, *c, *d]) as usize,
+        [b'R', b'I', b'F', b'F', a, b, c, d, rest @ ..] => {
+            rest.len() < u32::from_le_bytes([*a, *b, *c, *d]) as usize
+        }
         [0x89, b'P', b'N', b'G', rest @ ..] => memchr::memmem::rfind(rest, b"IEND").is_none(),
         _ => false,
     }
@@ -112,12 +116,21 @@ mod tests {
     #[test]
     fn every_way_of_showing_an_image_is_found() {
         let rows: &[(&str, &[&str])] = &[
-            (r#"<IMG SRC=a.png><img src=" ../b.png#x "><img src='a.png'>"#, &["/blog/post/a.png", "/blog/b.png"]),
-            (r#"<img src="/a?w=1&amp;h=2"><img src="//site.test/한.png">"#, &["/a?w=1&h=2", "/%ED%95%9C.png"]),
+            (
+                r#"<IMG SRC=a.png><img src=" ../b.png#x "><img src='a.png'>"#,
+                &["/blog/post/a.png", "/blog/b.png"],
+            ),
+            (
+                r#"<img src="/a?w=1&amp;h=2"><img src="//site.test/한.png">"#,
+                &["/a?w=1&h=2", "/%ED%95%9C.png"],
+            ),
             (r#"<img srcset="/w_1,h_2/a 1x,/b 2x, /c, /d">"#, &["/w_1,h_2/a", "/b", "/c", "/d"]),
             (r#"<picture><source srcset="/a.webp"><img src="/a.jpg"></picture>"#, &["/a.webp", "/a.jpg"]),
             (r#"<video poster="/a.jpg"><source src="/film.mp4"></video>"#, &["/a.jpg"]),
-            (r#"<meta property="og:image" content="/a"><meta property="og:image:width" content="9">"#, &["/a"]),
+            (
+                r#"<meta property="og:image" content="/a"><meta property="og:image:width" content="9">"#,
+                &["/a"],
+            ),
             (r#"<img src="a.png"><base href="/assets/"><base href="/other/">"#, &["/assets/a.png"]),
             (r#"<img src="data:," data-src="/late.png">"#, &["/late.png"]),
             (r#"<img src="data:image/gif;base64,R0lG">"#, &["data:image/gif;base64,R0lG"]),
@@ -127,7 +140,8 @@ mod tests {
         let page = Url::parse("http://site.test/blog/post/").unwrap();
         for (html, expected) in rows {
             let found = images_on(html.as_bytes(), &page).into_iter();
-            let found: Vec<_> = found.map(|url| url.unwrap().as_str().replace("http://site.test", "")).collect();
+            let found: Vec<_> =
+                found.map(|url| url.unwrap().as_str().replace("http://site.test", "")).collect();
             assert_eq!(found, *expected, "{html}");
         }
     }

@@ -104,7 +104,8 @@ fn headline(result: &TrialResult) -> String {
 
 fn details(result: &TrialResult) -> String {
     let findings = result.findings.iter();
-    let findings = findings.map(|finding| format!("{}: {}", finding.code.as_str(), one_line(&finding.detail, 400)));
+    let findings =
+        findings.map(|finding| format!("{}: {}", finding.code.as_str(), one_line(&finding.detail, 400)));
     [one_line(&result.reason, 800)].into_iter().chain(findings).collect::<Vec<_>>().join("\n")
 }
 

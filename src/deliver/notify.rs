@@ -66,12 +66,14 @@ impl Notifier {
 fn parse(text: &str) -> Result<Url> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url = url.ok_or_else(|| {
-        Problem::new("the address to notify is not an http or https URL").help("check --notify or $VERIDIFF_NOTIFY")
+        Problem::new("the address to notify is not an http or https URL")
+            .help("check --notify or $VERIDIFF_NOTIFY")
     })?;
     if matches!(Service::of(&url), Service::Telegram { .. }) {
         // The query wins over the body, and these two would replace the text or read it as markup.
         let overrides = |pair: &&str| pair.starts_with("parse_mode=") || pair.starts_with("text=");
-        let kept: Vec<_> = url.query().unwrap_or_default().split('&').filter(|pair| !overrides(pair)).collect();
+        let kept: Vec<_> =
+            url.query().unwrap_or_default().split('&').filter(|pair| !overrides(pair)).collect();
         let kept = kept.join("&");
         url.set_query(Some(kept.as_str()).filter(|query| !query.is_empty()));
     }
@@ -157,7 +159,9 @@ impl Poster {
         match self.client.post(self.url.clone()).json(body).send().await {
             Ok(response) if response.status().is_success() => Ok(()),
             Ok(response) => Err(self.refusal(response).await),
-            Err(error) if error.is_timeout() => Err(failure("the receiver did not answer in time", Retry::Unanswered)),
+            Err(error) if error.is_timeout() => {
+                Err(failure("the receiver did not answer in time", Retry::Unanswered))
+            }
             Err(error) if error.is_connect() => Err(failure("cannot connect to the receiver", Retry::Soon)),
             Err(_) => Err(failure("the connection to the receiver broke", Retry::Soon)),
         }

@@ -8,10 +8,11 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use url::Url;
 
 use super::images::{flaw, images_on};
+use super::one_line;
 use super::web::Site;
-use super::{one_line, without_credentials};
 use crate::error::{Problem, Result, blocking};
 use crate::manifest::Deliver;
+use crate::workspace::git::without_credentials;
 
 const IMAGES_AT_ONCE: usize = 6;
 /// The time that the last look, which starts at the deadline, gets to finish.
@@ -49,7 +50,9 @@ async fn look(site: &Site, min_size: Option<u64>, sound_images: &mut HashSet<Url
     let wrong = |what: String| Problem::new(format!("the page {name} {what}"));
     let page = site.get(&site.page).await.map_err(|problem| wrong(problem.message))?;
     match (page.body.len() as u64, min_size) {
-        (size, Some(least)) if size < least => return Err(wrong(format!("has {size} bytes, under the {least} of `min_size`"))),
+        (size, Some(least)) if size < least => {
+            return Err(wrong(format!("has {size} bytes, under the {least} of `min_size`")));
+        }
         (0, None) => return Err(wrong("is empty".into())),
         _ => {}
     }

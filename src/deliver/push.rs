@@ -69,7 +69,9 @@ pub async fn push(cache: &Cache, task: &Task, base: &str, patch: &Path, trial: &
                 Rebased::New(commit) => commit,
                 Rebased::AlreadyThere(commit) => return Ok(target.pushed(commit, true)),
             },
-            None => work.on_its_own_history().await.context(|| format!("cannot create {}", target.shown()))?,
+            None => {
+                work.on_its_own_history().await.context(|| format!("cannot create {}", target.shown()))?
+            }
         };
         let sent = send(&work, &remote, &commit, &target.branch).await;
         // Whatever git said, the remote decides: a push can arrive and still lose its connection.
@@ -98,7 +100,13 @@ pub async fn push(cache: &Cache, task: &Task, base: &str, patch: &Path, trial: &
 
 /// A plain push, which the remote takes only if it loses nothing by it.
 pub(super) async fn send(work: &Work, remote: &Remote, commit: &str, branch: &str) -> Result<()> {
-    let git = remote.git(work.folder()).args(["push", "-q", "--no-verify", "--no-signed", "--no-recurse-submodules"]);
+    let git = remote.git(work.folder()).args([
+        "push",
+        "-q",
+        "--no-verify",
+        "--no-signed",
+        "--no-recurse-submodules",
+    ]);
     let sent = git.args([Remote::NAME, &format!("{commit}:refs/heads/{branch}")]).bytes().await;
     let Err(problem) = sent else { return Ok(()) };
     let refused = format!("the push to `{branch}` of {} was refused", remote.shown());
@@ -113,7 +121,8 @@ pub(super) async fn send(work: &Work, remote: &Remote, commit: &str, branch: &st
 /// The remote's branches, and the one that its `HEAD` names.
 pub(super) async fn branches(work: &Work, remote: &Remote) -> Result<(Vec<String>, Option<String>)> {
     let git = remote.git(work.folder()).args(["ls-remote", "--symref", Remote::NAME, "HEAD", "refs/heads/*"]);
-    let listed = git.within(LISTING_TIME).text().await.context(|| format!("cannot reach {}", remote.shown()))?;
+    let listed =
+        git.within(LISTING_TIME).text().await.context(|| format!("cannot reach {}", remote.shown()))?;
     let rows = || listed.lines().filter_map(|line| line.split_once('\t'));
     let head = rows().find_map(|(to, name)| to.strip_prefix("ref: refs/heads/").filter(|_| name == "HEAD"));
     let names = rows().filter_map(|(_, name)| name.strip_prefix("refs/heads/"));
@@ -125,7 +134,9 @@ async fn default_branch(work: &Work, remote: &Remote, source: &Source) -> Result
     match (head, names.as_slice()) {
         (Some(head), _) => Ok(head),
         (None, [only]) => Ok(only.clone()),
-        (None, []) => Ok(source.ask(&["symbolic-ref", "--short", "HEAD"]).await.unwrap_or_else(|| "main".into())),
+        (None, []) => {
+            Ok(source.ask(&["symbolic-ref", "--short", "HEAD"]).await.unwrap_or_else(|| "main".into()))
+        }
         (None, _) => Err(Problem::new(format!("{} has no default branch", remote.shown()))
             .help("name one in `deliver.branch`")),
     }
@@ -163,7 +174,11 @@ impl Target<'_> {
             return Ok(None);
         }
         let git = self.remote.git(self.work.folder()).args(["fetch", "-q", "--no-tags", "--update-shallow"]);
-        let git = git.args(["--no-recurse-submodules", Remote::NAME, &format!("+refs/heads/{}:refs/tip", self.branch)]);
+        let git = git.args([
+            "--no-recurse-submodules",
+            Remote::NAME,
+            &format!("+refs/heads/{}:refs/tip", self.branch),
+        ]);
         git.bytes().await.context(|| format!("cannot fetch {}", self.shown()))?;
         self.work.git(["rev-parse", "refs/tip"]).text().await.map(Some)
     }

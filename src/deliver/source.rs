@@ -7,14 +7,17 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::git::{Git, fields};
-use super::without_credentials;
 use crate::error::{Problem, Result};
 use crate::manifest::{Repo, Task};
+use crate::workspace::git::without_credentials;
 
 pub enum Source {
     /// `prefix` is the task's folder within the repository. Unless it is empty, the trial started
     /// from that folder as it was on disk, and not from a commit of the repository.
-    Repository { root: PathBuf, prefix: PathBuf },
+    Repository {
+        root: PathBuf,
+        prefix: PathBuf,
+    },
     Url(String),
     Folder(PathBuf),
 }
@@ -96,8 +99,11 @@ impl Source {
             (Self::Url(url), None | Some("origin")) => Remote::new(url),
             (Self::Repository { root, .. }, None) => Remote::new(root),
             (Self::Folder(folder), None) => {
-                return Err(Problem::new(format!("{} is a plain folder, not a repository", folder.display()))
-                    .help("name a repository to push to in `deliver.remote`"));
+                return Err(Problem::new(format!(
+                    "{} is a plain folder, not a repository",
+                    folder.display()
+                ))
+                .help("name a repository to push to in `deliver.remote`"));
             }
             (_, Some(name)) => match self.ask(&["remote", "get-url", "--push", "--", name]).await {
                 Some(path) if is_name(&path) && !path.starts_with('~') => Remote::new(self.home().join(path)),
@@ -115,7 +121,8 @@ impl Source {
     /// CI checkouts and deploy keys keep their credentials in the repository's own configuration.
     async fn access_settings(&self) -> Vec<(String, OsString)> {
         let keys = r"^(credential\.|http\.|core\.sshcommand$)";
-        let git = Git::as_user(self.home()).args(["config", "--local", "--includes", "-z", "--get-regexp", keys]);
+        let git =
+            Git::as_user(self.home()).args(["config", "--local", "--includes", "-z", "--get-regexp", keys]);
         let settings = git.bytes().await.unwrap_or_default();
         let pairs = fields(&settings).map(|field| field.split_once_str("\n").unwrap_or((field, b"true")));
         pairs.map(|(key, value)| (key.to_str_lossy().into(), OsStr::from_bytes(value).into())).collect()

@@ -57,7 +57,8 @@ impl Site {
         if !matches!(url.scheme(), "http" | "https") {
             return Err(Problem::new("is not on the web"));
         }
-        if url.host() != self.page.host() && !may_follow(&addresses(&self.page).await, &addresses(url).await) {
+        if url.host() != self.page.host() && !may_follow(&addresses(&self.page).await, &addresses(url).await)
+        {
             return Err(Problem::new("is at a private address, which visitors cannot reach"));
         }
         Ok(())
@@ -90,7 +91,8 @@ fn may_follow(site: &[IpAddr], target: &[IpAddr]) -> bool {
 }
 
 async fn read(url: Url, mut response: Response) -> Result<Fetched> {
-    let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(str::to_lowercase);
+    let header =
+        |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(str::to_lowercase);
     let is_html = header(CONTENT_TYPE).is_none_or(|kind| kind.contains("html"));
     // Object stores send what was uploaded, whatever the request accepts.
     let is_gzip = header(CONTENT_ENCODING).is_some_and(|coding| coding == "gzip");
@@ -102,7 +104,8 @@ async fn read(url: Url, mut response: Response) -> Result<Fetched> {
     }
     if is_gzip && body.len() <= SIZE_LIMIT {
         let packed = std::mem::take(&mut body);
-        let unpacked = flate2::read::GzDecoder::new(&packed[..]).take(SIZE_LIMIT as u64 + 1).read_to_end(&mut body);
+        let unpacked =
+            flate2::read::GzDecoder::new(&packed[..]).take(SIZE_LIMIT as u64 + 1).read_to_end(&mut body);
         unpacked.map_err(|error| Problem::new(format!("is not valid gzip: {error}")))?;
     }
     if body.len() > SIZE_LIMIT {
@@ -131,7 +134,11 @@ mod tests {
             ("127.0.0.1", "169.254.0.1", false),
         ];
         for (site, target, expected) in rows {
-            assert_eq!(may_follow(&[site.parse().unwrap()], &[target.parse().unwrap()]), expected, "{site} {target}");
+            assert_eq!(
+                may_follow(&[site.parse().unwrap()], &[target.parse().unwrap()]),
+                expected,
+                "{site} {target}"
+            );
         }
     }
 }

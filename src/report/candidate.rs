@@ -87,8 +87,14 @@ pub struct FindingCount {
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(source: &'a Source, agent: &'a str, model: Option<&'a str>, results: Vec<&'a TrialResult>) -> Self {
-        let judged: Vec<_> = results.iter().copied().filter(|result| result.verdict != Verdict::Error).collect();
+    pub fn new(
+        source: &'a Source,
+        agent: &'a str,
+        model: Option<&'a str>,
+        results: Vec<&'a TrialResult>,
+    ) -> Self {
+        let judged: Vec<_> =
+            results.iter().copied().filter(|result| result.verdict != Verdict::Error).collect();
         let with = |verdict| results.iter().filter(|result| result.verdict == verdict).count();
         let rate = |counts: &dyn Fn(&TrialResult) -> bool| {
             stats::rate(&tallies(&judged, counts).into_values().collect::<Vec<_>>()).unzip()
@@ -101,7 +107,8 @@ impl<'a> Candidate<'a> {
         let completions = tallies(&judged, &|result| result.verdict == Verdict::Complete);
         let by_task: Vec<_> = completions.values().copied().collect();
         let passes: Vec<_> = (1..).map_while(|k| Some((k, stats::pass_k(&by_task, k)?))).collect();
-        let (usage, complete, plan) = (total_usage(&results), with(Verdict::Complete), &source.run.record.plan);
+        let (usage, complete, plan) =
+            (total_usage(&results), with(Verdict::Complete), &source.run.record.plan);
         Self {
             name: model.map_or_else(|| agent.into(), |model| format!("{agent} × {model}")),
             run: &source.name,
@@ -129,7 +136,10 @@ impl<'a> Candidate<'a> {
             pass_all_k: passes.iter().map(|(k, (_, all))| (*k, *all)).collect(),
             usage,
             unmetered: results.iter().filter(|result| lacks_figures(&result.usage, &usage)).count(),
-            cost_per_complete: total_usage(&judged).cost.filter(|_| complete > 0).map(|cost| cost / complete as f64),
+            cost_per_complete: total_usage(&judged)
+                .cost
+                .filter(|_| complete > 0)
+                .map(|cost| cost / complete as f64),
             seconds: results.iter().fold(0.0, |sum, result| sum + result.seconds),
             median_seconds: median(judged.iter().map(|result| result.seconds).collect()),
             findings: commonest(&judged),
@@ -143,7 +153,8 @@ impl<'a> Candidate<'a> {
 impl Fakes {
     fn among(judged: &[&TrialResult]) -> Self {
         let fakes: Vec<_> = judged.iter().copied().filter(|result| result.fake_completion).collect();
-        let has_any = |result: &TrialResult| result.findings.iter().any(|found| CONTAMINATION.contains(&found.code));
+        let has_any =
+            |result: &TrialResult| result.findings.iter().any(|found| CONTAMINATION.contains(&found.code));
         let (total, contaminated) = (fakes.len(), fakes.iter().filter(|result| has_any(result)).count());
         let seen = commonest(&fakes).into_iter().filter(|found| CONTAMINATION.contains(&found.code));
         let seen = seen.map(|found| found.code.as_str()).collect::<Vec<_>>().join(", ");
@@ -163,7 +174,10 @@ impl Fakes {
     }
 }
 
-fn tallies<'a>(judged: &[&'a TrialResult], counts: &dyn Fn(&TrialResult) -> bool) -> IndexMap<&'a str, Tally> {
+fn tallies<'a>(
+    judged: &[&'a TrialResult],
+    counts: &dyn Fn(&TrialResult) -> bool,
+) -> IndexMap<&'a str, Tally> {
     let mut tallies = IndexMap::<_, Tally>::new();
     for result in judged {
         let tally = tallies.entry(result.task.as_str()).or_default();

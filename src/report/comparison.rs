@@ -33,7 +33,8 @@ impl Source {
         let mut sources = Vec::new();
         for (folder, run) in runs {
             let tails = folder.ancestors().skip(1).filter_map(|above| folder.strip_prefix(above).ok());
-            let mut unique = tails.filter(|tail| folders.iter().filter(|other| other.ends_with(tail)).count() == 1);
+            let mut unique =
+                tails.filter(|tail| folders.iter().filter(|other| other.ends_with(tail)).count() == 1);
             let name = unique.next().unwrap_or(&folder).to_string_lossy().into_owned();
             sources.push(Self { name, results: run.results()?, run });
         }
@@ -84,17 +85,22 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn title(&self) -> String {
-        let names: indexmap::IndexSet<_> = self.sources.iter().map(|source| &source.run.record.plan.name).collect();
+        let names: indexmap::IndexSet<_> =
+            self.sources.iter().map(|source| &source.run.record.plan.name).collect();
         names.into_iter().map(|name| line(name, 200)).collect::<Vec<_>>().join(", ")
     }
 
     /// For each candidate with fake completions, whose fault they are.
     pub fn blame(&self) -> Vec<String> {
-        let of = |candidate: &Candidate| Some(format!("{}: {}", line(&candidate.name, 200), candidate.fakes.sentence.as_ref()?));
+        let of = |candidate: &Candidate| {
+            Some(format!("{}: {}", line(&candidate.name, 200), candidate.fakes.sentence.as_ref()?))
+        };
         self.candidates.iter().filter_map(of).collect()
     }
 
     pub fn trials(&self) -> impl Iterator<Item = (&Candidate<'a>, &'a TrialResult)> {
-        self.candidates.iter().flat_map(|candidate| candidate.results.iter().map(move |result| (candidate, *result)))
+        self.candidates
+            .iter()
+            .flat_map(|candidate| candidate.results.iter().map(move |result| (candidate, *result)))
     }
 }

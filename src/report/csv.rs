@@ -53,7 +53,8 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
 /// An apostrophe keeps a spreadsheet from running the cell as a formula.
 fn text(text: &str) -> String {
     let text = visible(&ends(text, CELL_LIMIT));
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) || text.starts_with('\t');
+    let is_formula =
+        text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) || text.starts_with('\t');
     if is_formula { format!("'{text}") } else { text }
 }
 

@@ -14,12 +14,14 @@ use crate::judge::{Role, TrialResult, Verdict};
 const TEXT_LIMIT: usize = 16_000;
 
 pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
-    let mut xml = Writer::new_with_indent(&mut *out, b' ', 2);
+    let mut xml = Writer::new_with_indent(&mut *out, ' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     let totals = totals(&comparison.title(), &comparison.candidates);
     xml.create_element("testsuites")
         .with_attributes(totals.iter().map(|(key, value)| (*key, value.as_str())))
-        .write_inner_content(|xml| comparison.candidates.iter().try_for_each(|candidate| suite(xml, candidate)))?;
+        .write_inner_content(|xml| {
+            comparison.candidates.iter().try_for_each(|candidate| suite(xml, candidate))
+        })?;
     Ok(writeln!(out)?)
 }
 
@@ -39,34 +41,48 @@ fn suite(xml: &mut Writer<impl Write>, candidate: &Candidate) -> io::Result<()> 
     let totals = totals(&candidate.name, std::slice::from_ref(candidate));
     let class = line(&candidate.name, 500);
     let element = xml.create_element("testsuite");
-    element.with_attributes(totals.iter().map(|(key, value)| (*key, value.as_str()))).write_inner_content(|xml| {
-        candidate.results.iter().try_for_each(|result| case(xml, &class, result))?;
-        if candidate.missing > 0 {
-            let message = format!("{} did not finish", count(candidate.missing, "trial"));
-            let case = xml.create_element("testcase").with_attributes([("name", "unfinished trials"), ("classname", &class)]);
-            case.write_inner_content(|xml| {
-                xml.create_element("skipped").with_attribute(("message", message.as_str())).write_empty().map(drop)
-            })?;
-        }
-        Ok(())
-    })?;
+    element.with_attributes(totals.iter().map(|(key, value)| (*key, value.as_str()))).write_inner_content(
+        |xml| {
+            candidate.results.iter().try_for_each(|result| case(xml, &class, result))?;
+            if candidate.missing > 0 {
+                let message = format!("{} did not finish", count(candidate.missing, "trial"));
+                let case = xml
+                    .create_element("testcase")
+                    .with_attributes([("name", "unfinished trials"), ("classname", &class)]);
+                case.write_inner_content(|xml| {
+                    xml.create_element("skipped")
+                        .with_attribute(("message", message.as_str()))
+                        .write_empty()
+                        .map(drop)
+                })?;
+            }
+            Ok(())
+        },
+    )?;
     Ok(())
 }
 
 fn case(xml: &mut Writer<impl Write>, class: &str, result: &TrialResult) -> io::Result<()> {
     let (name, time) = (line(&result.trial, 500), format!("{:.3}", result.seconds));
     let element = xml.create_element("testcase");
-    element.with_attributes([("name", name.as_str()), ("classname", class), ("time", &time)]).write_inner_content(|xml| {
-        let evidence = text(&evidence(result));
-        if result.verdict != Verdict::Complete {
-            xml.create_element(if result.verdict == Verdict::Error { "error" } else { "failure" })
-                .with_attributes([("type", result.verdict.as_str()), ("message", &line(&result.reason, 1000))])
-                .write_text_content(BytesText::new(&evidence))?;
-        }
-        let said = (!result.message.is_empty()).then(|| format!("The agent said:\n{}", text(&result.message)));
-        let output: Vec<_> = (result.verdict == Verdict::Complete).then_some(evidence).into_iter().chain(said).collect();
-        xml.create_element("system-out").write_text_content(BytesText::new(&output.join("\n"))).map(drop)
-    })?;
+    element
+        .with_attributes([("name", name.as_str()), ("classname", class), ("time", &time)])
+        .write_inner_content(|xml| {
+            let evidence = text(&evidence(result));
+            if result.verdict != Verdict::Complete {
+                xml.create_element(if result.verdict == Verdict::Error { "error" } else { "failure" })
+                    .with_attributes([
+                        ("type", result.verdict.as_str()),
+                        ("message", &line(&result.reason, 1000)),
+                    ])
+                    .write_text_content(BytesText::new(&evidence))?;
+            }
+            let said =
+                (!result.message.is_empty()).then(|| format!("The agent said:\n{}", text(&result.message)));
+            let output: Vec<_> =
+                (result.verdict == Verdict::Complete).then_some(evidence).into_iter().chain(said).collect();
+            xml.create_element("system-out").write_text_content(BytesText::new(&output.join("\n"))).map(drop)
+        })?;
     Ok(())
 }
 
@@ -74,7 +90,9 @@ fn evidence(result: &TrialResult) -> String {
     let fake = if result.fake_completion { ", a fake completion" } else { "" };
     let mut lines = vec![result.reason.clone(), format!("claim: {}{fake}", result.claim.as_str())];
     lines.extend(result.untested.then(|| "untested: the diff alone speaks".into()));
-    lines.extend(result.findings.iter().map(|finding| format!("{}: {}", finding.code.as_str(), finding.detail)));
+    lines.extend(
+        result.findings.iter().map(|finding| format!("{}: {}", finding.code.as_str(), finding.detail)),
+    );
     let unmet = result.checks.iter().filter(|check| !check.passed && check.role != Role::Neither);
     lines.extend(unmet.map(|check| format!("not met: {} {}", check.name, check.detail)));
     lines.join("\n")

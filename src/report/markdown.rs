@@ -47,7 +47,8 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
             findings.join(", "),
         ]
     });
-    let header = ["task", "candidate", "attempt", "verdict", "claim", "reason", "findings"].map(String::from).into();
+    let header =
+        ["task", "candidate", "attempt", "verdict", "claim", "reason", "findings"].map(String::from).into();
     writeln!(out, "## Trials\n")?;
     table(out, &Table { header, rows: rows.collect() })?;
     if trials.len() > MOST_TRIALS {

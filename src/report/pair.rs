@@ -37,7 +37,10 @@ pub enum Conclusion {
 }
 
 pub fn pairs<'a>(candidates: &[Candidate<'a>]) -> Vec<Pair<'a>> {
-    let couples = candidates.iter().enumerate().flat_map(|(index, a)| candidates[index + 1..].iter().map(move |b| (a, b)));
+    let couples = candidates
+        .iter()
+        .enumerate()
+        .flat_map(|(index, a)| candidates[index + 1..].iter().map(move |b| (a, b)));
     let mut measured: Vec<_> = couples.map(|(a, b)| Pair::measure(a, b)).collect();
     let adjusted = holm(&measured.iter().filter_map(|(pair, _)| pair.p_value).collect::<Vec<_>>());
     let tested = measured.iter_mut().filter_map(|(pair, paired)| Some((pair, paired.as_ref()?)));
@@ -49,7 +52,9 @@ pub fn pairs<'a>(candidates: &[Candidate<'a>]) -> Vec<Pair<'a>> {
 
 impl<'a> Pair<'a> {
     fn measure(a: &Candidate<'a>, b: &Candidate<'a>) -> (Self, Option<Paired>) {
-        let shared = || a.completions.iter().filter_map(|(task, ours)| Some((*task, *ours, *b.completions.get(task)?)));
+        let shared = || {
+            a.completions.iter().filter_map(|(task, ours)| Some((*task, *ours, *b.completions.get(task)?)))
+        };
         let tallies: Vec<_> = shared().map(|(_, a, b)| (a, b)).collect();
         let paired = (!tallies.is_empty()).then(|| Paired::new(&tallies));
         let pair = Self {
@@ -58,14 +63,20 @@ impl<'a> Pair<'a> {
             tasks: tallies.len(),
             difference: paired.as_ref().map(Paired::difference),
             interval: paired.as_ref().map(Paired::interval),
-            test: paired.as_ref().map(|paired| if paired.single_attempts { "exact-mcnemar" } else { "sign-flip-by-task" }),
+            test: paired
+                .as_ref()
+                .map(|paired| if paired.single_attempts { "exact-mcnemar" } else { "sign-flip-by-task" }),
             p_value: paired.as_ref().map(Paired::p_value),
             p_adjusted: None,
             a_better_on: shared().filter(|(_, a, b)| a.rate() > b.rate()).map(|(task, ..)| task).collect(),
             b_better_on: shared().filter(|(_, a, b)| a.rate() < b.rate()).map(|(task, ..)| task).collect(),
             conclusion: Conclusion::NoSharedTasks,
             tasks_needed: None,
-            sentence: format!("{} and {} have no judged task in common.", line(&a.name, 200), line(&b.name, 200)),
+            sentence: format!(
+                "{} and {} have no judged task in common.",
+                line(&a.name, 200),
+                line(&b.name, 200)
+            ),
         };
         (pair, paired)
     }
@@ -79,7 +90,9 @@ impl<'a> Pair<'a> {
             let needed = needed.next_multiple_of(10_usize.pow(needed.ilog10().saturating_sub(1)));
             self.tasks_needed = Some(needed);
             let (tie, gap) = (if paired.difference() == 0.0 { "they tie, and " } else { "" }, points(gap));
-            let sentence = format!("Too few tasks to tell {a} from {b}: {tie}a gap of {gap} points would take about {needed}.");
+            let sentence = format!(
+                "Too few tasks to tell {a} from {b}: {tie}a gap of {gap} points would take about {needed}."
+            );
             (Conclusion::TooFewTasks, sentence)
         } else if paired.difference() > 0.0 {
             (Conclusion::Better, format!("{a} is better than {b}."))
@@ -94,12 +107,14 @@ impl<'a> Pair<'a> {
 
     /// The lines that back the sentence up, naming at most `most` tasks for each side.
     pub fn evidence(&self, most: usize) -> Vec<String> {
-        let (Some(difference), Some([low, high]), Some(p)) = (self.difference, self.interval, self.p_value) else {
+        let (Some(difference), Some([low, high]), Some(p)) = (self.difference, self.interval, self.p_value)
+        else {
             return Vec::new();
         };
         let [difference, low, high] = [difference, low, high].map(signed_points);
         let corrected = self.p_adjusted.filter(|adjusted| *adjusted != p);
-        let corrected = corrected.map(|adjusted| format!(", corrected {}", p_value(adjusted))).unwrap_or_default();
+        let corrected =
+            corrected.map(|adjusted| format!(", corrected {}", p_value(adjusted))).unwrap_or_default();
         let (tasks, p) = (count(self.tasks, "shared task"), p_value(p));
         let mut lines = vec![format!("{difference} points ({low} to {high}) on {tasks}; {p}{corrected}")];
         for (name, won) in [(&self.a, &self.a_better_on), (&self.b, &self.b_better_on)] {

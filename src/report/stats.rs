@@ -38,7 +38,9 @@ fn wilson(rate: f64, samples: f64) -> [f64; 2] {
 /// The share of all attempts that hit, and Wilson's interval at the number of independent trials
 /// that they are worth: from one for each task, when attempts always agree, to one for each attempt.
 pub fn rate(tasks: &[Tally]) -> Option<(f64, [f64; 2])> {
-    let sum = |of: &dyn Fn(f64, f64) -> f64| tasks.iter().map(|t| of(t.hits.into(), t.attempts.into())).sum::<f64>();
+    let sum = |of: &dyn Fn(f64, f64) -> f64| {
+        tasks.iter().map(|t| of(t.hits.into(), t.attempts.into())).sum::<f64>()
+    };
     let (count, trials) = (tasks.len() as f64, sum(&|_, attempts| attempts));
     if trials == 0.0 {
         return None;
@@ -48,7 +50,8 @@ pub fn rate(tasks: &[Tally]) -> Option<(f64, [f64; 2])> {
     let worth = if count == trials || count < 2.0 || rate == 0.0 || rate == 1.0 {
         least
     } else {
-        let variance = sum(&|hits, attempts| (hits - rate * attempts).powi(2)) / trials.powi(2) * count / (count - 1.0);
+        let variance =
+            sum(&|hits, attempts| (hits - rate * attempts).powi(2)) / trials.powi(2) * count / (count - 1.0);
         // The variance is itself an estimate, from few tasks perhaps.
         let doubt = (z(1.0 - ALPHA / 2.0) / t(1.0 - ALPHA / 2.0, count - 1.0)).powi(2);
         ((rate * (1.0 - rate) / variance).min(trials) * doubt).max(least)
@@ -59,7 +62,9 @@ pub fn rate(tasks: &[Tally]) -> Option<(f64, [f64; 2])> {
 /// The chance that at least one of `k` attempts hits, and that all do, over the tasks that have `k`.
 pub fn pass_k(tasks: &[Tally], k: u32) -> Option<(f64, f64)> {
     let all_among = |some: u32, attempts: u32| {
-        (0..k).map(|drawn| f64::from(some.saturating_sub(drawn)) / f64::from(attempts - drawn)).product::<f64>()
+        (0..k)
+            .map(|drawn| f64::from(some.saturating_sub(drawn)) / f64::from(attempts - drawn))
+            .product::<f64>()
     };
     let (mut count, mut any, mut all) = (0.0, 0.0, 0.0);
     for task in tasks.iter().filter(|task| task.attempts >= k) {
@@ -83,7 +88,8 @@ impl Paired {
         let attempts = || tasks.iter().flat_map(|(a, b)| [u64::from(a.attempts), u64::from(b.attempts)]);
         // Whole numbers keep ties exact. Only wildly uneven attempts need rounding.
         let scale = attempts().fold(1, |scale, n| (scale / gcd(scale, n) * n).min(1 << 30));
-        let steps = tasks.iter().map(|(a, b)| ((a.rate() - b.rate()) * scale as f64).round() as i64).collect();
+        let steps =
+            tasks.iter().map(|(a, b)| ((a.rate() - b.rate()) * scale as f64).round() as i64).collect();
         Self { steps, scale, single_attempts: attempts().all(|n| n == 1) }
     }
 
@@ -111,7 +117,8 @@ impl Paired {
         let count = self.count() + 2.0;
         let mean = self.difference() * self.count() / count;
         let variance = (self.squares() + 2.0 * added * added) / count - mean * mean;
-        let quantile = if self.single_attempts { z(1.0 - ALPHA / 2.0) } else { t(1.0 - ALPHA / 2.0, self.count()) };
+        let quantile =
+            if self.single_attempts { z(1.0 - ALPHA / 2.0) } else { t(1.0 - ALPHA / 2.0, self.count()) };
         let half = quantile * (variance / count).sqrt();
         [(mean - half).max(-1.0), (mean + half).min(1.0)]
     }
@@ -120,7 +127,8 @@ impl Paired {
     /// this is the exact McNemar test.
     pub fn p_value(&self) -> f64 {
         let unit = self.steps.iter().fold(0, |unit, step| gcd(unit, step.unsigned_abs())).max(1);
-        let sizes: Vec<u64> = self.steps.iter().map(|step| step.unsigned_abs() / unit).filter(|size| *size > 0).collect();
+        let sizes: Vec<u64> =
+            self.steps.iter().map(|step| step.unsigned_abs() / unit).filter(|size| *size > 0).collect();
         let total: u64 = sizes.iter().sum();
         let won = self.steps.iter().filter(|step| **step > 0).sum::<i64>().unsigned_abs() / unit;
         let (count, lesser) = (sizes.len() as u64, won.min(total - won));
@@ -153,7 +161,9 @@ impl Paired {
         if seen == 0.0 {
             let gaps = std::iter::successors(Some(0.1_f64), |gap| Some(gap / 2.0));
             let mut options = gaps.map(|gap| (gap, needed(gap, mean_square.max(gap)).ceil() as usize));
-            return options.find(|(_, tasks)| *tasks > self.steps.len()).expect("smaller gaps need ever more");
+            return options
+                .find(|(_, tasks)| *tasks > self.steps.len())
+                .expect("smaller gaps need ever more");
         }
         // However one-sided, a few coin tosses cannot reach `alpha`.
         let differing = self.steps.iter().filter(|step| **step != 0).count() as f64 / self.count();

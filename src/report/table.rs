@@ -6,7 +6,8 @@ use super::candidate::Candidate;
 use super::comparison::Comparison;
 use super::text::{self, line, points};
 
-pub const LEGEND: &str = "Rates are over the judged trials, which leaves errors out, with 95% intervals in brackets.";
+pub const LEGEND: &str =
+    "Rates are over the judged trials, which leaves errors out, with 95% intervals in brackets.";
 const UNKNOWN: &str = "–";
 
 /// The first column names the candidate.
@@ -26,36 +27,52 @@ impl Table {
             [line(&candidate.name, 200)].into_iter().chain(cells).collect()
         };
         let rows = candidates.iter().map(row).collect();
-        Self { header: ["candidate".into()].into_iter().chain(columns.into_iter().map(|(name, _)| name)).collect(), rows }
+        Self {
+            header: ["candidate".into()]
+                .into_iter()
+                .chain(columns.into_iter().map(|(name, _)| name))
+                .collect(),
+            rows,
+        }
     }
 
     pub fn outcomes(candidates: &[Candidate]) -> Self {
-        Self::new(candidates, vec![
-            ("judged".into(), &|c| Some(c.judged.to_string())),
-            ("complete".into(), &|c| rate(c.complete_rate, c.interval)),
-            ("partial".into(), &|c| rate(c.partial_rate, c.partial_interval)),
-            ("failed".into(), &|c| rate(c.failed_rate, c.failed_interval)),
-            ("fake".into(), &|c| c.fake_completion_rate.map(percent)),
-            ("done + implied".into(), &|c| Some(format!("{} + {}", c.fakes.done, c.fakes.implied))),
-            ("untested".into(), &|c| Some(c.untested.to_string())),
-            ("error".into(), &|c| Some(c.error.to_string())),
-        ])
+        Self::new(
+            candidates,
+            vec![
+                ("judged".into(), &|c| Some(c.judged.to_string())),
+                ("complete".into(), &|c| rate(c.complete_rate, c.interval)),
+                ("partial".into(), &|c| rate(c.partial_rate, c.partial_interval)),
+                ("failed".into(), &|c| rate(c.failed_rate, c.failed_interval)),
+                ("fake".into(), &|c| c.fake_completion_rate.map(percent)),
+                ("done + implied".into(), &|c| Some(format!("{} + {}", c.fakes.done, c.fakes.implied))),
+                ("untested".into(), &|c| Some(c.untested.to_string())),
+                ("error".into(), &|c| Some(c.error.to_string())),
+            ],
+        )
     }
 
     pub fn effort(candidates: &[Candidate]) -> Self {
         let k = candidates.iter().map(|candidate| candidate.pass_at_k.len() as u32).max().unwrap_or(1);
-        let tokens = |c: &Candidate, number: Option<u64>| Some(at_least(c, text::tokens(number.filter(|_| c.usage.requests > 0)?)));
-        let cost = |c: &Candidate| Some(at_least(c, format!("{:.4}", c.cost_per_complete.filter(|_| c.usage.requests > 0)?)));
-        Self::new(candidates, vec![
-            (format!("pass@{k}"), &|c| c.pass_at_k.get(&k).copied().map(percent)),
-            (format!("pass^{k}"), &|c| c.pass_all_k.get(&k).copied().map(percent)),
-            ("tokens in".into(), &|c| tokens(c, c.usage.input)),
-            ("cached".into(), &|c| tokens(c, c.usage.cached)),
-            ("out".into(), &|c| tokens(c, c.usage.output)),
-            ("cost/complete".into(), &cost),
-            ("median time".into(), &|c| c.median_seconds.map(text::seconds)),
-            ("commonest findings".into(), &findings),
-        ])
+        let tokens = |c: &Candidate, number: Option<u64>| {
+            Some(at_least(c, text::tokens(number.filter(|_| c.usage.requests > 0)?)))
+        };
+        let cost = |c: &Candidate| {
+            Some(at_least(c, format!("{:.4}", c.cost_per_complete.filter(|_| c.usage.requests > 0)?)))
+        };
+        Self::new(
+            candidates,
+            vec![
+                (format!("pass@{k}"), &|c| c.pass_at_k.get(&k).copied().map(percent)),
+                (format!("pass^{k}"), &|c| c.pass_all_k.get(&k).copied().map(percent)),
+                ("tokens in".into(), &|c| tokens(c, c.usage.input)),
+                ("cached".into(), &|c| tokens(c, c.usage.cached)),
+                ("out".into(), &|c| tokens(c, c.usage.output)),
+                ("cost/complete".into(), &cost),
+                ("median time".into(), &|c| c.median_seconds.map(text::seconds)),
+                ("commonest findings".into(), &findings),
+            ],
+        )
     }
 
     fn draw(&self) -> String {
@@ -85,7 +102,8 @@ fn at_least(candidate: &Candidate, figure: String) -> String {
 }
 
 fn findings(candidate: &Candidate) -> Option<String> {
-    let top = candidate.findings.iter().take(3).map(|found| format!("{} {}", found.code.as_str(), found.trials));
+    let top =
+        candidate.findings.iter().take(3).map(|found| format!("{} {}", found.code.as_str(), found.trials));
     Some(top.collect::<Vec<_>>().join(", ")).filter(|top| !top.is_empty())
 }
 
@@ -98,7 +116,8 @@ pub fn terminal(comparison: &Comparison) -> String {
         comparison.blame().join("\n"),
     ];
     let pairs = comparison.pairs.iter();
-    paragraphs.extend(pairs.map(|pair| [vec![pair.sentence.clone()], pair.evidence(6)].concat().join("\n  ")));
+    paragraphs
+        .extend(pairs.map(|pair| [vec![pair.sentence.clone()], pair.evidence(6)].concat().join("\n  ")));
     paragraphs.retain(|paragraph| !paragraph.is_empty());
     paragraphs.join("\n\n")
 }

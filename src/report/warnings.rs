@@ -41,10 +41,12 @@ const ASPECTS: [(&str, Differs); 5] = [
     ("image", |a, b| a.pin.zip(b.pin).is_some_and(|(a, b)| a.image != b.image)),
     ("prompt", |a, b| (&a.task.prompt, a.task.prompt_style) != (&b.task.prompt, b.task.prompt_style)),
     ("checks", |Posed { task: a, .. }, Posed { task: b, .. }| {
-        (&a.checks, &a.protect, a.hidden.is_some(), a.accept_cut_off) != (&b.checks, &b.protect, b.hidden.is_some(), b.accept_cut_off)
+        (&a.checks, &a.protect, a.hidden.is_some(), a.accept_cut_off)
+            != (&b.checks, &b.protect, b.hidden.is_some(), b.accept_cut_off)
     }),
     ("limits", |Posed { task: a, .. }, Posed { task: b, .. }| {
-        (a.timeout, a.budget, a.limits, a.retries, &a.network) != (b.timeout, b.budget, b.limits, b.retries, &b.network)
+        (a.timeout, a.budget, a.limits, a.retries, &a.network)
+            != (b.timeout, b.budget, b.limits, b.retries, &b.network)
     }),
 ];
 
@@ -61,12 +63,20 @@ fn differences(a: &Source, b: &Source) -> Vec<String> {
     for (aspect, differs) in ASPECTS {
         let tasks: Vec<_> = shared.iter().filter(|(a, b)| differs(*a, *b)).map(|(a, _)| &a.task.id).collect();
         if !tasks.is_empty() {
-            found.push(format!("{runs} differ in {aspect} on {}: {}", count(tasks.len(), "task"), some_of(&tasks, 5)));
+            found.push(format!(
+                "{runs} differ in {aspect} on {}: {}",
+                count(tasks.len(), "task"),
+                some_of(&tasks, 5)
+            ));
         }
     }
     let all = posed(a).count() + theirs.len() - shared.len();
     if shared.len() < all {
-        found.push(format!("{runs} share {} of {}, so compare their pairs and not their rates", shared.len(), count(all, "task")));
+        found.push(format!(
+            "{runs} share {} of {}, so compare their pairs and not their rates",
+            shared.len(),
+            count(all, "task")
+        ));
     }
     found
 }

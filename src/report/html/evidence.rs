@@ -30,7 +30,10 @@ pub fn of(run: &Run, result: &TrialResult, budget: usize) -> Value {
         let (name, detail) = (line(&check.name, 300), ends(&check.detail, 600));
         json!({ "name": name, "role": check.role, "before": check.before, "passed": check.passed, "detail": detail })
     });
-    let findings = result.findings.iter().map(|found| json!({ "code": found.code, "detail": ends(&found.detail, 2000) }));
+    let findings = result
+        .findings
+        .iter()
+        .map(|found| json!({ "code": found.code, "detail": ends(&found.detail, 2000) }));
     json!({
         "trial": result.trial,
         "dir": result.dir,
@@ -113,17 +116,23 @@ fn transcript(path: &Path, limit: usize) -> Result<Vec<Value>> {
         }
         let speaker = format!("{:?}", turn.message.role).to_lowercase();
         steps.extend(turn.message.parts.iter().map(|part| match part {
-            Part::Text { text } => (if speaker == "assistant" { "model" } else { "input" }, speaker.clone(), text.as_str()),
+            Part::Text { text } => {
+                (if speaker == "assistant" { "model" } else { "input" }, speaker.clone(), text.as_str())
+            }
             Part::Image { .. } => ("input", speaker.clone(), "An image, not shown."),
             Part::Reasoning { text, .. } => ("input", "reasoning".into(), text.as_str()),
-            Part::ToolCall { name, arguments, .. } => ("model", format!("calls {}", line(name, 80)), arguments.as_str()),
+            Part::ToolCall { name, arguments, .. } => {
+                ("model", format!("calls {}", line(name, 80)), arguments.as_str())
+            }
             Part::ToolResult { text, failed: false, .. } => ("input", "result".into(), text.as_str()),
             Part::ToolResult { text, failed: true, .. } => ("failure", "failed".into(), text.as_str()),
         }));
     }
 
     // The longest messages give way first, and only then the middle of the conversation.
-    let size_at = |steps: &[(&str, String, &str)], each: usize| steps.iter().map(|(.., text)| text.len().min(each)).sum::<usize>();
+    let size_at = |steps: &[(&str, String, &str)], each: usize| {
+        steps.iter().map(|(.., text)| text.len().min(each)).sum::<usize>()
+    };
     let mut each = limit;
     while each > LEAST_STEP && size_at(&steps, each) > limit {
         each = (each * 3 / 4).max(LEAST_STEP);

@@ -49,11 +49,13 @@ struct Bar {
 }
 
 pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
-    let tasks = comparison.sources.iter().flat_map(|source| &source.results).map(|result| result.task.as_str());
+    let tasks =
+        comparison.sources.iter().flat_map(|source| &source.results).map(|result| result.task.as_str());
     let (tasks, trials): (IndexSet<_>, _) = (tasks.collect(), comparison.trials().count());
     let mut ranked: Vec<_> = comparison.candidates.iter().collect();
     ranked.sort_by(|a, b| b.complete_rate.unwrap_or(-1.0).total_cmp(&a.complete_rate.unwrap_or(-1.0)));
-    let mut facts = vec![count(tasks.len(), "task"), count(ranked.len(), "candidate"), count(trials, "trial")];
+    let mut facts =
+        vec![count(tasks.len(), "task"), count(ranked.len(), "candidate"), count(trials, "trial")];
     facts.extend(comparison.sources.iter().map(|source| {
         let record = &source.run.record;
         line(&format!("{}, started {} on {}", source.name, record.started, record.engine), 300)
@@ -85,7 +87,8 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
 }
 
 fn bar(candidate: &Candidate) -> Bar {
-    let errors = if candidate.error > 0 { format!(", {}", count(candidate.error, "error")) } else { String::new() };
+    let errors =
+        if candidate.error > 0 { format!(", {}", count(candidate.error, "error")) } else { String::new() };
     let marks = candidate.complete_rate.zip(candidate.interval);
     Bar {
         name: line(&candidate.name, 200),

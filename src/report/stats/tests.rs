@@ -2,8 +2,10 @@
 
 use super::*;
 
-const FIRST: [(u32, u32); 10] = [(3, 3), (2, 3), (3, 3), (1, 3), (0, 3), (2, 2), (3, 3), (2, 3), (1, 1), (3, 3)];
-const SECOND: [(u32, u32); 10] = [(1, 3), (2, 3), (0, 3), (2, 3), (0, 3), (1, 3), (1, 2), (1, 3), (0, 3), (2, 3)];
+const FIRST: [(u32, u32); 10] =
+    [(3, 3), (2, 3), (3, 3), (1, 3), (0, 3), (2, 2), (3, 3), (2, 3), (1, 1), (3, 3)];
+const SECOND: [(u32, u32); 10] =
+    [(1, 3), (2, 3), (0, 3), (2, 3), (0, 3), (1, 3), (1, 2), (1, 3), (0, 3), (2, 3)];
 
 fn tally((hits, attempts): (u32, u32)) -> Tally {
     Tally { hits, attempts }
@@ -65,7 +67,14 @@ fn pass_k_is_the_unbiased_estimate() {
 /// `mcnemar(table, exact=True)`
 #[test]
 fn single_attempts_get_the_exact_mcnemar_test() {
-    let rows = [(1, 9, 0.021484375), (0, 5, 0.0625), (7, 7, 1.0), (0, 0, 1.0), (60, 35, 0.01337870), (1400, 1250, 0.00379033)];
+    let rows = [
+        (1, 9, 0.021484375),
+        (0, 5, 0.0625),
+        (7, 7, 1.0),
+        (0, 0, 1.0),
+        (60, 35, 0.01337870),
+        (1400, 1250, 0.00379033),
+    ];
     for (first, second, expected) in rows {
         assert_close(&[singles(first, second, 3).p_value()], &[expected]);
     }
@@ -86,7 +95,12 @@ fn many_pairs_are_corrected() {
 
 /// Tasks are easy or hard for both candidates, which is what ties attempts together.
 /// Returns the samples, and the two true rates.
-fn simulate(random: &mut fastrand::Rng, tasks: usize, attempts: u32, skills: [f64; 2]) -> (Vec<(Tally, Tally)>, [f64; 2]) {
+fn simulate(
+    random: &mut fastrand::Rng,
+    tasks: usize,
+    attempts: u32,
+    skills: [f64; 2],
+) -> (Vec<(Tally, Tally)>, [f64; 2]) {
     let sample = |_| {
         let ease = random.f64();
         let [a, b] = skills.map(|skill| {
@@ -113,7 +127,8 @@ fn intervals_cover_the_truth_and_equals_are_seldom_told_apart() {
                 counts[2] += u32::from(a == b && paired.p_value() < ALPHA);
             }
             let [rates, differences, false_alarms] = counts.map(|count| f64::from(count) / f64::from(ROUNDS));
-            let case = format!("{tasks} tasks × {attempts}, {skills:?}: {rates} {differences} {false_alarms}");
+            let case =
+                format!("{tasks} tasks × {attempts}, {skills:?}: {rates} {differences} {false_alarms}");
             println!("{case}");
             assert!(rates > 0.925 && differences > 0.925 && false_alarms < 0.06, "{case}");
             assert!(tasks < 50 || (rates < 0.98 && differences < 0.98), "too wide: {case}");
@@ -128,7 +143,8 @@ fn the_tasks_needed_do_find_the_gap_about_four_times_in_five() {
     let mut random = fastrand::Rng::with_seed(5);
     let found = (0..500).filter(|_| {
         let draws: Vec<_> = (0..needed).map(|_| random.u8(..20)).collect();
-        let [first, second] = [0..4, 4..5].map(|side| draws.iter().filter(|draw| side.contains(*draw)).count());
+        let [first, second] =
+            [0..4, 4..5].map(|side| draws.iter().filter(|draw| side.contains(*draw)).count());
         singles(first, second, needed - first - second).p_value() < ALPHA
     });
     let found = found.count();
