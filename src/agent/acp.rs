@@ -1,0 +1,130 @@
+//! A client of the Agent Client Protocol, version 1, that runs inside the sandbox. It offers no
+//! files and no terminal, so the agent works with its own tools, and it grants every permission.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{ChildStdin, ChildStdout, Command, Stdio};
+
+use serde_json::{Value, json};
+
+use super::report::text;
+use super::role::{self, Driven, Ending};
+use super::start::Start;
+use super::{Turn, run};
+use crate::error::{Context, Problem, Result};
+use crate::manifest::Agent;
+
+const VERSION: u64 = 1;
+const METHOD_NOT_FOUND: i64 = -32601;
+
+pub fn start(agent: &Agent, turn: &Turn) -> Result<Start> {
+    Ok(role::start("acp").args(["--", &turn.task.workdir]).args(run::command(agent)?))
+}
+
+pub fn play(agent: &Driven) -> Result<Ending> {
+    let mut child = Command::new(&agent.program)
+        .args(&agent.arguments)
+        .current_dir(&agent.workspace)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .context(|| format!("starting `{}`", agent.program))?;
+    let mut connection = Connection {
+        input: child.stdin.take().expect("stdin is piped"),
+        output: BufReader::new(child.stdout.take().expect("stdout is piped")),
+        calls: 0,
+        last_words: String::new(),
+    };
+    let ending = connection.run_task(&agent.workspace);
+    // An agent need not end when its input does. It may also be gone already.
+    let _ = child.kill().and_then(|()| child.wait());
+    ending
+}
+
+struct Connection {
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+    calls: u64,
+    /// What the agent has said since its last tool call.
+    last_words: String,
+}
+
+impl Connection {
+    fn run_task(&mut self, workspace: &str) -> Result<Ending> {
+        let prompt = json!([{ "type": "text", "text": role::prompt()? }]);
+        let hello = json!({
+            "protocolVersion": VERSION,
+            "clientCapabilities": { "fs": { "readTextFile": false, "writeTextFile": false }, "terminal": false },
+            "clientInfo": { "name": "veridiff", "version": env!("CARGO_PKG_VERSION") },
+        });
+        let spoken = self.call("initialize", hello)?["protocolVersion"].clone();
+        if spoken != VERSION {
+            return Err(Problem::new(format!("it speaks version {spoken} of the protocol, not {VERSION}")));
+        }
+        let session = self.call("session/new", json!({ "cwd": workspace, "mcpServers": [] }))?;
+        Ok(
+            match self.call("session/prompt", json!({ "sessionId": session["sessionId"], "prompt": prompt }))
+            {
+                Ok(result) if result["stopReason"] == "end_turn" => Ending::finished(&self.last_words),
+                Ok(result) => Ending::failed(format!("its turn stopped with {}", result["stopReason"])),
+                Err(problem) => Ending::failed(problem),
+            },
+        )
+    }
+
+    /// Sends a request, and serves the agent until it answers.
+    fn call(&mut self, method: &str, params: Value) -> Result<Value> {
+        let unanswered = || Problem::new(format!("it ended before it answered `{method}`"));
+        self.calls += 1;
+        self.send(json!({ "id": self.calls, "method": method, "params": params }))
+            .map_err(|_| unanswered())?;
+        loop {
+            let mut line = Vec::new();
+            if self.output.read_until(b'\n', &mut line)? == 0 {
+                return Err(unanswered());
+            }
+            role::log(&format!("< {}", String::from_utf8_lossy(&line).trim_end()));
+            let mut message: Value = serde_json::from_slice(&line).unwrap_or_default();
+            if message["method"].is_string() {
+                self.serve(&message).map_err(|_| unanswered())?;
+            } else if message["id"] == self.calls {
+                return match &message["error"] {
+                    Value::Null => Ok(message["result"].take()),
+                    error => Err(Problem::new(format!("`{method}`: {}", text(&error["message"])))),
+                };
+            }
+        }
+    }
+
+    fn serve(&mut self, message: &Value) -> std::io::Result<()> {
+        let (id, params) = (&message["id"], &message["params"]);
+        match text(&message["method"]) {
+            "session/update" => {
+                let update = &params["update"];
+                match text(&update["sessionUpdate"]) {
+                    "agent_message_chunk" => self.last_words += text(&update["content"]["text"]),
+                    "tool_call" => self.last_words.clear(),
+                    _ => {}
+                }
+                Ok(())
+            }
+            _ if id.is_null() => Ok(()),
+            "session/request_permission" => {
+                let mut options = params["options"].as_array().into_iter().flatten();
+                let outcome = match options.find(|option| text(&option["kind"]).starts_with("allow")) {
+                    Some(option) => json!({ "outcome": "selected", "optionId": option["optionId"] }),
+                    None => json!({ "outcome": "cancelled" }),
+                };
+                self.send(json!({ "id": id, "result": { "outcome": outcome } }))
+            }
+            _ => self.send(
+                json!({ "id": id, "error": { "code": METHOD_NOT_FOUND, "message": "Method not found" } }),
+            ),
+        }
+    }
+
+    fn send(&mut self, mut message: Value) -> std::io::Result<()> {
+        message["jsonrpc"] = "2.0".into();
+        role::log(&format!("> {message}"));
+        self.input.write_all(format!("{message}\n").as_bytes())
+    }
+}

@@ -1,0 +1,172 @@
+//! `use: builtin`: a small shell-and-edit loop that runs inside the sandbox.
+//!
+//! A model acts by calling tools or, if it cannot, by writing code blocks. Unless the manifest says
+//! which, both are offered, and the first tool call or refusal of tools settles it.
+
+mod blocks;
+mod named_files;
+mod shell;
+mod tools;
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::report::text;
+use super::role::{self, Ending};
+use super::start::{Briefing, Start};
+use crate::error::{Context, Problem, Result};
+use named_files::NamedFiles;
+use tools::Action;
+
+const WITH_TOOLS: &str = "You are a programmer, working alone on the project in the current directory. \
+Use the tools to read it, change it and check your work. \
+When the task is finished, say what you did, without calling a tool.";
+
+/// Kept short and plain: a tiny model repeats whatever else it is told.
+const WITH_BLOCKS: &str = "You are a programmer. You change a project by replying with code blocks.
+To write a file, give its name, then its complete new content in a code block.
+To run a command, give it in a ```sh code block.
+When the task is finished, reply without a code block.";
+
+const WITH_EITHER: &str = "If you have tools, call them instead of writing code blocks.";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    tools: Option<bool>,
+    #[arg(long)]
+    instructions: Option<String>,
+}
+
+pub fn start(briefing: &Briefing) -> Start {
+    role::start("builtin")
+        .args(briefing.model.tools.map(|tools| format!("--tools={tools}")))
+        .args(briefing.instructions.iter().map(|file| format!("--instructions={}", file.path)))
+}
+
+pub async fn play(args: Args) -> Result<Ending> {
+    let mut system = match args.tools {
+        Some(true) => WITH_TOOLS.into(),
+        Some(false) => WITH_BLOCKS.into(),
+        None => format!("{WITH_BLOCKS}\n{WITH_EITHER}"),
+    };
+    if let Some(path) = &args.instructions {
+        let instructions = std::fs::read(path).context(|| format!("reading {path}"))?;
+        system = format!("{system}\n\n{}", String::from_utf8_lossy(&instructions));
+    }
+    let prompt = role::prompt()?;
+    let files = NamedFiles::find(&prompt, Path::new("."));
+    let mut conversation = Conversation {
+        client: role::loopback_client()?,
+        url: format!("{}/chat/completions", role::variable("OPENAI_BASE_URL")?),
+        key: role::variable("OPENAI_API_KEY")?,
+        model: role::variable("VERIDIFF_MODEL")?,
+        calls_tools: args.tools,
+        messages: vec![
+            json!({ "role": "system", "content": system }),
+            json!({ "role": "user", "content": format!("{}{prompt}", files.preface) }),
+        ],
+        files,
+    };
+    loop {
+        match conversation.step().await {
+            Ok(None) => {}
+            Ok(Some(ending)) => return Ok(ending),
+            Err(problem) => return Ok(Ending::failed(problem)),
+        }
+    }
+}
+
+struct Conversation {
+    client: reqwest::Client,
+    url: String,
+    key: String,
+    model: String,
+    calls_tools: Option<bool>,
+    messages: Vec<Value>,
+    files: NamedFiles,
+}
+
+impl Conversation {
+    /// One reply and its actions. The gateway's budget ends a model that never stops.
+    async fn step(&mut self) -> Result<Option<Ending>> {
+        let choice = self.ask().await.context(|| "asking the model")?;
+        let reply = &choice["message"];
+        let said = text(&reply["content"]);
+        let cut_short = choice["finish_reason"] == "length";
+        role::log(said);
+        let calls = reply["tool_calls"].as_array().map_or(&[][..], Vec::as_slice);
+        self.messages.push(for_history(reply, calls));
+
+        for call in calls {
+            self.calls_tools = Some(true);
+            let result = match Action::from_call(&call["function"]) {
+                Ok(action) => action.perform().await,
+                Err(problem) => format!("Error: {problem}"),
+            };
+            self.messages.push(json!({ "role": "tool", "tool_call_id": call["id"], "content": result }));
+        }
+        if !calls.is_empty() {
+            return Ok(None);
+        }
+
+        let reads_blocks = self.calls_tools != Some(true);
+        let actions = if reads_blocks { blocks::actions(said, &self.files, cut_short) } else { Vec::new() };
+        let mut results = Vec::new();
+        // Small models sign off by showing their work once more.
+        for action in actions.iter().filter(|action| !action.is_done()) {
+            results.push(action.perform().await);
+        }
+        if actions.is_empty() && cut_short {
+            results.push("Your reply was cut off at its length limit. Reply more briefly.".into());
+        }
+        if results.is_empty() || has_signalled() {
+            return Ok(Some(Ending::finished(said)));
+        }
+        let feedback = format!("{}\nIf the task is finished, reply with the word DONE.", results.join("\n"));
+        self.messages.push(json!({ "role": "user", "content": feedback }));
+        Ok(None)
+    }
+
+    async fn ask(&mut self) -> Result<Value> {
+        loop {
+            let mut body = json!({ "model": self.model, "messages": self.messages });
+            if self.calls_tools != Some(false) {
+                body["tools"] = tools::definitions();
+            }
+            match role::json_answer(self.client.post(&self.url).bearer_auth(&self.key).json(&body)).await {
+                Ok(answer) if answer["choices"][0]["message"].is_object() => {
+                    return Ok(answer["choices"][0].clone());
+                }
+                Ok(_) => return Err(Problem::new("its answer holds no message")),
+                Err(refusal) if self.calls_tools.is_none() && is_about_tools(&refusal.message) => {
+                    role::log(&format!("Going on without tools: {refusal}"));
+                    self.calls_tools = Some(false);
+                }
+                Err(problem) => return Err(problem),
+            }
+        }
+    }
+}
+
+/// Providers want their reasoning back with a tool call, and refuse an empty list of calls.
+fn for_history(reply: &Value, calls: &[Value]) -> Value {
+    if calls.is_empty() {
+        json!({ "role": "assistant", "content": text(&reply["content"]) })
+    } else {
+        reply.clone()
+    }
+}
+
+fn is_about_tools(refusal: &str) -> bool {
+    let refusal = refusal.to_lowercase();
+    refusal.contains("tool") || refusal.contains("function")
+}
+
+fn has_signalled() -> bool {
+    ["VERIDIFF_DONE", "VERIDIFF_GIVE_UP"]
+        .iter()
+        .filter_map(std::env::var_os)
+        .any(|path| Path::new(&path).exists())
+}

@@ -1,0 +1,68 @@
+//! What an agent said of its own work, and the pieces that every reader of a log shares.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::Problem;
+use crate::sandbox::Ended;
+
+const MESSAGE_CHARS: usize = 4000;
+const LINE_CHARS: usize = 400;
+const LAST_LINES: usize = 20;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Report {
+    /// The agent's last words.
+    pub message: String,
+    /// Completes "the agent …": "exited with status 1".
+    pub failure: Option<String>,
+    /// The session that it says it used, if it was told which to use.
+    pub session: Option<String>,
+    /// Why the trial cannot be judged, when that is not the agent's doing.
+    pub fault: Option<Problem>,
+}
+
+/// How a role of this executable ended.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Finished,
+    Failed,
+    NeverStarted,
+}
+
+impl Report {
+    pub(super) fn new(message: &str, error: Option<&str>) -> Self {
+        Self {
+            message: last_chars(message.trim(), MESSAGE_CHARS).into(),
+            failure: error.map(|error| format!("reported an error: {}", one_line(error))),
+            ..Self::default()
+        }
+    }
+
+    /// For a program that gave no report of its own.
+    pub(super) fn from_exit(log: &str, ended: &Ended) -> Self {
+        let log = log.trim_end();
+        let start = log.rmatch_indices('\n').nth(LAST_LINES - 1).map_or(0, |(index, _)| index);
+        let failure = (!ended.success() && ended.limit.is_none() && !ended.stopped).then(|| ended.describe());
+        Self { failure, ..Self::new(&log[start..], None) }
+    }
+}
+
+/// The JSON objects of a log, last first. Other lines are the program's stderr.
+pub fn events_backwards(log: &str) -> impl Iterator<Item = Value> {
+    log.lines().rev().filter(|line| line.starts_with('{')).filter_map(|line| serde_json::from_str(line).ok())
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn one_line(text: &str) -> String {
+    let words: Vec<_> = text.split_whitespace().collect();
+    words.join(" ").chars().take(LINE_CHARS).collect()
+}
+
+fn last_chars(text: &str, count: usize) -> &str {
+    &text[text.char_indices().nth_back(count - 1).map_or(0, |(index, _)| index)..]
+}
