@@ -19,3 +19,6 @@ oomScoreAdj: 0
 # The disk is the machine's, however full, and no image can be pulled again.
 evictionHard: { nodefs.available: 100Mi }
 imageGCHighThresholdPercent: 100
+
+# A backstop for the tests that fork without end.
+podPidsLimit: 5000
