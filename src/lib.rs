@@ -26,6 +26,7 @@ pub fn main() -> std::process::ExitCode {
     match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
         Some(guest::ROLE) => guest::main(),
         Some(sandbox::enter::ROLE) => sandbox::enter::main(),
+        Some(sandbox::kubernetes::PROBE_ROLE) => sandbox::kubernetes::probe_main(),
         Some(agent::ROLE) => agent::main(),
         _ => {
             // Fails only if a provider is installed already. The other one takes minutes to compile.

@@ -11,7 +11,9 @@ mod handle;
 mod host_image;
 pub mod image;
 mod kit;
+pub mod kubernetes;
 mod link;
+mod memo;
 mod redact;
 mod setup;
 mod spec;
@@ -29,6 +31,7 @@ pub use embedded::enter;
 pub use files::{copy_entry, copy_tree, remove_tree, walk};
 pub use handle::{Ended, Exec, FileRead, Sandbox};
 pub use kit::guest_argv;
+pub use memo::Memo;
 pub use redact::redact;
 pub use setup::set_up;
 pub use spec::{Image, Spec, paths, resolve_env};
@@ -133,7 +136,7 @@ pub async fn open(
     Ok(match kind {
         EngineKind::Docker => Arc::new(docker::Docker::new(&plan.engines.docker, cache, private)),
         EngineKind::Embedded => Arc::new(embedded::Embedded::new(cache, private, events)),
-        EngineKind::Kubernetes => return Err(Problem::new("this build has no kubernetes engine")),
+        EngineKind::Kubernetes => Arc::new(kubernetes::Kubernetes::open(plan, cache, events).await?),
     })
 }
 

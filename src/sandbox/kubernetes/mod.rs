@@ -1,0 +1,258 @@
+//! The `kubernetes` engine: a pod for each sandbox, on the user's cluster.
+
+mod cluster;
+mod image;
+mod lease;
+mod manifest;
+mod network;
+mod payload;
+mod pods;
+mod status;
+mod stream;
+mod watch;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kube::api::PostParams;
+use tokio::sync::{OnceCell, Semaphore};
+
+use cluster::{Cluster, call, is_over_quota};
+use image::Inspected;
+use manifest::{Network, RELAY, User};
+pub use network::{PROBE_ROLE, probe_main};
+use payload::Payloads;
+use pods::{Pods, SandboxPod};
+
+use super::{Cache, Engine, EngineKind, Image, Launched, Memo, Placed, Spec};
+use crate::error::{Context, Problem, Result};
+use crate::event::Events;
+use crate::manifest::{ImageSource, KubernetesSettings, Plan};
+
+const DEFAULT_PENDING_TIMEOUT: Duration = Duration::from_secs(600);
+const UPLOADS_AT_ONCE: usize = 32;
+
+pub struct Kubernetes {
+    settings: KubernetesSettings,
+    pending_timeout: Duration,
+    /// For dry runs: admission may allow only some registries.
+    sample_image: String,
+    cluster: Cluster,
+    cache: Cache,
+    pods: Pods,
+    payloads: Payloads,
+    uploads: Semaphore,
+    images: Memo<Inspected>,
+    /// Set once access has been checked.
+    root_allowed: OnceCell<bool>,
+    /// A refusal is kept too, so that it is not probed for again by every trial.
+    closed_network: OnceCell<Result<()>>,
+}
+
+impl Kubernetes {
+    /// Refuses all that would fail every trial. A fault that may pass is left for the trials to meet.
+    pub async fn open(plan: &Plan, cache: &Cache, events: &Events) -> Result<Self> {
+        let mut sample_image = "busybox";
+        for task in &plan.tasks {
+            sample_image = name_of(&task.image).context(|| format!("task `{}`", task.id))?;
+        }
+        let settings = plan.engines.kubernetes.clone();
+        let pending_timeout = match &settings.pending_timeout {
+            Some(text) => humantime::parse_duration(text).context(|| "`kubernetes.pending_timeout`")?,
+            None => DEFAULT_PENDING_TIMEOUT,
+        };
+        let cluster = Cluster::new(&settings).await?;
+        let engine = Self {
+            pods: Pods::new(&cluster, cache, events, pending_timeout),
+            payloads: Payloads::new(cache),
+            uploads: Semaphore::new(UPLOADS_AT_ONCE),
+            images: Memo::default(),
+            root_allowed: OnceCell::new(),
+            closed_network: OnceCell::new(),
+            cache: cache.clone(),
+            sample_image: sample_image.into(),
+            settings,
+            pending_timeout,
+            cluster,
+        };
+        if let Err(problem) = engine.preflight(plan, events).await
+            && !problem.passing
+        {
+            engine.shutdown().await;
+            return Err(problem);
+        }
+        Ok(engine)
+    }
+
+    async fn preflight(&self, plan: &Plan, events: &Events) -> Result<()> {
+        self.root_allowed().await?;
+        let Some(task) = plan.tasks.iter().find(|task| task.network != crate::manifest::Network::Open) else {
+            return Ok(());
+        };
+        if self.settings.allow_open_network {
+            // Where the policies can be had and are enforced, they still apply.
+            let _ = network::require_policies(&self.cluster).await;
+            events.warn(Problem::new(
+                "`kubernetes.allow_open_network` is set: agents may be able to reach the network",
+            ));
+            return Ok(());
+        }
+        network::require_policies(&self.cluster).await?;
+        // A bad image is its own task's error, and another's will do for the probe.
+        match self.image(&task.image).await {
+            Ok(image) => self.require_closed_network(&image).await,
+            Err(_) => Ok(()),
+        }
+    }
+
+    /// Checks access and has the cluster vet the settings, without starting a pod.
+    async fn root_allowed(&self) -> Result<bool> {
+        let find_out = || async {
+            self.cluster.require_access().await?;
+            match self.settings.run_as_user {
+                Some(0) => self.dry_run(User::Root).await.map(|()| true),
+                Some(uid) => self.dry_run(User::Id(uid)).await.map(|()| false),
+                None => match self.dry_run(User::Root).await {
+                    Err(problem) if !problem.passing => self.dry_run(User::Own).await.map(|()| false),
+                    outcome => outcome.map(|()| true),
+                },
+            }
+        };
+        self.root_allowed.get_or_try_init(find_out).await.copied()
+    }
+
+    async fn dry_run(&self, user: User) -> Result<()> {
+        let mut pod = manifest::idle(&self.settings, &self.sample_image, user);
+        pod["metadata"]["generateName"] = "veridiff-".into();
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        match call(self.cluster.pods.create(&params, &serde_json::from_value(pod)?)).await {
+            // The quota is checked last, so all else has passed.
+            Err(problem) if !is_over_quota(&problem) => {
+                let message =
+                    format!("namespace `{}` takes no pod of ours: {problem}", self.cluster.namespace);
+                let help = problem.help.or(Some("check the manifest's `kubernetes` settings".into()));
+                Err(Problem { message, help, ..problem })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn require_closed_network(&self, image: &Image) -> Result<()> {
+        let find_out = || async {
+            let outcome = match network::require_policies(&self.cluster).await {
+                Ok(()) => Box::pin(network::probe(self, image)).await,
+                refused => refused,
+            };
+            match outcome {
+                Err(problem) if problem.passing => Err(problem),
+                settled => Ok(settled),
+            }
+        };
+        self.closed_network.get_or_try_init(find_out).await?.clone()
+    }
+
+    async fn inspect(&self, source: &ImageSource) -> Result<Inspected> {
+        let (name, root_allowed) = (name_of(source)?, self.root_allowed().await?);
+        let inspect = Box::pin(image::inspect(&self.pods, &self.settings, name, root_allowed));
+        self.images.get(name.into(), inspect).await.context(|| format!("image {name}"))
+    }
+
+    /// Starts a guest, and also returns its pod's address.
+    async fn start(&self, spec: &Spec, network: Network) -> Result<(Launched, String)> {
+        let uid = self.inspect(&spec.image.source).await?.uid;
+        // Only root can run a `setup` as the other engines do, and put back what it left.
+        let wants_root = uid == 0 || spec.privileged || !spec.layers.is_empty();
+        let user = if wants_root && self.root_allowed().await? { User::Root } else { User::Id(uid) };
+        let payloads = self.payloads.of(&spec.mounts).await?;
+        let (pod, running) =
+            self.pods.start(manifest::sandbox(&self.settings, spec, user, network, &payloads)).await?;
+        let is_pinned = spec.image.location.contains('@');
+        if !is_pinned && image::digest(&running.image_id) != spec.image.digest {
+            let message = format!("the nodes hold different images under the name {}", spec.image.location);
+            return Err(Problem::new(message).help(image::PUSH_IT).passing());
+        }
+
+        let turn = self.uploads.acquire().await?;
+        let mut stream = pod.exec(RELAY, &manifest::relay_script(&payloads)).await?;
+        for payload in &payloads {
+            payload.send(&mut stream).await.context(|| format!("pod {}", pod.name))?;
+        }
+        drop(turn);
+        let (output, input) = tokio::io::split(stream);
+        let launched = Launched {
+            input: Box::new(input),
+            output: Box::new(output),
+            instance: Box::new(SandboxPod { pod, memory: spec.memory() }),
+            user: None,
+            tree: Placed::No,
+            layers_placed: false,
+            unenforced_memory: false,
+            // A pod's process limit is the kubelet's setting, not ours.
+            unenforced_pids: true,
+        };
+        Ok((launched, running.address))
+    }
+}
+
+#[async_trait]
+impl Engine for Kubernetes {
+    fn kind(&self) -> EngineKind {
+        EngineKind::Kubernetes
+    }
+
+    async fn check(&self) -> Result<Vec<String>> {
+        let security = match self.root_allowed().await? {
+            true => "pods may run as root, where their image or a `setup` asks for it",
+            false => "no pod runs as root, and all pass the \"restricted\" level",
+        };
+        let network = match self.closed_network.get() {
+            Some(outcome) => outcome.clone().map(|()| "`network: none` is enforced")?,
+            None if self.settings.allow_open_network => "`network: none` is waived",
+            None => "`network: none` is probed when a run starts",
+        };
+        let Cluster { url, namespace, .. } = &self.cluster;
+        Ok(vec![
+            format!("cluster {url}, namespace `{namespace}`: access granted"),
+            security.into(),
+            network.into(),
+        ])
+    }
+
+    async fn image(&self, source: &ImageSource) -> Result<Image> {
+        Ok(self.inspect(source).await?.image)
+    }
+
+    async fn launch(&self, spec: &Spec) -> Result<Launched> {
+        if !spec.open_network && !self.settings.allow_open_network {
+            self.require_closed_network(&spec.image).await?;
+        }
+        let network = if spec.open_network { Network::Open } else { Network::None };
+        Ok(self.start(spec, network).await?.0)
+    }
+
+    async fn sweep(&self) -> Result<usize> {
+        lease::sweep(&self.cluster).await
+    }
+
+    async fn shutdown(&self) {
+        self.pods.shutdown().await;
+    }
+}
+
+fn name_of(source: &ImageSource) -> Result<&str> {
+    match source {
+        ImageSource::Named(name) => Ok(name),
+        ImageSource::Host => {
+            Err(Problem::new("`image: host`, the default, shows this machine's files, which a pod cannot")
+                .help("set `image` to one that the cluster can pull"))
+        }
+        ImageSource::Tarball(path) => {
+            Err(Problem::new(format!("the image {} is a file, which a cluster cannot pull", path.display()))
+                .help(image::PUSH_IT))
+        }
+    }
+}
+
+fn short_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()[..10].into()
+}
