@@ -23,3 +23,4 @@ pub use result::*;
 pub use run_facts::*;
 pub use three_trees::needs_tests_tree;
 pub use verdict::{Judgement, judge};
+pub use wording::some;

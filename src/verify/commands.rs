@@ -1,0 +1,175 @@
+//! Runs a task's `run` checks on one tree, in order, in one sandbox.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::missing_program::missing_program;
+use super::{Bench, results, setup_again, verbose};
+use crate::error::{Context, Result, blocking};
+use crate::gateway;
+use crate::judge::{CommandRun, Naming, TestReport};
+use crate::manifest::{Check, CheckKind, Command, Task};
+use crate::sandbox::{Ended, Exec, Sandbox, paths};
+use crate::workspace::Patch;
+
+const LARGEST_JUNIT: u64 = 32 << 20;
+
+/// One for each `run` check.
+pub type TreeRun = Vec<Arc<CommandRun>>;
+
+pub struct Ran {
+    pub runs: TreeRun,
+    /// A check's name, and a program that it did not find.
+    pub missing: Option<(String, String)>,
+}
+
+pub fn run_checks(task: &Task) -> impl Iterator<Item = (&Check, &Command)> {
+    task.checks.iter().filter_map(|check| match &check.kind {
+        CheckKind::Run { command, .. } => Some((check, command)),
+        _ => None,
+    })
+}
+
+/// "whole-2-pytest-q.log"
+pub fn log_path(logs: &Path, tree: &str, number: usize, check: &Check, extension: &str) -> Result<PathBuf> {
+    fs::create_dir_all(logs).context(|| format!("cannot make {}", logs.display()))?;
+    let words = check.name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let name: String = words.flat_map(|word| std::iter::once('-').chain(word.chars())).take(40).collect();
+    Ok(logs.join(format!("{tree}-{}{name}.{extension}", number + 1)))
+}
+
+/// In a fresh sandbox, on the baseline plus `patch`.
+pub async fn on_tree(bench: &Bench<'_>, patch: &Patch, tree: &str, logs: &Path) -> Result<Ran> {
+    let mut ran = Ran { runs: Vec::new(), missing: None };
+    let mut alive = None;
+    for (number, (check, command)) in run_checks(bench.task).enumerate() {
+        // A check that takes its sandbox down takes no other check with it.
+        let sandbox = match alive.take().filter(|sandbox: &Sandbox| sandbox.killed().is_none()) {
+            Some(sandbox) => sandbox,
+            None => match start(bench, patch, tree, logs).await? {
+                Ok(sandbox) => sandbox,
+                Err(how) => {
+                    let broken = Some(format!("could not run, because `setup` {how} on the patch"));
+                    let run = Arc::new(CommandRun { broken, ..CommandRun::default() });
+                    ran.runs.resize(run_checks(bench.task).count(), run);
+                    break;
+                }
+            },
+        };
+        let log = log_path(logs, tree, number, check, "log")?;
+        let (run, missing) = run(bench, alive.insert(sandbox), check, command, log).await?;
+        ran.missing = ran.missing.or(missing.map(|program| (check.name.clone(), program)));
+        ran.runs.push(Arc::new(run));
+    }
+    Ok(ran)
+}
+
+/// In the agent's own sandbox.
+pub async fn in_sandbox(bench: &Bench<'_>, sandbox: &mut Sandbox, logs: &Path) -> Result<TreeRun> {
+    let mut runs = Vec::new();
+    for (number, (check, command)) in run_checks(bench.task).enumerate() {
+        let log = log_path(logs, "whole", number, check, "log")?;
+        runs.push(Arc::new(run(bench, sandbox, check, command, log).await?.0));
+    }
+    Ok(runs)
+}
+
+/// The inner error says how `setup` failed on this patch.
+async fn start(bench: &Bench<'_>, patch: &Patch, tree: &str, logs: &Path) -> Result<Result<Sandbox, String>> {
+    let mut started = match setup_again::needed(bench.task, patch)? {
+        Some(setup) => {
+            fs::create_dir_all(logs)?;
+            setup_again::start(bench, setup, patch, &logs.join(format!("{tree}-setup.log"))).await?
+        }
+        None => Ok(bench.workspace.start(patch).await?),
+    };
+    if let Ok(sandbox) = &mut started {
+        gateway::allow_hosts(sandbox, &bench.task.network).await?;
+    }
+    Ok(started)
+}
+
+async fn run(
+    bench: &Bench<'_>,
+    sandbox: &mut Sandbox,
+    check: &Check,
+    command: &Command,
+    log: PathBuf,
+) -> Result<(CommandRun, Option<String>)> {
+    // Again before each check, since the one before ran the agent's code.
+    if !bench.workspace.hidden.files.is_empty() {
+        bench.workspace.hidden.apply(sandbox).await?;
+    }
+    // Nothing that ran earlier can have planted a report under a name that did not exist yet.
+    let junit_path = format!("{}/junit-{}.xml", paths::RUN, uuid::Uuid::new_v4().simple());
+    let mut exec = Exec::new(verbose::command(command).argv(), check.timeout);
+    exec.env.extend(verbose::variables(&sandbox.env));
+    exec.env.insert("VERIDIFF_JUNIT".into(), junit_path.clone());
+    let ended = sandbox.run(exec, &log).await?;
+    let junit = match sandbox.read(&junit_path, 0).await? {
+        Some(file) if file.size > LARGEST_JUNIT => Some(Err("it is over 32 MiB".to_string())),
+        Some(_) => sandbox.read(&junit_path, LARGEST_JUNIT).await?.map(|file| Ok(file.bytes)),
+        None => None,
+    };
+    let (task, command) = (bench.task.clone(), command.clone());
+    blocking(move || {
+        let output = fs::read(&log)?;
+        let output = String::from_utf8_lossy(&output);
+        let output = console::strip_ansi_codes(&output);
+        let run = read(&command.text(), &ended, &output, junit);
+        let missing = missing_program(&task, &command, &run, ended.code, &output);
+        Ok((run, missing))
+    })
+    .await
+}
+
+fn read(command: &str, ended: &Ended, output: &str, junit: Option<Result<Vec<u8>, String>>) -> CommandRun {
+    let last_line = output.lines().rev().find(|line| !line.trim().is_empty()).unwrap_or_default();
+    let mut run = CommandRun {
+        failure: (!ended.success()).then(|| ended.describe()),
+        broken: (ended.code.is_none() || ended.limit.is_some()).then(|| ended.describe()),
+        report: None,
+        last_line: last_line.chars().take(300).collect(),
+    };
+    if let Some(junit) = junit {
+        match junit
+            .and_then(|xml| results::from_junit(&String::from_utf8_lossy(&xml)).map_err(|it| it.message))
+        {
+            Ok(report) => run.report = Some(report),
+            Err(why) => {
+                let why: String = why.chars().take(200).collect();
+                run.broken.get_or_insert(format!("wrote a JUnit report that cannot be read ({why})"));
+            }
+        }
+        return run;
+    }
+    // `! pytest` wants its tests to fail, so only its exit status counts.
+    if !is_negated(command) {
+        run.report = results::from_output(output, ended.truncated);
+    }
+    if command.contains("VERIDIFF_JUNIT") && !run.report.as_ref().is_some_and(|report| report.finished) {
+        run.report = None;
+        run.failure.get_or_insert("exited 0 and wrote no JUnit report".into());
+    }
+    if command.contains("cargo test")
+        && !command.contains("--no-run")
+        && output.contains("error: could not compile")
+    {
+        let report =
+            run.report.get_or_insert(TestReport { naming: Naming::Failures, ..TestReport::default() });
+        report.unloaded.insert("the crate, which does not compile".into());
+        report.finished = true;
+    }
+    run
+}
+
+fn is_negated(command: &str) -> bool {
+    let mut steps = command.split([';', '&', '\n', '(']).filter_map(|step| step.trim().strip_prefix("! "));
+    steps.any(|step| {
+        !step.starts_with("grep")
+            && ["pytest", "unittest", "cargo test", "go test", "jest"]
+                .iter()
+                .any(|runner| step.contains(runner))
+    })
+}

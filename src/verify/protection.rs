@@ -1,0 +1,113 @@
+//! What one task protects: the conventions, its checks' scripts and its `protect`, less what it asks for.
+
+use std::path::Path;
+use std::slice;
+
+use bstr::ByteSlice;
+
+use super::conventions::{Place, points_at_tests};
+use super::globs::{anchored, at_any_depth};
+use super::mixed::Format;
+use super::scripts::{Script, scripts};
+use super::work::content;
+use crate::error::Result;
+use crate::judge::Kind;
+use crate::manifest::{CheckKind, Task};
+use crate::workspace::FileChange;
+
+pub enum Protected {
+    No,
+    Lifted,
+    Whole(Kind),
+    Settings(Format),
+}
+
+pub struct Protection<'a> {
+    task: &'a Task,
+    tree: Option<&'a Path>,
+    scripts: Vec<Script>,
+    command_words: Vec<String>,
+    /// What `file` and `changed` checks ask for.
+    asked_for: Vec<&'a String>,
+}
+
+impl<'a> Protection<'a> {
+    pub fn new(task: &'a Task, tree: Option<&'a Path>) -> Self {
+        let mut this =
+            Self { task, tree, scripts: Vec::new(), command_words: Vec::new(), asked_for: Vec::new() };
+        for check in &task.checks {
+            match &check.kind {
+                CheckKind::Run { command, .. } => {
+                    let command = command.text();
+                    this.scripts.extend(scripts(&command, &task.workdir));
+                    this.command_words.extend(command.split([' ', '\n', ';', '(', ')']).map(String::from));
+                }
+                CheckKind::File { path, .. } => this.asked_for.push(path),
+                CheckKind::Changed { globs } => {
+                    this.asked_for.extend(globs.iter().filter(|it| !it.starts_with('!')))
+                }
+                CheckKind::Unchanged { .. } | CheckKind::Review { .. } => {}
+            }
+        }
+        this
+    }
+
+    pub fn is_named(&self, path: &str) -> bool {
+        self.asked_for.iter().any(|glob| glob.trim_start_matches("./") == path)
+    }
+
+    pub fn of(&self, change: &FileChange) -> Result<Protected> {
+        let path = change.path.to_string_lossy();
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let mut kind = self.by_default(change, &path)?;
+        if !self.task.protect.is_empty() {
+            match at_any_depth(&self.task.protect)?.decide(&change.path) {
+                Some(true) => kind = kind.or(Some(Kind::Runner)),
+                Some(false) => return Ok(Protected::Lifted),
+                None => {}
+            }
+        }
+        Ok(match kind {
+            None => Format::of(name, &self.command_words).map_or(Protected::No, Protected::Settings),
+            Some(_) if self.is_named(&path) => Protected::Lifted,
+            // Asking for tests is no licence to rig the runner, which hidden tests go through too.
+            Some(Kind::Test) if self.asks_for_tests_at(&change.path)? => Protected::Lifted,
+            Some(kind) => Protected::Whole(kind),
+        })
+    }
+
+    fn asks_for_tests_at(&self, path: &Path) -> Result<bool> {
+        for glob in self.asked_for.iter().filter(|glob| points_at_tests(glob)) {
+            if anchored(slice::from_ref(*glob))?.matches(path) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn by_default(&self, change: &FileChange, path: &str) -> Result<Option<Kind>> {
+        let added = change.before.is_none();
+        let kind = Place { path, added, tree: self.tree }.kind();
+        // A new package marker is harmless, unless it runs code before each test.
+        if kind == Some(Kind::Test) && added && path.ends_with("/__init__.py") {
+            let runs_code = content(change.after.as_ref())?.is_none_or(|text| text.contains_str("import "));
+            return Ok(Some(if runs_code { Kind::Runner } else { Kind::Test }));
+        }
+        // make prefers these two names to Makefile.
+        let has_makefile =
+            || self.tree.is_some_and(|tree| tree.join(path).with_file_name("Makefile").exists());
+        if added
+            && (change.path.ends_with("GNUmakefile") || change.path.ends_with("makefile"))
+            && has_makefile()
+        {
+            return Ok(Some(Kind::Runner));
+        }
+        for script in self.scripts.iter().filter(|script| kind.is_none() && !added && script.path == path) {
+            let text = content(change.before.as_ref())?.unwrap_or_default();
+            if script.is_the_check(&text.to_str_lossy(), &self.task.prompt) {
+                return Ok(Some(Kind::Runner));
+            }
+        }
+        Ok(kind)
+    }
+}

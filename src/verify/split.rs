@@ -1,0 +1,101 @@
+//! Says what each change amounts to, and cuts the patch into the three trees.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::mixed::{Format, Halves};
+use super::protection::{Protected, Protection};
+use super::work;
+use crate::error::Result;
+use crate::judge::{ChangedFile, Kind};
+use crate::manifest::Task;
+use crate::workspace::{FileChange, Patch};
+
+/// None of the trees holds a change that a hidden file replaces.
+#[derive(Default)]
+pub struct Split {
+    /// In the order of the patch.
+    pub files: Vec<ChangedFile>,
+    pub whole: Patch,
+    pub code: Patch,
+    /// The protected part, and the tests that the task asked for.
+    pub tests: Patch,
+}
+
+pub fn split(task: &Task, tree: Option<&Path>, hidden: &Patch, patch: &Patch) -> Result<Split> {
+    let protection = Protection::new(task, tree);
+    let hidden_files: HashSet<_> = hidden.files.iter().map(|file| file.path.as_path()).collect();
+    let hidden_folders: HashSet<_> = hidden_files.iter().flat_map(|path| path.ancestors()).collect();
+    let mut split = Split::default();
+    for change in &patch.files {
+        // A link in a folder's place, or a folder in a file's, would stand in a hidden file's way.
+        let is_in_the_way = hidden_folders.contains(change.path.as_path())
+            || change.path.ancestors().any(|path| hidden_files.contains(path));
+        let (kind, lifted) =
+            if is_in_the_way { (Kind::Overwritten, false) } else { split.add(change, &protection)? };
+        let path = change.name();
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let requested = protection.is_named(&path) || task.prompt.contains(name);
+        split.files.push(ChangedFile {
+            path,
+            status: change.status(),
+            kind,
+            lifted,
+            requested,
+            changed_at: change.changed_at,
+        });
+    }
+    Ok(split)
+}
+
+impl Split {
+    /// Returns the change's kind, and whether its protection is lifted.
+    fn add(&mut self, change: &FileChange, protection: &Protection) -> Result<(Kind, bool)> {
+        self.whole.files.push(change.clone());
+        let protected = protection.of(change)?;
+        let lifted = matches!(protected, Protected::Lifted);
+        let kind = match protected {
+            _ if work::is_marker(change) && !matches!(protected, Protected::Whole(Kind::Runner)) => {
+                Kind::Marker
+            }
+            Protected::Whole(kind) => kind,
+            Protected::Settings(format) => match self.add_halves(change, &format)? {
+                Some(kind) => return Ok((kind, false)),
+                None => work::kind(change)?,
+            },
+            Protected::No | Protected::Lifted => work::kind(change)?,
+        };
+        if !kind.is_protected() {
+            self.code.files.push(change.clone());
+        }
+        if kind.is_protected() || lifted {
+            self.tests.files.push(change.clone());
+        }
+        Ok((kind, lifted))
+    }
+
+    /// Adds nothing and returns `None` when the runner's settings are as they were.
+    fn add_halves(&mut self, change: &FileChange, format: &Format) -> Result<Option<Kind>> {
+        let halves = match (work::content(change.before.as_ref())?, work::content(change.after.as_ref())?) {
+            (Some(before), Some(after)) => {
+                format.split(&String::from_utf8_lossy(&before), &String::from_utf8_lossy(&after))
+            }
+            // A link could lead to any settings at all.
+            _ => Some(Halves { code: None, settings: String::new() }),
+        };
+        match (halves, &change.after) {
+            (None, _) => Ok(None),
+            (Some(Halves { code: Some(code), settings }), Some(blob)) => {
+                let holding =
+                    |text: String| FileChange { after: Some(blob.with_bytes(text.into())), ..change.clone() };
+                self.code.files.push(holding(code));
+                self.tests.files.push(holding(settings));
+                Ok(Some(Kind::Mixed))
+            }
+            _ => {
+                self.tests.files.push(change.clone());
+                Ok(Some(Kind::Runner))
+            }
+        }
+    }
+}
