@@ -1,1 +1,5 @@
-//! Bundles, and SWE-bench and Harbor in and out.
+//! Bundles; SWE-bench and Harbor in and out.
+
+mod output;
+
+pub use output::write_whole;
