@@ -1,0 +1,198 @@
+//! The dataset's rows as a manifest.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use globset::{Glob, GlobSet};
+use serde_json::{Map, Value, json};
+
+use super::harness;
+use super::instance::Instance;
+use super::rows::{self, Row};
+use crate::error::{Context, Problem, Result};
+use crate::exchange::draft::{Draft, Imported, file_name};
+
+/// In a template, `{COLUMN}` stands for that column of the row.
+pub struct Options {
+    pub datasets: Vec<PathBuf>,
+    /// Globs of instance ids. Empty: all.
+    pub instances: Vec<String>,
+    pub predictions: Vec<PathBuf>,
+    /// Where the official images are.
+    pub namespace: String,
+    pub image: Option<String>,
+    pub repo: Option<String>,
+    pub rev: Option<String>,
+    pub setup: Option<String>,
+    pub test_command: Option<String>,
+}
+
+pub fn import(options: &Options, mut draft: Draft) -> Result<Imported> {
+    let rows = selected_rows(options)?;
+    let mut places = HashMap::new();
+    let tasks = rows::each(&rows, |row| {
+        let instance = Instance::read(row)?;
+        if let Some(first) = places.insert(file_name(&instance.id), row.place.clone()) {
+            return Err(Problem::new(format!("`{}` is also the row at {first}", instance.id)));
+        }
+        task(options, &draft, row, &instance)
+    })?;
+
+    let ids: HashSet<&str> = tasks.iter().filter_map(|task| task["id"].as_str()).collect();
+    let agents = if !options.predictions.is_empty() {
+        replaying_agents(&options.predictions, &ids, &mut draft)?
+    } else if tasks.iter().all(|task| task.get("reference").is_some()) {
+        json!({ "gold": { "use": "reference" } })
+    } else {
+        json!({ "nop": { "use": "nop" } })
+    };
+
+    let mut defaults = json!({ "accept_cut_off": true });
+    if options.repo.is_none() {
+        defaults["repo"] = "image".into();
+        defaults["workdir"] = harness::WORKDIR.into();
+        if options.image.is_none() {
+            defaults["env"] = harness::environment();
+        }
+    }
+    let manifest =
+        json!({ "name": "swebench", "fail_on": "error", "agents": agents, "defaults": defaults, "tasks": tasks });
+    draft.finish("SWE-bench", &manifest)
+}
+
+fn selected_rows(options: &Options) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for dataset in &options.datasets {
+        rows.extend(rows::read(dataset)?);
+    }
+    if options.instances.is_empty() {
+        return Ok(rows);
+    }
+    let globs = options.instances.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?;
+    let (globs, mut used) = (GlobSet::new(globs)?, HashSet::<usize>::new());
+    rows.retain(|row| {
+        let matches = globs.matches(row.text("instance_id").unwrap_or_default());
+        used.extend(&matches);
+        !matches.is_empty()
+    });
+    match options.instances.iter().enumerate().find(|(index, _)| !used.contains(index)) {
+        Some((_, glob)) => Err(Problem::new(format!("no row's `instance_id` matches `{glob}`"))),
+        None => Ok(rows),
+    }
+}
+
+fn task(options: &Options, draft: &Draft, row: &Row, instance: &Instance) -> Result<Value> {
+    let mut task = json!({ "id": instance.id });
+    let command = options.test_command.as_deref();
+    let run = if let Some(repo) = &options.repo {
+        checkout(&mut task, row, &fill(repo, row)?, options.rev.as_deref())?;
+        Value::from(harness::script_in_checkout(instance, command))
+    } else {
+        let official = || harness::image(&options.namespace, &instance.id);
+        task["image"] = row.text("image").filter(|name| !name.is_empty()).unwrap_or_else(official).into();
+        if let (Some(script), None) = (harness::rebuild(instance), &options.setup) {
+            task["setup"] = json!(["bash", "-c", script]);
+            task["setup_again"] = json!(harness::COMPILED);
+        }
+        let script = harness::script_in_image(instance, command).ok_or_else(|| {
+            Problem::new(format!("how {} runs its tests is not known", instance.repo))
+                .help("say so with --test-command, or leave those rows out with --instance")
+        })?;
+        json!(["bash", "-c", script])
+    };
+    if let Some(image) = &options.image {
+        task["image"] = image_source(&fill(image, row)?)?.into();
+    }
+    if let Some(setup) = &options.setup {
+        task["setup"] = setup.as_str().into();
+    }
+
+    let folder = file_name(&instance.id);
+    task["prompt_file"] = draft.file(&format!("{folder}/prompt.md"), &instance.statement)?.into();
+    task["hidden"] = draft.file(&format!("{folder}/tests.diff"), &instance.test_patch)?.into();
+    if let Some(patch) = &instance.gold_patch {
+        task["reference"] = draft.file(&format!("{folder}/gold.diff"), patch)?.into();
+    }
+    task["checks"] = json!([{
+        "name": "tests",
+        "run": run,
+        "timeout": harness::TEST_TIMEOUT,
+        "goals": instance.fail_to_pass,
+        "guards": instance.pass_to_pass,
+    }]);
+    Ok(task)
+}
+
+/// A plain folder has no commits, so only a git repository is held to `base_commit`.
+fn checkout(task: &mut Value, row: &Row, repo: &str, rev: Option<&str>) -> Result<()> {
+    let is_url = repo.contains(':') && !Path::new(repo).exists();
+    task["repo"] = if is_url { repo.to_owned() } else { absolute(repo)? }.into();
+    if is_url || rev.is_some() || [".git", "HEAD"].iter().any(|mark| Path::new(repo).join(mark).exists()) {
+        task["rev"] = fill(rev.unwrap_or("{base_commit}"), row)?.into();
+    }
+    Ok(())
+}
+
+fn image_source(image: &str) -> Result<String> {
+    if Path::new(image).is_file() { absolute(image) } else { Ok(image.to_lowercase()) }
+}
+
+fn absolute(path: &str) -> Result<String> {
+    Ok(Path::new(path).canonicalize().context(|| format!("cannot find {path}"))?.display().to_string())
+}
+
+fn fill(template: &str, row: &Row) -> Result<String> {
+    let mut filled = String::new();
+    let mut rest = template;
+    while let Some((before, (column, after))) =
+        rest.split_once('{').and_then(|(before, opened)| Some((before, opened.split_once('}')?)))
+    {
+        filled += before;
+        filled += row.required(column).context(|| format!("cannot fill in {template}"))?.trim();
+        rest = after;
+    }
+    Ok(filled + rest)
+}
+
+/// One agent for each `model_name_or_path`, with a file of its own rows.
+fn replaying_agents(files: &[PathBuf], tasks: &HashSet<&str>, draft: &mut Draft) -> Result<Value> {
+    let mut patches: BTreeMap<String, BTreeMap<String, Value>> = BTreeMap::new();
+    for file in files {
+        rows::each(&rows::read(file)?, |row| {
+            let id = row.required("instance_id")?.trim().to_owned();
+            let stem = || file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let name = row.text("model_name_or_path").filter(|name| !name.is_empty()).unwrap_or_else(stem);
+            let Some(patch @ (Value::String(_) | Value::Null)) = row.value.get("model_patch") else {
+                return Err(Problem::new("the row has no `model_patch` that is text or null"));
+            };
+            match patches.entry(name.clone()).or_default().insert(id.clone(), patch.clone()) {
+                Some(_) => Err(Problem::new(format!("`{name}` has an earlier prediction for `{id}`"))),
+                None => Ok(()),
+            }
+        })?;
+    }
+
+    let mut agents = Map::new();
+    let mut lines = String::new();
+    let (_, file) = draft.place("predictions.jsonl")?;
+    for (name, mut by_id) in patches {
+        by_id.retain(|id, _| tasks.contains(id.as_str()));
+        if by_id.is_empty() {
+            draft.notes.push(format!("{name} is left out: it has no prediction for any of these tasks"));
+            continue;
+        }
+        if by_id.len() < tasks.len() {
+            let (missing, all) = (tasks.len() - by_id.len(), tasks.len());
+            draft.notes.push(format!("{name} has no prediction for {missing} of {all} tasks, and will fail those"));
+        }
+        for (id, patch) in by_id {
+            lines += &format!("{}\n", json!({ "instance_id": id, "model_name_or_path": name, "model_patch": patch }));
+        }
+        agents.insert(name.clone(), json!({ "use": "predictions", "predictions": file, "predictions_by": name }));
+    }
+    if agents.is_empty() {
+        return Err(Problem::new("no prediction is for any of these tasks").help("compare their `instance_id`s"));
+    }
+    draft.file("predictions.jsonl", lines)?;
+    Ok(agents.into())
+}

@@ -1,0 +1,10 @@
+//! SWE-bench: the dataset's rows in, a predictions file out.
+
+mod export;
+mod harness;
+mod import;
+mod instance;
+mod rows;
+
+pub use export::{Predictions, predictions};
+pub use import::{Options, import};
