@@ -1,5 +1,11 @@
 //! Bundles; SWE-bench and Harbor in and out.
 
+pub mod atif;
+pub mod bundle;
+mod draft;
+pub mod harbor;
 mod output;
+pub mod swebench;
 
+pub use draft::Draft;
 pub use output::write_whole;

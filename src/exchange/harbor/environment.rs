@@ -1,7 +1,10 @@
 //! A task's `environment/`: which image it means, and where commands start in it.
 
-use std::io;
+
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use tokio::process::Command;
@@ -9,7 +12,7 @@ use tokio::process::Command;
 use super::config::Environment;
 use crate::error::{Context, Problem, Result};
 use crate::exchange::draft::quoted;
-use crate::exchange::folder::pack;
+
 use crate::manifest::{from_yaml, read_text};
 use crate::sandbox::Cache;
 use crate::sandbox::image::stream::Summing;
@@ -82,7 +85,15 @@ pub async fn image(
 /// Named after its content, so a changed task never runs on a stale image.
 fn built_name(folder: &Path, id: &str) -> Result<String> {
     let mut summing = Summing::new(io::sink());
-    pack(folder, &mut summing)?;
+    for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
+        let entry = entry?;
+        let (name, metadata) = (entry.path().strip_prefix(folder)?, entry.metadata()?);
+        write!(summing, "{name:?} {:?}", fs::read_link(entry.path()).ok())?;
+        if metadata.is_file() {
+            write!(summing, "{} {}", metadata.len(), metadata.mode() & 0o100)?;
+            io::copy(&mut File::open(entry.path())?, &mut summing)?;
+        }
+    }
     let lower = id.to_lowercase();
     let words = lower.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name = ["harbor"].into_iter().chain(words).collect::<Vec<_>>().join("-");
@@ -110,7 +121,7 @@ fn written_in(dockerfile: &str) -> Start {
         let Some((instruction, rest)) = line.trim().split_once(char::is_whitespace) else { continue };
         let rest = rest.trim().trim_matches('"');
         match instruction.to_uppercase().as_str() {
-            "FROM" if !rest.contains(" import ") => start = Start::default(),
+            "FROM" => start = Start::default(),
             "WORKDIR" => start.workdir = Path::new("/").join(&start.workdir).join(rest).display().to_string(),
             "USER" => start.user = rest.into(),
             "ENTRYPOINT" => start.has_entrypoint = rest != "[]",

@@ -1,0 +1,138 @@
+//! Prepares every task and agent as a run would, and writes the results as a bundle.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use super::index::{self, FORMAT, Index};
+use super::objects::{Objects, Origin, Secret};
+use super::container;
+use crate::agent;
+use crate::error::{Context, Problem, Result, blocking};
+use crate::event::{Event, Events, Step};
+use crate::exchange::write_whole;
+use crate::manifest::{EnvValue, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
+use crate::sandbox::image::stream::Summing;
+use crate::sandbox::image::{self, Stored};
+use crate::sandbox::{Cache, Engine};
+use crate::workspace::Workspace;
+
+/// A shorter value would be found in any large folder by chance.
+const SHORTEST_SECRET: usize = 8;
+
+/// Returns the file's SHA-256.
+pub async fn make(mut plan: Plan, engine: &dyn Engine, cache: &Cache, events: &Events, output: &Path) -> Result<String> {
+    warn_of_loose_ends(&plan, events);
+    let mut images = Vec::new();
+    let mut origins = HashMap::new();
+    for task in &mut plan.tasks {
+        events.emit(Event::StepStarted { trial: task.id.clone(), step: Step::Baseline });
+        let id = task.id.clone();
+        images.extend(prebuild(task, engine, cache, events).await.context(|| format!("task `{id}`"))?);
+        if let (Some(built), Some(_)) = (&task.prebuilt, &task.setup) {
+            origins.insert(built.tree.clone(), Origin::Built);
+            origins.extend(built.layers.iter().map(|layer| (layer.clone(), Origin::Layer)));
+        }
+    }
+    for agent in &mut plan.agents {
+        let installed = agent::install(engine, cache, agent).await.context(|| format!("agent `{}`", agent.name))?;
+        let built = installed.folder.clone().filter(|folder| Some(folder) != agent.files.as_ref());
+        origins.extend(built.map(|folder| (folder, Origin::Built)));
+        agent.installed = Some(Preinstalled { folder: installed.folder, version: installed.version });
+        agent.image = None;
+    }
+    let (objects, output) = (Objects::new(cache.scratch()?, secrets(&plan)), output.to_owned());
+    blocking(move || write(plan, &images, &origins, objects, &output)).await
+}
+
+/// Makes the task stand on its own. Returns its image, and what the manifest called it.
+async fn prebuild(task: &mut Task, engine: &dyn Engine, cache: &Cache, events: &Events) -> Result<Option<(Stored, String)>> {
+    // With no `setup`, the image alone gives this baseline again.
+    if task.repo != Repo::Image || task.setup.is_some() {
+        let workspace = Workspace::prepare(engine, cache, task, events).await?;
+        let (tree, layers) = (workspace.spec.tree.clone(), workspace.spec.layers.clone());
+        task.prebuilt = Some(Prebuilt { commit: workspace.commit.clone(), tree, layers });
+    }
+    task.deliver = None;
+    let name = match &task.image {
+        ImageSource::Host => return Ok(None),
+        ImageSource::Tarball(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+        ImageSource::Named(name) => name.clone(),
+    };
+    let image = image::fetch(cache, &task.image).await?;
+    task.image = ImageSource::Named(image.digest.clone());
+    Ok(Some((image, name)))
+}
+
+fn write(
+    mut plan: Plan,
+    images: &[(Stored, String)],
+    origins: &HashMap<PathBuf, Origin>,
+    mut objects: Objects,
+    output: &Path,
+) -> Result<String> {
+    let mut names: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for (image, name) in images {
+        objects.add_image(image)?;
+        names.entry(image.hex().into()).or_default().insert(name.clone());
+    }
+    let mut places = HashMap::new();
+    for path in index::paths(&mut plan) {
+        if !places.contains_key(path) {
+            places.insert(path.clone(), objects.add(path, origins.get(path).copied().unwrap_or(Origin::Given))?);
+        }
+        *path = places[path].clone();
+    }
+    index::settle(&mut plan, Path::new(""));
+    plan.bundle = None;
+
+    let index = Index { format: FORMAT, images: names, folders: objects.folders.clone(), plan };
+    let mut sum = String::new();
+    write_whole(output, |file| {
+        let mut file = Summing::new(file);
+        container::write(&mut file, &serde_json::to_vec_pretty(&index)?, &objects.files)?;
+        sum = file.finish()?;
+        Ok(())
+    })?;
+    Ok(sum)
+}
+
+/// The values of the host variables that the manifest names.
+fn secrets(plan: &Plan) -> Vec<Secret> {
+    let env = plan.tasks.iter().map(|task| &task.env).chain(plan.agents.iter().map(|agent| &agent.env));
+    let named = env.flat_map(|env| env.values()).filter_map(|value| match value {
+        EnvValue::From(variable) => Some(variable),
+        EnvValue::Value(_) => None,
+    });
+    let variables: BTreeSet<_> = named.chain(plan.models.iter().flat_map(|model| &model.key_env)).collect();
+    let secret = |variable: &String| {
+        Some(Secret { variable: variable.clone(), value: std::env::var_os(variable)?.into_vec() })
+    };
+    variables.into_iter().filter_map(secret).filter(|secret| secret.value.len() >= SHORTEST_SECRET).collect()
+}
+
+/// Says what a bundle cannot hold. A run of the bundle says it again.
+pub fn warn_of_loose_ends(plan: &Plan, events: &Events) {
+    type LooseEnd = (fn(&Task) -> bool, &'static str, &'static str);
+    let loose_ends: [LooseEnd; 4] = [
+        (
+            |task| task.image == ImageSource::Host,
+            "not reproducible, because `image: host` uses the programs of whichever machine runs the bundle",
+            "give each task an `image`",
+        ),
+        (|task| task.network != Network::None, "may need the network, which `network` allows", "fetch it in `setup`"),
+        (
+            |task| !task.setup_again.is_empty(),
+            "`setup_again` may repeat `setup` where there is no network",
+            "such a trial ends in `error` if `setup` needs one",
+        ),
+        (|task| task.deliver.is_some(), "`deliver` is left out of the bundle", "deliver from a run of the manifest"),
+    ];
+    for (applies, what, help) in loose_ends {
+        let mut ids = plan.tasks.iter().filter(|task| applies(task)).map(|task| &task.id);
+        if let Some(first) = ids.next() {
+            let more = Some(ids.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+            events.warn(Problem::new(format!("task `{first}`{}: {what}", more.unwrap_or_default())).help(help));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Gathers what goes into a bundle. It keeps a checksum and a path for each content, never the bytes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use memchr::memmem;
+use walkdir::WalkDir;
+
+use super::listing::Entry;
+use super::reproducible;
+use crate::error::{Context, Problem, Result};
+use crate::sandbox::Scratch;
+use crate::sandbox::image::Stored;
+use crate::sandbox::image::stream::{copy_summed, sum};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// The user's own file or folder.
+    Given,
+    /// A tree or an agent, as a `setup` left it.
+    Built,
+    /// A tar of what a `setup` left outside the tree.
+    Layer,
+}
+
+pub struct Secret {
+    pub variable: String,
+    pub value: Vec<u8>,
+}
+
+pub struct Objects {
+    pub files: BTreeMap<String, PathBuf>,
+    pub folders: BTreeSet<String>,
+    secrets: Vec<Secret>,
+    scratch: Scratch,
+    drafts: usize,
+}
+
+impl Objects {
+    pub fn new(scratch: Scratch, secrets: Vec<Secret>) -> Self {
+        Self { files: BTreeMap::new(), folders: BTreeSet::new(), secrets, scratch, drafts: 0 }
+    }
+
+    pub fn add_image(&mut self, image: &Stored) -> Result<()> {
+        self.add_bytes(&image.config()?)?;
+        self.files.extend(image.layer_sums().iter().cloned().zip(image.layers()));
+        Ok(())
+    }
+
+    /// Adds a file or folder, and returns where it will be in the unpacked bundle.
+    pub fn add(&mut self, path: &Path, origin: Origin) -> Result<PathBuf> {
+        let (entries, name) = if path.is_dir() {
+            (self.folder(path, origin)?, None)
+        } else {
+            let name = Path::new(path.file_name().unwrap_or_default());
+            let content = if origin == Origin::Layer { reproducible::layer(path, self.draft())? } else { path.into() };
+            (vec![self.file(name, path, content, false)?], Some(name))
+        };
+        let listing = self.add_bytes(&serde_json::to_vec(&entries)?)?;
+        self.folders.insert(listing.clone());
+        Ok([Path::new(&listing)].into_iter().chain(name).collect())
+    }
+
+    fn folder(&mut self, root: &Path, origin: Origin) -> Result<Vec<Entry>> {
+        let walk = || WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter();
+        let keep_times = origin == Origin::Built && walk().flatten().any(|entry| reproducible::is_bytecode(entry.path()));
+        let mut entries = Vec::new();
+        for found in walk().filter_entry(|found| !reproducible::is_git_diary(found.path())) {
+            let found = found?;
+            let (path, kind, name) = (found.path(), found.file_type(), found.path().strip_prefix(root)?);
+            if kind.is_dir() {
+                entries.push(Entry::Folder { path: name.into() });
+            } else if kind.is_symlink() {
+                entries.push(Entry::Link { path: name.into(), target: fs::read_link(path)?.as_path().into() });
+            } else if kind.is_file() {
+                let steady = reproducible::is_git_index(path).then(|| reproducible::git_index(path, &self.draft()));
+                // An index that git cannot rewrite still works as it is.
+                let content = steady.and_then(Result::ok).unwrap_or(path.into());
+                entries.push(self.file(name, path, content, keep_times)?);
+            }
+        }
+        Ok(entries)
+    }
+
+    fn file(&mut self, name: &Path, original: &Path, content: PathBuf, keep_time: bool) -> Result<Entry> {
+        let reading = || format!("cannot read {}", original.display());
+        let metadata = fs::metadata(original).context(reading)?;
+        let mut search = Search { secrets: &self.secrets, window: Vec::new(), found: None };
+        let sum = copy_summed(File::open(&content).context(reading)?, &mut search).context(reading)?;
+        if let Some(variable) = search.found {
+            return Err(Problem::new(format!("{} holds the value of ${variable}", original.display()))
+                .help("remove it, or have `setup` clean up; if it is no secret, write it in the manifest's `env`"));
+        }
+        self.files.entry(sum.clone()).or_insert(content);
+        // As in git, only the executable bit counts, so the umask does not.
+        let mode = if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+        let modified = u32::try_from(metadata.mtime()).ok().filter(|_| keep_time);
+        Ok(Entry::File { path: name.into(), sum, mode, modified })
+    }
+
+    fn add_bytes(&mut self, bytes: &[u8]) -> Result<String> {
+        let (sum, path) = (sum(bytes), self.draft());
+        fs::write(&path, bytes)?;
+        self.files.entry(sum.clone()).or_insert(path);
+        Ok(sum)
+    }
+
+    fn draft(&mut self) -> PathBuf {
+        self.drafts += 1;
+        self.scratch.path().join(self.drafts.to_string())
+    }
+}
+
+/// Looks for secrets in a stream, across the edges of its pieces.
+struct Search<'a> {
+    secrets: &'a [Secret],
+    window: Vec<u8>,
+    found: Option<&'a str>,
+}
+
+impl Write for Search<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(longest) = self.secrets.iter().map(|secret| secret.value.len()).max() {
+            self.window.drain(..self.window.len().saturating_sub(longest));
+            self.window.extend_from_slice(bytes);
+            let seen = self.secrets.iter().find(|secret| memmem::find(&self.window, &secret.value).is_some());
+            self.found = self.found.or(seen.map(|secret| secret.variable.as_str()));
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_found_wherever_the_stream_is_cut() {
+        let secrets = [Secret { variable: "KEY".into(), value: b"sk-12345678".into() }];
+        for size in 1..30 {
+            let mut search = Search { secrets: &secrets, window: Vec::new(), found: None };
+            b"password = sk-12345678; more".chunks(size).for_each(|piece| search.write_all(piece).unwrap());
+            assert_eq!(search.found, Some("KEY"), "pieces of {size}");
+        }
+    }
+}
