@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use tar::{EntryType, Header};
 
 use crate::error::{Context, Problem, Result};
-use crate::sandbox::image::stream::{copy_summed, is_sum, plain_header, sum};
+use crate::sandbox::image::stream::{copy_summed, decompressed, is_sum, plain_header, sum};
 
 pub const INDEX: &str = "bundle.json";
 const INDEX_SUM: &str = "bundle.json.sha256";
@@ -58,11 +58,11 @@ fn checksum_line(sum: &str) -> String {
     format!("{sum}  {INDEX}\n")
 }
 
-pub struct Reader(BufReader<File>);
+pub struct Reader(BufReader<Box<dyn Read + Send>>);
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self(BufReader::with_capacity(1 << 20, File::open(path)?)))
+        Ok(Self(BufReader::new(decompressed(File::open(path)?)?)))
     }
 
     /// Comes first, and is not yet checked: a newer format may lay out the rest in another way.

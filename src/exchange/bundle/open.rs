@@ -13,7 +13,7 @@ use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
 use crate::guest::layer::contained;
 use crate::manifest::Plan;
-use crate::sandbox::image::stream::sum;
+use crate::sandbox::image::stream::{decompressed, sum};
 use crate::sandbox::image::{Stored, file_stamp};
 use crate::sandbox::{Cache, key};
 
@@ -23,7 +23,7 @@ const OBJECTS: &str = "objects";
 pub fn is_bundle(path: &Path) -> bool {
     let mut start = Vec::new();
     path.is_file()
-        && File::open(path).and_then(|file| file.take(512).read_to_end(&mut start)).is_ok()
+        && File::open(path).and_then(decompressed).and_then(|file| file.take(512).read_to_end(&mut start)).is_ok()
         && (start.starts_with(format!("{INDEX}\0").as_bytes()) || start.get(257..262) == Some(b"ustar"))
 }
 

@@ -153,7 +153,7 @@ pub(super) fn hex_of(digest: &str) -> Result<&str> {
 }
 
 /// Decompresses a layer into a cache entry's folder.
-pub(super) fn write_layer(source: impl Read, folder: &Path, expected: &str) -> Result<()> {
+pub(super) fn write_layer(source: impl Read + Send, folder: &Path, expected: &str) -> Result<()> {
     let found = copy_summed(decompressed(source)?, File::create(folder.join(LAYER))?)?;
     if found != expected {
         return Err(Problem::new(format!("the layer sha256:{expected} does not match its checksum")));

@@ -22,7 +22,7 @@ pub fn is_compressed(path: &Path) -> io::Result<bool> {
 }
 
 /// Goes by the first bytes, as Docker does: `docker save` records no media type for a layer.
-pub fn decompressed<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+pub fn decompressed<'a>(source: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     let mut source = BufReader::with_capacity(BUFFER, source);
     let start = source.fill_buf()?;
     Ok(if start.starts_with(GZIP) {
