@@ -40,7 +40,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     });
     let engine = sandbox::open(args.engine, &plan, &cache, &events).await?;
     let made = tokio::select! {
-        made = bundle::make(plan, &*engine, &cache, &events, &args.output) => Some(made),
+        made = bundle::make(plan, &engine, &cache, &events, &args.output) => Some(made),
         () = interrupted() => None,
     };
     engine.shutdown().await;

@@ -54,7 +54,7 @@ impl Index {
         };
         let bad_task = plan.tasks.iter().find(|task| {
             let has_baseline = match (&task.prebuilt, &task.repo) {
-                (Some(built), Repo::Image | Repo::Path(_)) => built.commit.bytes().all(|c| c.is_ascii_hexdigit()),
+                (Some(built), Repo::Image | Repo::Path(_)) => built.commit.trim_start_matches("sha256:").bytes().all(|c| c.is_ascii_hexdigit()),
                 (None, Repo::Image) => task.setup.is_none(),
                 _ => false,
             };

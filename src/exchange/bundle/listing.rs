@@ -18,9 +18,7 @@ use crate::sandbox::image::stream::{FIXED_TIME, is_sum};
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Entry {
-    Folder {
-        path: Name,
-    },
+    Folder { path: Name, mode: u32 },
     Link {
         path: Name,
         target: Name,
@@ -78,9 +76,9 @@ impl Unpacker {
     pub fn unpack(&mut self, listing: &str, root: &Path) -> Result<()> {
         let entries: Vec<Entry> = serde_json::from_slice(&fs::read(self.object(listing)?)?).map_err(altered)?;
         let mut folders = HashSet::from([PathBuf::new()]);
-        make_folder(root)?;
+        make_folder(root, 0o755)?;
         for entry in &entries {
-            let (Entry::Folder { path } | Entry::Link { path, .. } | Entry::File { path, .. }) = entry;
+            let (Entry::Folder { path, .. } | Entry::Link { path, .. } | Entry::File { path, .. }) = entry;
             let name = contained(&path.to_path()).filter(|name| name.parent().is_some_and(|up| folders.contains(up)));
             let name = name.ok_or_else(|| altered(format!("{:?} leads out of its folder", path.to_path())))?;
             self.make(entry, &root.join(&name)).context(|| format!("{name:?}"))?;
@@ -94,7 +92,7 @@ impl Unpacker {
     /// Each of these fails if anything is at `path` already.
     fn make(&mut self, entry: &Entry, path: &Path) -> Result<()> {
         match entry {
-            Entry::Folder { .. } => make_folder(path)?,
+            Entry::Folder { mode, .. } => make_folder(path, *mode)?,
             Entry::Link { target, .. } => symlink(target.to_path(), path)?,
             Entry::File { sum, mode, modified, .. } => {
                 let object = self.object(sum)?;
@@ -112,7 +110,7 @@ impl Unpacker {
     }
 }
 
-fn make_folder(path: &Path) -> std::io::Result<()> {
+fn make_folder(path: &Path, mode: u32) -> std::io::Result<()> {
     fs::create_dir(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o755))
+    fs::set_permissions(path, Permissions::from_mode(mode & 0o1777 | 0o700))
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::index::{self, FORMAT, Index};
 use super::objects::{Objects, Origin, Secret};
@@ -11,31 +12,31 @@ use crate::agent;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::{Event, Events, Step};
 use crate::exchange::write_whole;
-use crate::manifest::{EnvValue, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
+use crate::manifest::{Env, EnvValue, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
 use crate::sandbox::image::stream::Summing;
 use crate::sandbox::image::{self, Stored};
 use crate::sandbox::{Cache, Engine};
-use crate::workspace::Workspace;
+use crate::workspace::{Sources, Workspace};
 
 /// A shorter value would be found in any large folder by chance.
 const SHORTEST_SECRET: usize = 8;
 
 /// Returns the file's SHA-256.
-pub async fn make(mut plan: Plan, engine: &dyn Engine, cache: &Cache, events: &Events, output: &Path) -> Result<String> {
+pub async fn make(mut plan: Plan, engine: &Arc<dyn Engine>, cache: &Cache, events: &Events, output: &Path) -> Result<String> {
     warn_of_loose_ends(&plan, events);
-    let mut images = Vec::new();
+    let (sources, mut images) = (Sources::new(cache), Vec::new());
     let mut origins = HashMap::new();
     for task in &mut plan.tasks {
         events.emit(Event::StepStarted { trial: task.id.clone(), step: Step::Baseline });
         let id = task.id.clone();
-        images.extend(prebuild(task, engine, cache, events).await.context(|| format!("task `{id}`"))?);
+        images.extend(prebuild(task, engine, &sources, events).await.context(|| format!("task `{id}`"))?);
         if let (Some(built), Some(_)) = (&task.prebuilt, &task.setup) {
             origins.insert(built.tree.clone(), Origin::Built);
             origins.extend(built.layers.iter().map(|layer| (layer.clone(), Origin::Layer)));
         }
     }
     for agent in &mut plan.agents {
-        let installed = agent::install(engine, cache, agent).await.context(|| format!("agent `{}`", agent.name))?;
+        let installed = agent::install(&**engine, cache, agent).await.context(|| format!("agent `{}`", agent.name))?;
         let built = installed.folder.clone().filter(|folder| Some(folder) != agent.files.as_ref());
         origins.extend(built.map(|folder| (folder, Origin::Built)));
         agent.installed = Some(Preinstalled { folder: installed.folder, version: installed.version });
@@ -46,10 +47,12 @@ pub async fn make(mut plan: Plan, engine: &dyn Engine, cache: &Cache, events: &E
 }
 
 /// Makes the task stand on its own. Returns its image, and what the manifest called it.
-async fn prebuild(task: &mut Task, engine: &dyn Engine, cache: &Cache, events: &Events) -> Result<Option<(Stored, String)>> {
+async fn prebuild(task: &mut Task, engine: &Arc<dyn Engine>, sources: &Sources, events: &Events) -> Result<Option<(Stored, String)>> {
     // With no `setup`, the image alone gives this baseline again.
     if task.repo != Repo::Image || task.setup.is_some() {
-        let workspace = Workspace::prepare(engine, cache, task, events).await?;
+        // Only a `setup` needs the host variables now.
+        let env = if task.setup.is_some() { task.env.clone() } else { Env::new() };
+        let workspace = Workspace::prepare(engine, sources, &Task { env, ..task.clone() }, events).await?;
         let (tree, layers) = (workspace.spec.tree.clone(), workspace.spec.layers.clone());
         task.prebuilt = Some(Prebuilt { commit: workspace.commit.clone(), tree, layers });
     }
@@ -59,7 +62,7 @@ async fn prebuild(task: &mut Task, engine: &dyn Engine, cache: &Cache, events: &
         ImageSource::Tarball(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         ImageSource::Named(name) => name.clone(),
     };
-    let image = image::fetch(cache, &task.image).await?;
+    let image = image::fetch(sources.cache(), &task.image).await?;
     task.image = ImageSource::Named(image.digest.clone());
     Ok(Some((image, name)))
 }

@@ -26,6 +26,17 @@ pub enum Origin {
     Layer,
 }
 
+impl Origin {
+    /// A `setup` may have meant a mode. Elsewhere, as in git, only the executable bit counts.
+    fn mode(self, metadata: &fs::Metadata) -> u32 {
+        match self {
+            Self::Built => metadata.mode() & 0o1777,
+            _ if metadata.mode() & 0o100 == 0 => 0o644,
+            _ => 0o755,
+        }
+    }
+}
+
 pub struct Secret {
     pub variable: String,
     pub value: Vec<u8>,
@@ -57,7 +68,7 @@ impl Objects {
         } else {
             let name = Path::new(path.file_name().unwrap_or_default());
             let content = if origin == Origin::Layer { reproducible::layer(path, self.draft())? } else { path.into() };
-            (vec![self.file(name, path, content, false)?], Some(name))
+            (vec![self.file(name, path, content, Origin::Given, false)?], Some(name))
         };
         let listing = self.add_bytes(&serde_json::to_vec(&entries)?)?;
         self.folders.insert(listing.clone());
@@ -72,20 +83,20 @@ impl Objects {
             let found = found?;
             let (path, kind, name) = (found.path(), found.file_type(), found.path().strip_prefix(root)?);
             if kind.is_dir() {
-                entries.push(Entry::Folder { path: name.into() });
+                entries.push(Entry::Folder { path: name.into(), mode: origin.mode(&found.metadata()?) });
             } else if kind.is_symlink() {
                 entries.push(Entry::Link { path: name.into(), target: fs::read_link(path)?.as_path().into() });
             } else if kind.is_file() {
                 let steady = reproducible::is_git_index(path).then(|| reproducible::git_index(path, &self.draft()));
                 // An index that git cannot rewrite still works as it is.
                 let content = steady.and_then(Result::ok).unwrap_or(path.into());
-                entries.push(self.file(name, path, content, keep_times)?);
+                entries.push(self.file(name, path, content, origin, keep_times)?);
             }
         }
         Ok(entries)
     }
 
-    fn file(&mut self, name: &Path, original: &Path, content: PathBuf, keep_time: bool) -> Result<Entry> {
+    fn file(&mut self, name: &Path, original: &Path, content: PathBuf, origin: Origin, keep_time: bool) -> Result<Entry> {
         let reading = || format!("cannot read {}", original.display());
         let metadata = fs::metadata(original).context(reading)?;
         let mut search = Search { secrets: &self.secrets, window: Vec::new(), found: None };
@@ -95,10 +106,9 @@ impl Objects {
                 .help("remove it, or have `setup` clean up; if it is no secret, write it in the manifest's `env`"));
         }
         self.files.entry(sum.clone()).or_insert(content);
-        // As in git, only the executable bit counts, so the umask does not.
-        let mode = if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+        
         let modified = u32::try_from(metadata.mtime()).ok().filter(|_| keep_time);
-        Ok(Entry::File { path: name.into(), sum, mode, modified })
+        Ok(Entry::File { path: name.into(), sum, mode: origin.mode(&metadata), modified })
     }
 
     fn add_bytes(&mut self, bytes: &[u8]) -> Result<String> {

@@ -12,13 +12,13 @@ use super::recipes::Recipe;
 use super::stream::append_bytes;
 use super::{Stored, tarball};
 use crate::error::{Context, Problem, Result};
-use crate::sandbox::Cache;
+use crate::sandbox::{Cache, connect_to_docker};
 
 /// The daemon, if one answers.
 pub async fn connect() -> Option<Docker> {
-    let docker = Docker::connect_with_defaults().ok()?;
+    
     let docker =
-        tokio::time::timeout(Duration::from_secs(10), docker.negotiate_version()).await.ok()?.ok()?;
+        tokio::time::timeout(Duration::from_secs(10), connect_to_docker()).await.ok()?.ok()?;
     // A daemon gathers a whole image before it sends the first byte.
     Some(docker.with_timeout(Duration::from_secs(3600)))
 }
