@@ -60,11 +60,15 @@ impl Trials {
     fn read(&self) -> Result<(Run, Vec<TrialResult>)> {
         let run = Run::open(&self.run)?;
         let mut results = run.results()?;
-        let globs = [&self.task, &self.agent, &self.model].map(|glob| glob.as_ref().map(Glob::compile_matcher));
+        let globs =
+            [&self.task, &self.agent, &self.model].map(|glob| glob.as_ref().map(Glob::compile_matcher));
         results.retain(|result| {
             let names = [&result.task, &result.agent, result.model.as_deref().unwrap_or_default()];
             self.attempt.is_none_or(|attempt| attempt == result.attempt)
-                && globs.iter().zip(names).all(|(glob, name)| glob.as_ref().is_none_or(|glob| glob.is_match(name)))
+                && globs
+                    .iter()
+                    .zip(names)
+                    .all(|(glob, name)| glob.as_ref().is_none_or(|glob| glob.is_match(name)))
         });
         if results.is_empty() {
             return Err(Problem::new(format!("{} has no such finished trial", self.run.display()))
@@ -76,7 +80,9 @@ impl Trials {
 
 pub async fn run(args: Args) -> Result<Exit> {
     match args.format {
-        Format::Swebench { trials, output, name } => predictions(&trials, output.as_deref(), name.as_deref())?,
+        Format::Swebench { trials, output, name } => {
+            predictions(&trials, output.as_deref(), name.as_deref())?
+        }
         Format::Atif { trials, output } => trajectories(&trials, output)?,
     }
     Ok(Exit::Success)
@@ -85,7 +91,9 @@ pub async fn run(args: Args) -> Result<Exit> {
 fn predictions(trials: &Trials, output: Option<&Path>, name: Option<&str>) -> Result<()> {
     let (run, mut results) = trials.read()?;
     if trials.attempt.is_none() && results.iter().any(|result| result.attempt > 1) {
-        warn(&Problem::new("only each task's first attempt is written").help("choose another with --attempt"));
+        warn(
+            &Problem::new("only each task's first attempt is written").help("choose another with --attempt"),
+        );
         results.retain(|result| result.attempt == 1);
     }
     let swebench::Predictions { rows, notes } = swebench::predictions(&run, &results, name)?;
@@ -115,7 +123,8 @@ fn trajectories(trials: &Trials, output: Option<PathBuf>) -> Result<()> {
         let text = serde_json::to_string_pretty(&atif::trajectory(&run, result)?)? + "\n";
         let folder = run.folder(result);
         let inside = folder.strip_prefix(run.path.join("trials")).or(folder.strip_prefix(&run.path))?;
-        let path = if is_json(&output) { output.clone() } else { output.join(inside).join("trajectory.json") };
+        let path =
+            if is_json(&output) { output.clone() } else { output.join(inside).join("trajectory.json") };
         write_whole(&path, |file| Ok(file.write_all(text.as_bytes())?))?;
         print(safe(&path.to_string_lossy()));
     }

@@ -72,10 +72,28 @@ pub async fn run(args: Args) -> Result<Exit> {
     let draft = |usual: &str| Draft::new(&args.output.clone().unwrap_or(usual.into()), args.force);
     let imported = match args.source {
         Source::Swebench(options) => {
-            let Swebench { datasets, instances, predictions, namespace, image, repo, rev, setup, test_command } =
-                *options;
-            let options =
-                swebench::Options { datasets, instances, predictions, namespace, image, repo, rev, setup, test_command };
+            let Swebench {
+                datasets,
+                instances,
+                predictions,
+                namespace,
+                image,
+                repo,
+                rev,
+                setup,
+                test_command,
+            } = *options;
+            let options = swebench::Options {
+                datasets,
+                instances,
+                predictions,
+                namespace,
+                image,
+                repo,
+                rev,
+                setup,
+                test_command,
+            };
             swebench::import(&options, draft("swebench.yaml")?)?
         }
         Source::Harbor { folders, no_build } => {

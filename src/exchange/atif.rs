@@ -108,7 +108,9 @@ fn add_reply(step: &mut Value, turn: &Turn) {
 fn observe(steps: &mut [Value], turn: &Turn, content: &str) -> bool {
     let Some(Part::ToolResult { id, .. }) = turn.message.parts.first() else { return false };
     let made_call = |step: &Value| {
-        step["tool_calls"].as_array().is_some_and(|calls| calls.iter().any(|call| call["tool_call_id"] == *id))
+        step["tool_calls"]
+            .as_array()
+            .is_some_and(|calls| calls.iter().any(|call| call["tool_call_id"] == *id))
     };
     let Some(step) = steps.iter_mut().rev().find(|step| made_call(step)) else { return false };
     let result = json!({ "source_call_id": id, "content": content });

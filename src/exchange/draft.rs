@@ -32,7 +32,8 @@ impl Draft {
         let is_file = output.extension().is_some_and(|ending| ending == "yaml" || ending == "yml");
         let manifest = if is_file { output.to_owned() } else { output.join("veridiff.yaml") };
         let files = format!("{}.files", manifest.file_stem().unwrap_or_default().to_string_lossy());
-        let taken = [manifest.clone(), manifest.with_file_name(&files)].into_iter().find(|path| path.exists());
+        let taken =
+            [manifest.clone(), manifest.with_file_name(&files)].into_iter().find(|path| path.exists());
         if let (Some(path), false) = (taken, replace) {
             return Err(Problem::new(format!("{} exists already", path.display()))
                 .help("choose another --output, or replace it with --force"));

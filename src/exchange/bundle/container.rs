@@ -92,7 +92,9 @@ impl Reader {
     fn small(&mut self, expected: &str) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         match self.next()? {
-            Some((name, size)) if name == expected && size <= LARGEST_INDEX => self.content(size, &mut bytes)?,
+            Some((name, size)) if name == expected && size <= LARGEST_INDEX => {
+                self.content(size, &mut bytes)?
+            }
             Some((name, _)) => return Err(stray(&name)),
             None => return Err(altered(format!("it lacks {expected}"))),
         };

@@ -32,10 +32,10 @@ impl Index {
             format: u32,
         }
         match serde_json::from_slice(bytes) {
-            Ok(Versioned { format }) if format > FORMAT => {
-                Err(Problem::new(format!("it is in bundle format {format}, and this veridiff reads {FORMAT}"))
-                    .help("upgrade veridiff to run it"))
-            }
+            Ok(Versioned { format }) if format > FORMAT => Err(Problem::new(format!(
+                "it is in bundle format {format}, and this veridiff reads {FORMAT}"
+            ))
+            .help("upgrade veridiff to run it")),
             _ => Ok(()),
         }
     }
@@ -43,18 +43,23 @@ impl Index {
     /// The plan has not passed through the manifest's checks here, so those that guard the host are
     /// made again. The paths on the host are checked once they are unpacked.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let index: Self = serde_json::from_slice(bytes).map_err(|error| altered(format!("{INDEX}: {error}")))?;
+        let index: Self =
+            serde_json::from_slice(bytes).map_err(|error| altered(format!("{INDEX}: {error}")))?;
         let plan = &index.plan;
         let is_inside = |path: &str| contained(Path::new(path)).is_some();
         let is_in_sandbox = |path: &str| path.strip_prefix('/').is_some_and(is_inside);
         let is_bundled = |image: &ImageSource| match image {
             ImageSource::Host => true,
-            ImageSource::Named(name) => name.strip_prefix("sha256:").is_some_and(|sum| index.images.contains_key(sum)),
+            ImageSource::Named(name) => {
+                name.strip_prefix("sha256:").is_some_and(|sum| index.images.contains_key(sum))
+            }
             ImageSource::Tarball(_) => false,
         };
         let bad_task = plan.tasks.iter().find(|task| {
             let has_baseline = match (&task.prebuilt, &task.repo) {
-                (Some(built), Repo::Image | Repo::Path(_)) => built.commit.trim_start_matches("sha256:").bytes().all(|c| c.is_ascii_hexdigit()),
+                (Some(built), Repo::Image | Repo::Path(_)) => {
+                    built.commit.trim_start_matches("sha256:").bytes().all(|c| c.is_ascii_hexdigit())
+                }
                 (None, Repo::Image) => task.setup.is_none(),
                 _ => false,
             };
@@ -72,7 +77,11 @@ impl Index {
         let is_sound = index.images.keys().chain(&index.folders).all(|sum| is_sum(sum))
             && (1..=MAX_ATTEMPTS).contains(&plan.attempts)
             && plan.agents.iter().all(|agent| agent.installed.is_some() && agent.models.iter().all(is_model));
-        if is_sound { Ok(index) } else { Err(altered(format!("{INDEX} is not as `veridiff bundle` writes it"))) }
+        if is_sound {
+            Ok(index)
+        } else {
+            Err(altered(format!("{INDEX} is not as `veridiff bundle` writes it")))
+        }
     }
 }
 

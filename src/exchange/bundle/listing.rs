@@ -18,7 +18,10 @@ use crate::sandbox::image::stream::{FIXED_TIME, is_sum};
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Entry {
-    Folder { path: Name, mode: u32 },
+    Folder {
+        path: Name,
+        mode: u32,
+    },
     Link {
         path: Name,
         target: Name,
@@ -69,18 +72,25 @@ impl Unpacker {
 
     pub fn object(&self, sum: &str) -> Result<PathBuf> {
         let path = self.objects.join(sum);
-        if is_sum(sum) && path.is_file() { Ok(path) } else { Err(altered(format!("it lacks the object {sum}"))) }
+        if is_sum(sum) && path.is_file() {
+            Ok(path)
+        } else {
+            Err(altered(format!("it lacks the object {sum}")))
+        }
     }
 
     /// An entry may only go into a folder that an earlier entry made, so no link is ever followed.
     pub fn unpack(&mut self, listing: &str, root: &Path) -> Result<()> {
-        let entries: Vec<Entry> = serde_json::from_slice(&fs::read(self.object(listing)?)?).map_err(altered)?;
+        let entries: Vec<Entry> =
+            serde_json::from_slice(&fs::read(self.object(listing)?)?).map_err(altered)?;
         let mut folders = HashSet::from([PathBuf::new()]);
         make_folder(root, 0o755)?;
         for entry in &entries {
             let (Entry::Folder { path, .. } | Entry::Link { path, .. } | Entry::File { path, .. }) = entry;
-            let name = contained(&path.to_path()).filter(|name| name.parent().is_some_and(|up| folders.contains(up)));
-            let name = name.ok_or_else(|| altered(format!("{:?} leads out of its folder", path.to_path())))?;
+            let name = contained(&path.to_path())
+                .filter(|name| name.parent().is_some_and(|up| folders.contains(up)));
+            let name =
+                name.ok_or_else(|| altered(format!("{:?} leads out of its folder", path.to_path())))?;
             self.make(entry, &root.join(&name)).context(|| format!("{name:?}"))?;
             if matches!(entry, Entry::Folder { .. }) {
                 folders.insert(name);

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::container;
 use super::index::{self, FORMAT, Index};
 use super::objects::{Objects, Origin, Secret};
-use super::container;
 use crate::agent;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::{Event, Events, Step};
@@ -22,7 +22,13 @@ use crate::workspace::{Sources, Workspace};
 const SHORTEST_SECRET: usize = 8;
 
 /// Returns the file's SHA-256.
-pub async fn make(mut plan: Plan, engine: &Arc<dyn Engine>, cache: &Cache, events: &Events, output: &Path) -> Result<String> {
+pub async fn make(
+    mut plan: Plan,
+    engine: &Arc<dyn Engine>,
+    cache: &Cache,
+    events: &Events,
+    output: &Path,
+) -> Result<String> {
     warn_of_loose_ends(&plan, events);
     let (sources, mut images) = (Sources::new(cache), Vec::new());
     let mut origins = HashMap::new();
@@ -36,7 +42,8 @@ pub async fn make(mut plan: Plan, engine: &Arc<dyn Engine>, cache: &Cache, event
         }
     }
     for agent in &mut plan.agents {
-        let installed = agent::install(&**engine, cache, agent).await.context(|| format!("agent `{}`", agent.name))?;
+        let installed =
+            agent::install(&**engine, cache, agent).await.context(|| format!("agent `{}`", agent.name))?;
         let built = installed.folder.clone().filter(|folder| Some(folder) != agent.files.as_ref());
         origins.extend(built.map(|folder| (folder, Origin::Built)));
         agent.installed = Some(Preinstalled { folder: installed.folder, version: installed.version });
@@ -47,7 +54,12 @@ pub async fn make(mut plan: Plan, engine: &Arc<dyn Engine>, cache: &Cache, event
 }
 
 /// Makes the task stand on its own. Returns its image, and what the manifest called it.
-async fn prebuild(task: &mut Task, engine: &Arc<dyn Engine>, sources: &Sources, events: &Events) -> Result<Option<(Stored, String)>> {
+async fn prebuild(
+    task: &mut Task,
+    engine: &Arc<dyn Engine>,
+    sources: &Sources,
+    events: &Events,
+) -> Result<Option<(Stored, String)>> {
     // With no `setup`, the image alone gives this baseline again.
     if task.repo != Repo::Image || task.setup.is_some() {
         // Only a `setup` needs the host variables now.
@@ -82,7 +94,10 @@ fn write(
     let mut places = HashMap::new();
     for path in index::paths(&mut plan) {
         if !places.contains_key(path) {
-            places.insert(path.clone(), objects.add(path, origins.get(path).copied().unwrap_or(Origin::Given))?);
+            places.insert(
+                path.clone(),
+                objects.add(path, origins.get(path).copied().unwrap_or(Origin::Given))?,
+            );
         }
         *path = places[path].clone();
     }
@@ -123,19 +138,28 @@ pub fn warn_of_loose_ends(plan: &Plan, events: &Events) {
             "not reproducible, because `image: host` uses the programs of whichever machine runs the bundle",
             "give each task an `image`",
         ),
-        (|task| task.network != Network::None, "may need the network, which `network` allows", "fetch it in `setup`"),
+        (
+            |task| task.network != Network::None,
+            "may need the network, which `network` allows",
+            "fetch it in `setup`",
+        ),
         (
             |task| !task.setup_again.is_empty(),
             "`setup_again` may repeat `setup` where there is no network",
             "such a trial ends in `error` if `setup` needs one",
         ),
-        (|task| task.deliver.is_some(), "`deliver` is left out of the bundle", "deliver from a run of the manifest"),
+        (
+            |task| task.deliver.is_some(),
+            "`deliver` is left out of the bundle",
+            "deliver from a run of the manifest",
+        ),
     ];
     for (applies, what, help) in loose_ends {
         let mut ids = plan.tasks.iter().filter(|task| applies(task)).map(|task| &task.id);
         if let Some(first) = ids.next() {
             let more = Some(ids.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-            events.warn(Problem::new(format!("task `{first}`{}: {what}", more.unwrap_or_default())).help(help));
+            events
+                .warn(Problem::new(format!("task `{first}`{}: {what}", more.unwrap_or_default())).help(help));
         }
     }
 }

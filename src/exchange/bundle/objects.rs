@@ -67,7 +67,8 @@ impl Objects {
             (self.folder(path, origin)?, None)
         } else {
             let name = Path::new(path.file_name().unwrap_or_default());
-            let content = if origin == Origin::Layer { reproducible::layer(path, self.draft())? } else { path.into() };
+            let content =
+                if origin == Origin::Layer { reproducible::layer(path, self.draft())? } else { path.into() };
             (vec![self.file(name, path, content, Origin::Given, false)?], Some(name))
         };
         let listing = self.add_bytes(&serde_json::to_vec(&entries)?)?;
@@ -77,17 +78,21 @@ impl Objects {
 
     fn folder(&mut self, root: &Path, origin: Origin) -> Result<Vec<Entry>> {
         let walk = || WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter();
-        let keep_times = origin == Origin::Built && walk().flatten().any(|entry| reproducible::is_bytecode(entry.path()));
+        let keep_times =
+            origin == Origin::Built && walk().flatten().any(|entry| reproducible::is_bytecode(entry.path()));
         let mut entries = Vec::new();
         for found in walk().filter_entry(|found| !reproducible::is_git_diary(found.path())) {
             let found = found?;
             let (path, kind, name) = (found.path(), found.file_type(), found.path().strip_prefix(root)?);
             if kind.is_dir() {
-                entries.push(Entry::Folder { path: name.into(), mode: origin.mode(&found.metadata()?) });
+                entries
+                    .push(Entry::Folder { path: name.into(), mode: origin.mode(&path.symlink_metadata()?) });
             } else if kind.is_symlink() {
-                entries.push(Entry::Link { path: name.into(), target: fs::read_link(path)?.as_path().into() });
+                entries
+                    .push(Entry::Link { path: name.into(), target: fs::read_link(path)?.as_path().into() });
             } else if kind.is_file() {
-                let steady = reproducible::is_git_index(path).then(|| reproducible::git_index(path, &self.draft()));
+                let steady =
+                    reproducible::is_git_index(path).then(|| reproducible::git_index(path, &self.draft()));
                 // An index that git cannot rewrite still works as it is.
                 let content = steady.and_then(Result::ok).unwrap_or(path.into());
                 entries.push(self.file(name, path, content, origin, keep_times)?);
@@ -96,17 +101,25 @@ impl Objects {
         Ok(entries)
     }
 
-    fn file(&mut self, name: &Path, original: &Path, content: PathBuf, origin: Origin, keep_time: bool) -> Result<Entry> {
+    fn file(
+        &mut self,
+        name: &Path,
+        original: &Path,
+        content: PathBuf,
+        origin: Origin,
+        keep_time: bool,
+    ) -> Result<Entry> {
         let reading = || format!("cannot read {}", original.display());
         let metadata = fs::metadata(original).context(reading)?;
         let mut search = Search { secrets: &self.secrets, window: Vec::new(), found: None };
         let sum = copy_summed(File::open(&content).context(reading)?, &mut search).context(reading)?;
         if let Some(variable) = search.found {
-            return Err(Problem::new(format!("{} holds the value of ${variable}", original.display()))
-                .help("remove it, or have `setup` clean up; if it is no secret, write it in the manifest's `env`"));
+            return Err(Problem::new(format!("{} holds the value of ${variable}", original.display())).help(
+                "remove it, or have `setup` clean up; if it is no secret, write it in the manifest's `env`",
+            ));
         }
         self.files.entry(sum.clone()).or_insert(content);
-        
+
         let modified = u32::try_from(metadata.mtime()).ok().filter(|_| keep_time);
         Ok(Entry::File { path: name.into(), sum, mode: origin.mode(&metadata), modified })
     }

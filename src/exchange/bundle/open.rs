@@ -23,7 +23,10 @@ const OBJECTS: &str = "objects";
 pub fn is_bundle(path: &Path) -> bool {
     let mut start = Vec::new();
     path.is_file()
-        && File::open(path).and_then(decompressed).and_then(|file| file.take(512).read_to_end(&mut start)).is_ok()
+        && File::open(path)
+            .and_then(decompressed)
+            .and_then(|file| file.take(512).read_to_end(&mut start))
+            .is_ok()
         && (start.starts_with(format!("{INDEX}\0").as_bytes()) || start.get(257..262) == Some(b"ustar"))
 }
 

@@ -35,11 +35,17 @@ pub fn is_git_index(path: &Path) -> bool {
 pub fn git_index(index: &Path, folder: &Path) -> Result<PathBuf> {
     fs::create_dir(folder)?;
     git::output(git::command(folder).args(["init", "--quiet", "--template="]))?;
-    let entries = git::output(git::command(folder).env("GIT_INDEX_FILE", index).args(["ls-files", "--stage", "-z"]))?;
+    let entries =
+        git::output(git::command(folder).env("GIT_INDEX_FILE", index).args(["ls-files", "--stage", "-z"]))?;
     let (list, steady) = (folder.join("entries"), folder.join("index"));
     fs::write(&list, entries)?;
     let mut rewrite = git::command(folder);
-    rewrite.env("GIT_INDEX_FILE", &steady).args(["update-index", "--force-write-index", "-z", "--index-info"]);
+    rewrite.env("GIT_INDEX_FILE", &steady).args([
+        "update-index",
+        "--force-write-index",
+        "-z",
+        "--index-info",
+    ]);
     git::output(rewrite.stdin(File::open(list)?))?;
     Ok(steady)
 }

@@ -1,10 +1,9 @@
 //! A task's `environment/`: which image it means, and where commands start in it.
 
-
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::Stdio;
 
 use tokio::process::Command;
@@ -79,7 +78,11 @@ pub async fn image(
         }
     };
     let has_files = folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
-    Ok(Image { name, start, wants_upload: has_files && !dockerfile.exists() && !folder.join(COMPOSE).exists() })
+    Ok(Image {
+        name,
+        start,
+        wants_upload: has_files && !dockerfile.exists() && !folder.join(COMPOSE).exists(),
+    })
 }
 
 /// Named after its content, so a changed task never runs on a stale image.
@@ -87,7 +90,7 @@ fn built_name(folder: &Path, id: &str) -> Result<String> {
     let mut summing = Summing::new(io::sink());
     for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
         let entry = entry?;
-        let (name, metadata) = (entry.path().strip_prefix(folder)?, entry.metadata()?);
+        let (name, metadata) = (entry.path().strip_prefix(folder)?, entry.path().symlink_metadata()?);
         write!(summing, "{name:?} {:?}", fs::read_link(entry.path()).ok())?;
         if metadata.is_file() {
             write!(summing, "{} {}", metadata.len(), metadata.mode() & 0o100)?;
@@ -104,8 +107,10 @@ fn built_name(folder: &Path, id: &str) -> Result<String> {
 async fn build(folder: &Path, name: &str) -> Result<()> {
     let mut docker = Command::new("docker");
     docker.args(["build", "--quiet", "--force-rm", "--tag", name]).arg(folder);
-    let output = docker.stdin(Stdio::null()).kill_on_drop(true).output().await.context(|| "cannot run docker");
-    let output = output.map_err(|problem| problem.help("with --no-build, the image can be built elsewhere"))?;
+    let output =
+        docker.stdin(Stdio::null()).kill_on_drop(true).output().await.context(|| "cannot run docker");
+    let output =
+        output.map_err(|problem| problem.help("with --no-build, the image can be built elsewhere"))?;
     if output.status.success() {
         return Ok(());
     }

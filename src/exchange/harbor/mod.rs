@@ -50,10 +50,13 @@ pub async fn import(cache: &Cache, options: &Options, mut draft: Draft) -> Resul
     } else {
         json!({ "nop": { "use": "nop" } })
     };
-    let defaults = json!({ "repo": "image", "state": "container", "prompt_style": "raw", "accept_cut_off": true });
-    let manifest =
-        json!({ "name": "harbor", "fail_on": "error", "agents": agents, "defaults": defaults, "tasks": tasks });
-    draft.finish("Harbor. The checks run in the agent's own sandbox, where it could have fooled them", &manifest)
+    let defaults =
+        json!({ "repo": "image", "state": "container", "prompt_style": "raw", "accept_cut_off": true });
+    let manifest = json!({ "name": "harbor", "fail_on": "error", "agents": agents, "defaults": defaults, "tasks": tasks });
+    draft.finish(
+        "Harbor. The checks run in the agent's own sandbox, where it could have fooled them",
+        &manifest,
+    )
 }
 
 fn task_folders(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
@@ -74,7 +77,8 @@ fn task_folders(roots: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 fn find_tasks(root: &Path, folders: &mut Vec<PathBuf>) -> Result<()> {
-    let mut walk = walkdir::WalkDir::new(root).follow_links(true).max_depth(DEEPEST).sort_by_file_name().into_iter();
+    let mut walk =
+        walkdir::WalkDir::new(root).follow_links(true).max_depth(DEEPEST).sort_by_file_name().into_iter();
     while let Some(entry) = walk.next() {
         let folder = entry?.into_path();
         // A folder with only an instruction is a broken task, which is reported and not passed over.

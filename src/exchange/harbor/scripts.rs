@@ -15,7 +15,13 @@ pub const MAKE_LOGS: &str = "mkdir -p /logs/agent /logs/artifacts /logs/verifier
 const REWARD: &str = include_str!("reward.sh");
 
 /// Returns the `hidden` folder. It lands in the workdir once the agent has ended, and moves to `/tests`.
-pub fn write_tests(draft: &Draft, task: &Path, id: &str, start: &str, variables: &Variables) -> Result<String> {
+pub fn write_tests(
+    draft: &Draft,
+    task: &Path,
+    id: &str,
+    start: &str,
+    variables: &Variables,
+) -> Result<String> {
     let (hidden, named) = draft.place(&format!("{id}/hidden"))?;
     copy(task, &task.join("tests"), &hidden.join(".harbor/tests"))?;
     let script = [
@@ -28,7 +34,13 @@ pub fn write_tests(draft: &Draft, task: &Path, id: &str, start: &str, variables:
     Ok(named)
 }
 
-pub fn write_solution(draft: &Draft, task: &Path, id: &str, start: &str, variables: &Variables) -> Result<()> {
+pub fn write_solution(
+    draft: &Draft,
+    task: &Path,
+    id: &str,
+    start: &str,
+    variables: &Variables,
+) -> Result<()> {
     let (folder, _) = draft.place(&format!("{SOLUTIONS}/{id}"))?;
     copy(task, &task.join("solution"), &folder.join("solution"))?;
     let script = [
@@ -45,7 +57,8 @@ pub fn upload(from: &str, to: &str) -> String {
 
 /// Harbor starts a script from bash, which then reads one that has no `#!` line.
 fn launch(script: &str, start: &str, variables: &Variables) -> String {
-    let settings: String = variables.iter().map(|(name, value)| quoted(&format!("{name}={value}")) + " ").collect();
+    let settings: String =
+        variables.iter().map(|(name, value)| quoted(&format!("{name}={value}")) + " ").collect();
     let shell = "\"$(command -v bash || echo sh)\"";
     format!("chmod +x {script} && cd {} && env {settings}{shell} -c {script}", quoted(start))
 }

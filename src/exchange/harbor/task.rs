@@ -26,7 +26,13 @@ pub enum Converted {
 }
 
 /// `Err` is a task that Harbor would refuse too.
-pub async fn convert(cache: &Cache, options: &Options, draft: &Draft, folder: &Path, id: &str) -> Result<Converted> {
+pub async fn convert(
+    cache: &Cache,
+    options: &Options,
+    draft: &Draft,
+    folder: &Path,
+    id: &str,
+) -> Result<Converted> {
     let config = Config::read(&folder.join(CONFIG))?;
     let (context, mut notes) = (folder.join("environment"), Vec::new());
     if let Some(why) = obstacle(&config, folder, &environment::side_services(&context, &mut notes)?) {
@@ -36,17 +42,20 @@ pub async fn convert(cache: &Cache, options: &Options, draft: &Draft, folder: &P
     if !folder.join("tests/test.sh").is_file() {
         return Err(Problem::new(format!("{} has no tests/test.sh", folder.display())));
     }
-    let image = match environment::image(cache, &context, id, &config.environment, options.build, &mut notes).await {
-        Ok(image) => image,
-        Err(problem) => return Ok(Converted::LeftOut(problem.sentence())),
-    };
+    let image =
+        match environment::image(cache, &context, id, &config.environment, options.build, &mut notes).await {
+            Ok(image) => image,
+            Err(problem) => return Ok(Converted::LeftOut(problem.sentence())),
+        };
     notes.extend(differences(&config, folder, &image.start));
 
     let start = config.environment.workdir.as_ref().unwrap_or(&image.start.workdir).trim_end_matches('/');
     let workdir = if NO_WORKDIR.contains(&start) { SPARE_WORKDIR } else { start };
     let start = if start.is_empty() { "/" } else { start };
     if workdir != start {
-        notes.push(format!("agents start in {workdir}, not in {start}; the tests and the oracle still start there"));
+        notes.push(format!(
+            "agents start in {workdir}, not in {start}; the tests and the oracle still start there"
+        ));
     }
 
     let mut task = json!({
@@ -83,7 +92,13 @@ pub async fn convert(cache: &Cache, options: &Options, draft: &Draft, folder: &P
     let timeout = seconds(config.verifier.timeout_sec.unwrap_or(VERIFIER_SECONDS));
     task["checks"] = json!([{ "name": "reward", "run": scripts::VERIFY, "timeout": timeout }]);
     if folder.join("solution/solve.sh").is_file() {
-        scripts::write_solution(draft, folder, id, start, &fixed("solution", &config.solution.env, &mut notes))?;
+        scripts::write_solution(
+            draft,
+            folder,
+            id,
+            start,
+            &fixed("solution", &config.solution.env, &mut notes),
+        )?;
     } else {
         notes.push("it has no solution/solve.sh for the oracle".into());
     }
@@ -102,7 +117,8 @@ fn obstacle(config: &Config, folder: &Path, side_services: &[String]) -> Option<
         "it needs a GPU or a TPU".into()
     } else if !side_services.is_empty() {
         format!("it needs more containers: {}", side_services.join(", "))
-    } else if config.verifier.environment.is_some() || (separate && folder.join("tests/Dockerfile").exists()) {
+    } else if config.verifier.environment.is_some() || (separate && folder.join("tests/Dockerfile").exists())
+    {
         "its verifier needs an image of its own".into()
     } else {
         return None;
@@ -110,7 +126,8 @@ fn obstacle(config: &Config, folder: &Path, side_services: &[String]) -> Option<
 }
 
 fn differences(config: &Config, folder: &Path, start: &Start) -> Vec<String> {
-    let mut notes: Vec<String> = config.unread().iter().map(|key| format!("`{key}` is not carried over")).collect();
+    let mut notes: Vec<String> =
+        config.unread().iter().map(|key| format!("`{key}` is not carried over")).collect();
     let users = [&config.agent.user, &config.verifier.user].map(|user| {
         user.as_ref().map_or(start.user.clone(), |user| user.as_str().map_or(user.to_string(), String::from))
     });
@@ -148,12 +165,14 @@ fn network(config: &Config, notes: &mut Vec<String>) -> Value {
 fn limits(config: &Config) -> Result<Vec<(&'static str, Value)>> {
     let settings = &config.environment;
     let mut limits = Vec::from_iter(settings.cpus.map(|cpus| ("cpus", json!(cpus))));
-    let sizes = [("memory", settings.memory_mb, &settings.memory), ("disk", settings.storage_mb, &settings.storage)];
+    let sizes =
+        [("memory", settings.memory_mb, &settings.memory), ("disk", settings.storage_mb, &settings.storage)];
     for (key, megabytes, text) in sizes {
         // Harbor's "2G" is binary.
         let size = megabytes.map(|number| format!("{number}MiB"));
         if let Some(size) = size.or(text.as_ref().map(|text| format!("{}iB", text.trim().to_uppercase()))) {
-            parse_size(&size).map_err(|_| Problem::new(format!("the {key} limit is not a size such as 2G")))?;
+            parse_size(&size, 1024.0)
+                .ok_or_else(|| Problem::new(format!("the {key} limit is not a size such as 2G")))?;
             limits.push((key, json!(size)));
         }
     }
@@ -184,7 +203,9 @@ fn fixed(phase: &str, variables: &Variables, notes: &mut Vec<String>) -> Variabl
     for (name, value) in variables {
         let template = host_variable(value);
         if let Some((host, _)) = template {
-            notes.push(format!("`{phase}.env.{name}` is not read from ${host}; add it to the task's `env` if need be"));
+            notes.push(format!(
+                "`{phase}.env.{name}` is not read from ${host}; add it to the task's `env` if need be"
+            ));
         }
         if let Some(value) = template.map_or(Some(value.as_str()), |(_, default)| default) {
             fixed.insert(name.clone(), value.into());

@@ -20,15 +20,18 @@ pub fn predictions(run: &Run, results: &[TrialResult], name: Option<&str>) -> Re
     let candidates: BTreeSet<String> = results.iter().map(candidate).collect();
     if candidates.len() > 1 {
         let names = Vec::from_iter(candidates).join(", ");
-        return Err(Problem::new(format!("a predictions file holds one agent and model, not these: {names}"))
-            .help("choose with --agent and --model"));
+        return Err(Problem::new(format!(
+            "a predictions file holds one agent and model, not these: {names}"
+        ))
+        .help("choose with --agent and --model"));
     }
     let (mut rows, mut notes) = (Vec::new(), Vec::new());
     for result in results {
         let path = run.folder(result).join("patch.diff");
         let patch = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound && result.verdict == Verdict::Error => {
-                notes.push(format!("{} is left out: it ended in `error` before it had a patch", result.trial));
+                notes
+                    .push(format!("{} is left out: it ended in `error` before it had a patch", result.trial));
                 continue;
             }
             read => read.context(|| format!("cannot read {}", path.display()))?,

@@ -62,7 +62,9 @@ pub fn script_in_image(instance: &Instance, command: Option<&str>) -> Option<Str
     }
     let official = match instance.repo.as_str() {
         "django/django" => Some(format!("./tests/runtests.py {}", django_options(instance))),
-        "sympy/sympy" => Some("PYTHONWARNINGS=ignore::UserWarning,ignore::SyntaxWarning bin/test -C --verbose".into()),
+        "sympy/sympy" => {
+            Some("PYTHONWARNINGS=ignore::UserWarning,ignore::SyntaxWarning bin/test -C --verbose".into())
+        }
         "sphinx-doc/sphinx" => Some(format!("tox --current-env -epy39 -v -- {PYTEST}")),
         repo => PLAIN_PYTEST.contains(&repo).then(|| format!("pytest {PYTEST}")),
     };
@@ -89,11 +91,17 @@ pub fn rebuild(instance: &Instance) -> Option<String> {
         "scikit-learn/scikit-learn" => "--no-use-pep517 --no-build-isolation -e .",
         _ => return None,
     };
-    Some(format!("[ -e /opt/.built ] || exec touch /opt/.built\n{ACTIVATE}\npython -m pip install {arguments}"))
+    Some(format!(
+        "[ -e /opt/.built ] || exec touch /opt/.built\n{ACTIVATE}\npython -m pip install {arguments}"
+    ))
 }
 
 fn django_options(instance: &Instance) -> &'static str {
-    if version(instance) == (1, 9) { "--verbosity 2" } else { "--verbosity 2 --settings=test_sqlite --parallel 1" }
+    if version(instance) == (1, 9) {
+        "--verbosity 2"
+    } else {
+        "--verbosity 2 --settings=test_sqlite --parallel 1"
+    }
 }
 
 /// An instance with no version counts as recent.

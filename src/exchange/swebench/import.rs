@@ -55,8 +55,7 @@ pub fn import(options: &Options, mut draft: Draft) -> Result<Imported> {
             defaults["env"] = harness::environment();
         }
     }
-    let manifest =
-        json!({ "name": "swebench", "fail_on": "error", "agents": agents, "defaults": defaults, "tasks": tasks });
+    let manifest = json!({ "name": "swebench", "fail_on": "error", "agents": agents, "defaults": defaults, "tasks": tasks });
     draft.finish("SWE-bench", &manifest)
 }
 
@@ -183,15 +182,25 @@ fn replaying_agents(files: &[PathBuf], tasks: &HashSet<&str>, draft: &mut Draft)
         }
         if by_id.len() < tasks.len() {
             let (missing, all) = (tasks.len() - by_id.len(), tasks.len());
-            draft.notes.push(format!("{name} has no prediction for {missing} of {all} tasks, and will fail those"));
+            draft
+                .notes
+                .push(format!("{name} has no prediction for {missing} of {all} tasks, and will fail those"));
         }
         for (id, patch) in by_id {
-            lines += &format!("{}\n", json!({ "instance_id": id, "model_name_or_path": name, "model_patch": patch }));
+            lines += &format!(
+                "{}\n",
+                json!({ "instance_id": id, "model_name_or_path": name, "model_patch": patch })
+            );
         }
-        agents.insert(name.clone(), json!({ "use": "predictions", "predictions": file, "predictions_by": name }));
+        agents.insert(
+            name.clone(),
+            json!({ "use": "predictions", "predictions": file, "predictions_by": name }),
+        );
     }
     if agents.is_empty() {
-        return Err(Problem::new("no prediction is for any of these tasks").help("compare their `instance_id`s"));
+        return Err(
+            Problem::new("no prediction is for any of these tasks").help("compare their `instance_id`s")
+        );
     }
     draft.file("predictions.jsonl", lines)?;
     Ok(agents.into())

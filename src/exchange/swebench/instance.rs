@@ -32,7 +32,11 @@ impl Instance {
         if instance.fail_to_pass.is_empty() {
             return Err(Problem::new("`FAIL_TO_PASS` names no test, so nothing could show the task solved"));
         }
-        if !instance.test_patch.lines().any(|line| line.starts_with("+++ ") || line.starts_with("diff --git ")) {
+        if !instance
+            .test_patch
+            .lines()
+            .any(|line| line.starts_with("+++ ") || line.starts_with("diff --git "))
+        {
             return Err(Problem::new("`test_patch` is not a patch"));
         }
         Ok(instance)

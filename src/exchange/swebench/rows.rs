@@ -41,8 +41,8 @@ impl Row {
 
 pub fn read(path: &Path) -> Result<Vec<Row>> {
     let reading = || format!("cannot read {}", path.display());
-    let is_parquet = path.is_file()
-        && BufReader::new(File::open(path).context(reading)?).fill_buf()?.starts_with(b"PAR1");
+    let is_parquet =
+        path.is_file() && BufReader::new(File::open(path).context(reading)?).fill_buf()?.starts_with(b"PAR1");
     let rows = if is_parquet {
         parquet(path).context(reading)?
     } else {
@@ -67,7 +67,10 @@ pub fn each<T>(rows: &[Row], mut convert: impl FnMut(&Row) -> Result<T>) -> Resu
     if mistakes.len() > MISTAKES_SHOWN {
         lines.push(format!("and {} more bad rows", mistakes.len() - MISTAKES_SHOWN));
     }
-    Err(Problem { help: mistakes.into_iter().find_map(|mistake| mistake.help), ..Problem::new(lines.join("\n")) })
+    Err(Problem {
+        help: mistakes.into_iter().find_map(|mistake| mistake.help),
+        ..Problem::new(lines.join("\n"))
+    })
 }
 
 fn parquet(path: &Path) -> Result<Vec<Row>> {

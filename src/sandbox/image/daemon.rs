@@ -16,9 +16,7 @@ use crate::sandbox::{Cache, connect_to_docker};
 
 /// The daemon, if one answers.
 pub async fn connect() -> Option<Docker> {
-    
-    let docker =
-        tokio::time::timeout(Duration::from_secs(10), connect_to_docker()).await.ok()?.ok()?;
+    let docker = tokio::time::timeout(Duration::from_secs(10), connect_to_docker()).await.ok()?.ok()?;
     // A daemon gathers a whole image before it sends the first byte.
     Some(docker.with_timeout(Duration::from_secs(3600)))
 }
