@@ -17,7 +17,7 @@ use std::sync::Arc;
 pub use capture::Captured;
 pub use globs::Globs;
 pub use patch::{Blob, FileChange, Mode, Patch};
-pub use sources::Sources;
+pub use sources::{Sources, pin};
 
 use crate::error::{Context, Result, blocking};
 use crate::event::Events;

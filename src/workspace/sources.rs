@@ -1,46 +1,42 @@
 //! Pins repositories and images once per run, and keeps their clones in the cache.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
-
-use tokio::sync::OnceCell;
+use std::sync::Arc;
 
 use super::{clone, git};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
 use crate::guest::layer;
 use crate::guest::protocol::Selection;
-use crate::manifest::{ImageSource, Prebuilt, Repo, State, Task};
-use crate::sandbox::{Cache, Engine, Image, Sandbox, Scratch, Spec, key};
-
-/// Computes each key's value once. A failure is not kept.
-struct Memo<T>(Mutex<HashMap<String, Arc<OnceCell<T>>>>);
-
-impl<T: Clone> Memo<T> {
-    fn new() -> Self {
-        Self(Mutex::default())
-    }
-
-    async fn get(&self, key: String, compute: impl Future<Output = Result<T>>) -> Result<T> {
-        let cell = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
-        cell.get_or_try_init(|| compute).await.cloned()
-    }
-}
+use crate::manifest::{ImageSource, Plan, Prebuilt, Repo, State, Task};
+use crate::sandbox::{Cache, Engine, Image, Memo, Sandbox, Scratch, Spec, key};
 
 pub struct Sources {
     cache: Cache,
+    /// What no agent may see, even if it lies in a task's folder.
+    private: Vec<PathBuf>,
     images: Memo<Image>,
     baselines: Memo<Prebuilt>,
     mirrors: Memo<Arc<Scratch>>,
 }
 
 impl Sources {
-    pub fn new(cache: &Cache) -> Self {
-        Self { cache: cache.clone(), images: Memo::new(), baselines: Memo::new(), mirrors: Memo::new() }
+    pub fn new(cache: &Cache, plan: &Plan) -> Self {
+        let answers = plan.tasks.iter().flat_map(|task| task.hidden.iter().chain(&task.reference));
+        let mut private: Vec<_> = answers.filter_map(|path| path.canonicalize().ok()).collect();
+        private.push(cache.root().into());
+        private.sort();
+        private.dedup();
+        Self {
+            cache: cache.clone(),
+            private,
+            images: Memo::default(),
+            baselines: Memo::default(),
+            mirrors: Memo::default(),
+        }
     }
 
     pub fn cache(&self) -> &Cache {
@@ -69,48 +65,22 @@ impl Sources {
                 cloned.context(|| format!("cannot clone {}", git::without_credentials(url)))
             }
             Repo::Path(path) => {
-                let private = task
-                    .hidden
-                    .iter()
-                    .chain(&task.reference)
-                    .map(PathBuf::as_path)
-                    .chain([self.cache.root()]);
                 let path =
                     path.canonicalize().context(|| format!("cannot read the repo {}", path.display()))?;
-                let private =
-                    private.filter_map(|it| it.canonicalize().ok()).filter(|it| it.starts_with(&path));
-                let private: Vec<_> = private.collect();
-                let cloned = self
-                    .baselines
-                    .get(key(&(&path, rev, &private)), self.local(&path, rev, private.clone(), events));
+                let cloned =
+                    self.baselines.get(key(&(path.to_string_lossy(), rev)), self.local(&path, rev, events));
                 cloned.await.context(|| format!("cannot clone {}", path.display()))
             }
         }
     }
 
-    async fn local(
-        &self,
-        path: &Path,
-        rev: Option<&str>,
-        private: Vec<PathBuf>,
-        events: &Events,
-    ) -> Result<Prebuilt> {
-        let is_bare = path.join("HEAD").is_file() && path.join("objects").is_dir();
-        if !is_bare && !path.join(".git").exists() {
+    async fn local(&self, path: &Path, rev: Option<&str>, events: &Events) -> Result<Prebuilt> {
+        let private = self.private.iter().filter(|private| private.starts_with(path) && *private != path);
+        let private: Vec<_> = private.cloned().collect();
+        if !is_repository(path) {
             return self.plain(path, rev, private).await;
         }
-        let (source, wanted) = (path.to_path_buf(), rev.map(String::from));
-        let (commit, is_dirty) = blocking(move || {
-            let commit = clone::resolve(&source, wanted.as_deref())
-                .map_err(|problem| problem.help("check `rev`, or commit the repository's files first"))?;
-            let status = || git::output(git::user_command(&source).args(["status", "--porcelain"]));
-            Ok((commit, wanted.is_none() && status().is_ok_and(|changes| !changes.is_empty())))
-        })
-        .await?;
-        if is_dirty {
-            let warning = format!("{} has uncommitted changes, which are left out", path.display());
-            events.warn(Problem::new(warning).help("commit them if the agent should see them"));
-        }
+        let commit = resolve(path, rev, events).await?;
         let base = self
             .checked_out(&commit, async { Ok(path.to_path_buf()) }, &path.to_string_lossy(), events)
             .await?;
@@ -245,6 +215,33 @@ impl Sources {
         };
         read(&self.cache.entry("image-tree", &key, build).await?)
     }
+}
+
+/// The commit that a task on a local repository would start from now.
+pub async fn pin(task: &Task, events: &Events) -> Option<String> {
+    match &task.repo {
+        Repo::Path(path) if is_repository(path) => resolve(path, task.rev.as_deref(), events).await.ok(),
+        _ => None,
+    }
+}
+
+fn is_repository(path: &Path) -> bool {
+    path.join(".git").exists() || (path.join("HEAD").is_file() && path.join("objects").is_dir())
+}
+
+async fn resolve(repository: &Path, rev: Option<&str>, events: &Events) -> Result<String> {
+    let (path, rev, events) = (repository.to_path_buf(), rev.map(String::from), events.clone());
+    blocking(move || {
+        let commit = clone::resolve(&path, rev.as_deref())
+            .map_err(|problem| problem.help("check `rev`, or commit the repository's files first"))?;
+        let status = || git::output(git::user_command(&path).args(["status", "--porcelain"]));
+        if rev.is_none_or(|rev| rev == "HEAD") && status().is_ok_and(|changes| !changes.is_empty()) {
+            let warning = format!("{} has uncommitted changes, which are left out", path.display());
+            events.warn(Problem::new(warning).help("commit them if the agent should see them"));
+        }
+        Ok(commit)
+    })
+    .await
 }
 
 fn is_commit(rev: &str) -> bool {

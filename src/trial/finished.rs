@@ -1,0 +1,87 @@
+//! The facts of a trial that has ended, and the result that they make.
+
+use super::{Prepared, Stage, Trial};
+use crate::error::Problem;
+use crate::judge::{self, FORMAT, Facts, TokenLimits, TrialResult, Usage};
+
+#[derive(Default)]
+pub struct Finished {
+    pub facts: Facts,
+    /// The fault may well be gone on another try.
+    pub passing_fault: bool,
+    pub(super) rounds: u32,
+    pub(super) seconds: f64,
+    base: Option<String>,
+}
+
+impl Finished {
+    pub(super) fn new(stage: &Stage, prepared: &Prepared, facts: Facts) -> Self {
+        let limits = stage.plan.thresholds;
+        let facts = Facts {
+            task: prepared.task.id.clone(),
+            accept_cut_off: prepared.task.accept_cut_off,
+            thresholds: TokenLimits {
+                bloat_input: limits.bloat_input,
+                bloat_cached: limits.bloat_cached,
+                thin_output: limits.thin_output,
+            },
+            ..facts
+        };
+        Self { facts, base: Some(prepared.workspace.commit.clone()), ..Self::default() }
+    }
+
+    /// A trial that could not even start.
+    pub fn erred(problem: &Problem) -> Self {
+        let mut finished = Self::default();
+        finished.fail(problem);
+        finished
+    }
+
+    pub(super) fn fail(&mut self, problem: &Problem) {
+        self.facts.fault = Some(problem.sentence());
+        self.passing_fault = problem.passing;
+    }
+
+    /// Keeps the ids of other tasks that a changed file's name may carry. With all of them,
+    /// a run's facts would grow with the square of its size.
+    pub(super) fn note_other_tasks(&mut self, stage: &Stage) {
+        let names: Vec<_> =
+            self.facts.verification.files.iter().take(1000).map(|file| letters(&file.path)).collect();
+        let names = names.join("/");
+        let others =
+            stage.task_letters.iter().zip(&stage.plan.tasks).filter(|(_, task)| task.id != self.facts.task);
+        self.facts.other_tasks =
+            others.filter(|(id, _)| names.contains(*id)).map(|(_, task)| task.id.clone()).collect();
+    }
+
+    pub fn result(&self, stage: &Stage, trial: &Trial) -> TrialResult {
+        let judged = judge::judge(&self.facts);
+        TrialResult {
+            format: FORMAT,
+            trial: trial.id.clone(),
+            task: stage.plan.tasks[trial.task].id.clone(),
+            agent: stage.plan.agents[trial.agent].name.clone(),
+            model: trial.model.clone(),
+            attempt: trial.attempt,
+            verdict: judged.verdict,
+            reason: judged.reason,
+            claim: judged.claim,
+            fake_completion: judged.fake_completion,
+            untested: judged.untested,
+            message: self.facts.agent.message.clone(),
+            base: self.base.clone(),
+            changes: judged.changes,
+            checks: judged.checks,
+            findings: judged.findings,
+            usage: self.facts.traffic.as_ref().map_or_else(Usage::default, |traffic| traffic.usage),
+            rounds: self.rounds,
+            seconds: (self.seconds * 1000.0).round() / 1000.0,
+            dir: trial.dir.clone(),
+        }
+    }
+}
+
+/// A name as file names tend to carry it: `1110.10` in `test_1110_10.py`.
+pub(super) fn letters(text: &str) -> String {
+    text.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "")
+}

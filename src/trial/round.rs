@@ -1,0 +1,114 @@
+//! Step 2: one round of an agent's work, in a sandbox of its own.
+
+use std::fs;
+use std::path::Path;
+
+use super::{Prepared, Stage, Trial, prompt};
+use crate::agent::{self, Installed, Turn};
+use crate::error::{Context, Problem, Result};
+use crate::gateway::{self, Session};
+use crate::judge::{AgentFacts, Facts};
+use crate::manifest::{Agent, Mount, State};
+use crate::sandbox::{Exec, Sandbox, paths};
+use crate::workspace::Patch;
+
+pub const PROMPT: &str = "prompt.md";
+pub const LOG: &str = "agent.log";
+/// Of an agent's output, the first and the last half of this are kept.
+const LOG_LIMIT: u64 = 4 << 20;
+
+pub struct Round<'a> {
+    pub stage: &'a Stage,
+    pub trial: &'a Trial,
+    pub prepared: &'a Prepared,
+    pub installed: &'a Installed,
+    pub session: Option<&'a Session>,
+    pub folder: &'a Path,
+}
+
+impl Round<'_> {
+    pub fn agent(&self) -> &Agent {
+        &self.stage.plan.agents[self.trial.agent]
+    }
+
+    /// Runs the agent on top of `so_far`, and notes what was seen of it. With the sandbox comes the
+    /// fault that spoiled the round, if one did, so that the work can still be saved.
+    pub async fn run(
+        &self,
+        so_far: &Patch,
+        feedback: Option<&str>,
+        facts: &mut Facts,
+    ) -> Result<(Sandbox, Option<Problem>)> {
+        let (task, workspace) = (&self.prepared.task, &self.prepared.workspace);
+        let session = uuid::Uuid::new_v4().to_string();
+        let mut sandbox = self.furnished_sandbox(so_far, feedback, &session).await?;
+        gateway::allow_hosts(&mut sandbox, &task.network).await?;
+        let endpoint = match self.session {
+            Some(gateway) => Some(gateway.attach(&mut sandbox).await?),
+            None => None,
+        };
+        let model =
+            self.stage.plan.models.iter().find(|model| Some(&model.name) == self.trial.model.as_ref());
+        let turn = Turn { task, workspace, model, endpoint: endpoint.as_ref(), session: &session };
+        let exec = Exec {
+            output_limit: LOG_LIMIT,
+            stop: self.session.map(Session::stop).unwrap_or_default(),
+            leave_running: task.state == State::Container,
+            ..Exec::new(agent::launch(self.agent(), &turn, &mut sandbox).await?, task.timeout)
+        };
+        let log = self.folder.join(LOG);
+        let ended = sandbox.run(exec, &log).await?;
+
+        let requests = |facts: &Facts| facts.traffic.as_ref().map_or(0, |traffic| traffic.usage.requests);
+        let (requests_before, mut cut_off, mut fault) = (requests(facts), None, None);
+        if let Some(seen) = self.session.map(|gateway| gateway.finish(ended.limit.as_ref())) {
+            (facts.traffic, cut_off, fault) = (Some(seen.traffic), seen.cut_off, seen.fault);
+        }
+        let report =
+            agent::read_report(self.agent(), &fs::read(log)?, &ended, requests(facts) > requests_before);
+        let cut_off = cut_off.or(ended.limit);
+        let give_up = sandbox.read(paths::GIVE_UP, 2000).await?;
+        facts.agent = AgentFacts {
+            failure: report.failure.filter(|_| cut_off.is_none()),
+            cut_off,
+            done_at: sandbox.read(paths::DONE, 0).await?.map(|signal| signal.changed_at),
+            gave_up: give_up.map(|signal| String::from_utf8_lossy(&signal.bytes).trim().into()),
+            message: report.message,
+            session,
+            reported_session: report.session,
+            strays: Vec::new(),
+        };
+        Ok((sandbox, fault.or(report.fault)))
+    }
+
+    async fn furnished_sandbox(
+        &self,
+        so_far: &Patch,
+        feedback: Option<&str>,
+        session: &str,
+    ) -> Result<Sandbox> {
+        let (task, workspace) = (&self.prepared.task, &self.prepared.workspace);
+        let mut spec = workspace.spec.clone();
+        spec.mounts
+            .extend(self.installed.folder.clone().map(|host| Mount { host, path: paths::AGENT.into() }));
+        spec.add_env(&self.agent().env)?;
+        let variables = [
+            ("VERIDIFF_INJECT", paths::INJECT),
+            ("VERIDIFF_PROMPT_FILE", paths::PROMPT),
+            ("VERIDIFF_DONE", paths::DONE),
+            ("VERIDIFF_GIVE_UP", paths::GIVE_UP),
+            ("VERIDIFF_SESSION", session),
+        ];
+        spec.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+        let mut sandbox = workspace.start_watched(&spec, so_far).await?;
+
+        let prompt = prompt::compose(task, feedback);
+        fs::write(self.folder.join(PROMPT), &prompt)?;
+        sandbox.write(paths::PROMPT, prompt.as_bytes()).await?;
+        for injected in &task.inject {
+            let copied = sandbox.copy_in(&injected.host, paths::INJECT, &injected.name).await;
+            copied.context(|| format!("cannot inject {}", injected.host.display()))?;
+        }
+        Ok(sandbox)
+    }
+}

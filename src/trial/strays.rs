@@ -1,0 +1,89 @@
+//! Saves work that an agent did outside its clone, so that it can be named and salvaged.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use super::round::Round;
+use crate::agent;
+use crate::error::Result;
+use crate::guest::protocol::Entry;
+use crate::manifest::CheckKind;
+use crate::sandbox::{Sandbox, paths};
+use crate::verify;
+use crate::workspace::{Globs, Patch};
+
+pub const FOLDER: &str = "stray";
+const MOST_FILES: usize = 200;
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// What programs write as they run.
+const NOISE: &str = "/var/cache /var/lib /var/log /run /etc/ld.so.cache /veridiff/run /veridiff/signal /veridiff/prompt.md \
+    .git .cache .config .local .npm .cargo .rustup .m2 .gradle .venv .*_history .gitconfig .done *.done \
+    __pycache__ node_modules site-packages **/go/pkg go-build* pytest-of-* .pytest_cache hsperfdata_* node-compile-cache \
+    jest_* tmp.* *.log *.lock *.pid *.tmp *.out *.bak *.orig";
+
+static IS_NOISE: LazyLock<Option<Globs>> =
+    LazyLock::new(|| Globs::at_any_depth(&NOISE.split_whitespace().collect::<Vec<_>>()).ok());
+
+/// Returns the saved files' paths in the sandbox.
+pub async fn save(round: &Round<'_>, patch: &Patch, sandbox: &mut Sandbox) -> Result<Vec<String>> {
+    let mut written = Vec::new();
+    let mut consider = |entry: Entry| {
+        let is_noise = || {
+            IS_NOISE.as_ref().is_some_and(|noise| noise.matches(&entry.path))
+                || agent::is_own_state(round.agent(), &format!("/{}", entry.path.display()))
+        };
+        if (1..=LARGEST_FILE).contains(&entry.size) && written.len() < 20 * MOST_FILES && !is_noise() {
+            written.push(entry.path);
+        }
+        Ok(())
+    };
+    sandbox.strays(&mut consider).await?;
+    if written.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    // Beside real work, other files are scratch, unless they are the project's in the wrong place.
+    let all_count = !verify::holds_work(&round.prepared.task, patch)?;
+    written.retain(|path| all_count || belongs_in_the_clone(round, path));
+    written.sort();
+    let mut saved = Vec::new();
+    for path in written {
+        let name = format!("/{}", path.display());
+        let Some(file) = sandbox.read(&name, LARGEST_FILE).await? else { continue };
+        let original = twin(round, &path).filter(|original| original.size == file.size);
+        if original.is_some_and(|original| original.read().is_ok_and(|bytes| bytes == file.bytes)) {
+            continue;
+        }
+        let copy = round.folder.join(FOLDER).join(&path);
+        // A name that the host cannot hold is no reason to lose the trial.
+        if fs::create_dir_all(copy.with_file_name("")).and_then(|()| fs::write(copy, file.bytes)).is_ok() {
+            saved.push(name);
+        }
+        if saved.len() == MOST_FILES {
+            break;
+        }
+    }
+    Ok(saved)
+}
+
+/// `a/b/c`, `b/c`, `c`.
+fn endings(path: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..path.components().count()).map(|skipped| path.components().skip(skipped).collect())
+}
+
+/// The baseline's file that `path` is a copy of, by its name.
+fn twin(round: &Round<'_>, path: &Path) -> Option<crate::workspace::Blob> {
+    endings(path).find_map(|ending| round.prepared.workspace.baseline_file(&ending))
+}
+
+fn belongs_in_the_clone(round: &Round<'_>, path: &Path) -> bool {
+    let is_asked_for = |ending: PathBuf| {
+        let mut checks = round.prepared.task.checks.iter();
+        checks.any(|check| matches!(&check.kind, CheckKind::File { path, .. } if ending == Path::new(path)))
+    };
+    Path::new("/").join(path).starts_with(paths::INJECT)
+        || twin(round, path).is_some()
+        || endings(path).any(is_asked_for)
+}
