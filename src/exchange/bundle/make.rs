@@ -30,7 +30,7 @@ pub async fn make(
     output: &Path,
 ) -> Result<String> {
     warn_of_loose_ends(&plan, events);
-    let (sources, mut images) = (Sources::new(cache, plan), Vec::new());
+    let (sources, mut images) = (Sources::new(cache, &plan), Vec::new());
     let mut origins = HashMap::new();
     for task in &mut plan.tasks {
         events.emit(Event::StepStarted { trial: task.id.clone(), step: Step::Baseline });
