@@ -1,10 +1,181 @@
 //! Scheduling, cancelling, resuming.
 
+mod delivery;
+mod pins;
+mod preflight;
+mod queue;
+mod regrade;
+mod retry;
 mod selection;
+mod task;
+mod trials;
 
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::agent::Installed;
+use crate::deliver::{Notifier, Pushed};
+use crate::error::Result;
+use crate::event::{Event, Stop};
+use crate::judge::TrialResult;
+use crate::store::Writer;
+use crate::trial::Stage;
+use pins::Commits;
+pub use preflight::{check_delivery, check_plan, warnings};
+use queue::Queue;
+pub use regrade::{Source, plan_for_regrade};
 pub use selection::select;
+pub use trials::{planned, trial_count, trials_of};
 
-pub fn trial_count(plan: &crate::manifest::Plan) -> usize {
-    let candidates: usize = plan.agents.iter().map(|agent| agent.models.len().max(1)).sum();
-    plan.tasks.len() * candidates * plan.attempts as usize
+/// How long an engine that may be hung gets for tidying up.
+const TIDYING: Duration = Duration::from_secs(30);
+/// How long the last notifications get after an interrupt, and all else after a second one.
+const HASTE: Duration = Duration::from_secs(2);
+
+/// What a batch tells its listener, beyond the steps' own events.
+pub enum Update<'a> {
+    Preparing { task: &'a str },
+    Prepared { task: &'a str },
+    Pushed { trial: &'a str, pushed: &'a Pushed },
+    Finished(&'a TrialResult),
+}
+
+pub struct Settings {
+    pub jobs: usize,
+    pub notifier: Option<Notifier>,
+    /// The run whose patches stand in for the agents.
+    pub source: Option<Source>,
+    /// Tasks that erred before. They go last, so that they cannot stop the others again.
+    pub erred: HashSet<String>,
+    pub listener: Box<dyn Fn(Update) + Send + Sync>,
+}
+
+/// The trials of one run that have no verdict yet.
+struct Batch {
+    stage: Stage,
+    writer: Writer,
+    settings: Settings,
+    /// One for each job. Preparing a task takes one, and so does a trial until it is judged.
+    slots: Arc<Semaphore>,
+    /// By the agent's place in the plan.
+    installed: Vec<OnceCell<Result<Installed>>>,
+    commits: Commits,
+    /// The engine has worked, and has not since been given up on.
+    engine_is_trusted: AtomicBool,
+    spawned: TaskTracker,
+    cancel: CancellationToken,
+}
+
+/// Runs what `writer` lacks, and says why if it stopped early. `interrupt` waits for the user.
+pub async fn run(
+    stage: Stage,
+    writer: Writer,
+    settings: Settings,
+    mut interrupt: impl AsyncFnMut(),
+) -> Option<Stop> {
+    let batch = Arc::new(Batch {
+        slots: Arc::new(Semaphore::new(settings.jobs)),
+        installed: stage.plan.agents.iter().map(|_| OnceCell::new()).collect(),
+        commits: Commits::of(&writer.run.record),
+        engine_is_trusted: false.into(),
+        spawned: TaskTracker::new(),
+        cancel: CancellationToken::new(),
+        stage,
+        writer,
+        settings,
+    });
+    let mut stop = tokio::select! {
+        biased;
+        () = interrupt() => batch.announce(Stop::Interrupted),
+        stop = batch.work() => stop,
+    };
+    batch.cancel.cancel();
+    batch.wind_down(&mut stop, interrupt).await;
+    if let Err(problem) = batch.writer.close() {
+        batch.stage.events.warn(problem);
+    }
+    stop
+}
+
+impl Batch {
+    async fn work(self: &Arc<Self>) -> Option<Stop> {
+        // A dead engine is reported by the trials, each with its remedy.
+        let sweep = timeout(TIDYING, self.stage.engine.sweep());
+        let (_, stop) = tokio::join!(sweep, self.dispatch());
+        // What is left are deliveries.
+        self.spawned.close();
+        self.spawned.wait().await;
+        if let Some(notifier) = &self.settings.notifier {
+            notifier.finish().await;
+        }
+        stop
+    }
+
+    /// Keeps at most `jobs` tasks open, so that memory does not grow with the run.
+    async fn dispatch(self: &Arc<Self>) -> Option<Stop> {
+        let tasks = &self.stage.plan.tasks;
+        let mut waiting: Vec<_> = (0..tasks.len()).filter(|task| self.pending(*task).next().is_some()).collect();
+        waiting.sort_by_key(|task| self.settings.erred.contains(&tasks[*task].id));
+        self.pin_commits(&waiting).await;
+        let mut queue = Queue::new(waiting);
+        let mut open = FuturesUnordered::new();
+        loop {
+            while open.len() < self.settings.jobs
+                && let Some(task) = queue.next()
+            {
+                open.push(self.spawn(self.clone().run_task(task)));
+            }
+            match open.next().await {
+                Some(outcome) => queue.note(outcome.ok().flatten().unwrap_or_default()),
+                None if queue.gave_up() => return self.announce(Stop::EverythingErrs),
+                None => return None,
+            }
+        }
+    }
+
+    /// Waits until every sandbox is gone. A second interrupt cuts the wait short: a sandbox ends
+    /// by itself once its runner has.
+    async fn wind_down(&self, stop: &mut Option<Stop>, mut interrupt: impl AsyncFnMut()) {
+        let mut tidy = std::pin::pin!(timeout(TIDYING, async {
+            self.spawned.close();
+            self.spawned.wait().await;
+            self.stage.engine.shutdown().await;
+            if let Some(notifier) = &self.settings.notifier {
+                let _ = timeout(HASTE, notifier.finish()).await;
+            }
+        }));
+        while *stop < Some(Stop::InterruptedAgain) {
+            let next = if *stop < Some(Stop::Interrupted) { Stop::Interrupted } else { Stop::InterruptedAgain };
+            tokio::select! {
+                _ = &mut tidy => return,
+                () = interrupt() => *stop = self.announce(next),
+            }
+        }
+        let _ = timeout(HASTE, tidy).await;
+    }
+
+    fn announce(&self, why: Stop) -> Option<Stop> {
+        let in_flight = self.settings.jobs - self.slots.available_permits();
+        self.stage.events.emit(Event::Cancelling { why, in_flight });
+        Some(why)
+    }
+
+    /// Cancelling drops the work, and dropping a sandbox ends it.
+    fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<Option<T>> {
+        self.spawned.spawn(self.cancel.clone().run_until_cancelled_owned(Box::pin(work)))
+    }
+
+    fn tell(&self, update: Update) {
+        (self.settings.listener)(update);
+    }
 }

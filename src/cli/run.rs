@@ -1,11 +1,106 @@
 //! `veridiff run`
 
-use super::Exit;
-use crate::error::{Problem, Result};
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::execution::{self, Execution, Flags, Notify};
+use super::session::{self, Selection};
+use super::{Exit, terminal};
+use crate::batch;
+use crate::error::Result;
+use crate::exchange::bundle;
+use crate::manifest::{self, Plan};
+use crate::sandbox::Cache;
+use crate::store::{Options, Run, Writer};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A manifest, or a bundle
+    manifest: PathBuf,
+    /// The run folder [default: veridiff-runs/NAME-TIME]
+    #[arg(long, short, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    flags: Flags,
+    /// Samples of each trial, in place of the manifest's `attempts`
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(manifest::MAX_ATTEMPTS)))]
+    attempts: Option<u32>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Check the manifest and list the trials; start nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Push each complete trial whose task has `deliver`
+    #[arg(long)]
+    deliver: bool,
+    #[command(flatten)]
+    notify: Notify,
+    /// A file whose models replace the manifest's
+    #[arg(long, value_name = "FILE")]
+    models: Option<PathBuf>,
+    /// Answer model calls from that run's recording
+    #[arg(long, value_name = "RUN")]
+    replay: Option<PathBuf>,
+}
 
-pub async fn run(_args: Args) -> Result<Exit> {
-    Err(Problem::new("`run` is not built yet"))
+pub async fn run(args: Args) -> Result<Exit> {
+    let replay = args.replay.as_ref().map(Run::open).transpose()?.map(|run| run.path);
+    if let Some(out) = args.out.as_ref().filter(|_| !args.dry_run) {
+        Writer::check_unused(out)?;
+    }
+    let plan = plan(&args).await?;
+    if args.dry_run {
+        list(&plan, args.flags.json);
+        return Ok(Exit::Success);
+    }
+    let options = Options { deliver: args.deliver, replay, regrade_of: None };
+    let mut execution = Execution::new(Arc::new(plan), Cache::locate()?, &options, &args.flags).await?;
+    execution.notify(&args.notify)?;
+    let record = execution.record(options);
+    let out = args.out.map_or_else(|| execution::default_folder(&record.plan.name), Ok)?;
+    let ending = execution.run(Writer::create(&out, record)?, HashSet::new()).await;
+    ending.print_table();
+    Ok(ending.conclude())
+}
+
+async fn plan(args: &Args) -> Result<Plan> {
+    let models = args.models.as_deref().map(manifest::load_models).transpose()?;
+    let mut plan = if bundle::is_bundle(&args.manifest) {
+        let mut plan = bundle::open(&Cache::locate()?, &args.manifest, &session::plain_events()).await?;
+        models.map(|models| manifest::replace_models(&mut plan, models)).transpose()?;
+        plan
+    } else {
+        manifest::load_with(&args.manifest, models)?
+    };
+    plan.attempts = args.attempts.unwrap_or(plan.attempts);
+    args.selection.apply(&mut plan)?;
+    batch::check_plan(&plan)?;
+    if args.deliver {
+        batch::check_delivery(&plan).await?;
+    }
+    batch::warnings(&plan).iter().for_each(terminal::warn);
+    Ok(plan)
+}
+
+fn list(plan: &Plan, as_json: bool) {
+    for trial in (0..plan.tasks.len()).flat_map(|task| batch::trials_of(plan, task)) {
+        if as_json {
+            terminal::print(json!({
+                "trial": trial.id,
+                "task": plan.tasks[trial.task].id,
+                "agent": plan.agents[trial.agent].name,
+                "model": trial.model,
+                "attempt": trial.attempt,
+            }));
+        } else {
+            terminal::print(trial.id);
+        }
+    }
+    let (trials, tasks) = (batch::trial_count(plan), plan.tasks.len());
+    let (trials, tasks) = (terminal::count(trials, "trial"), terminal::count(tasks, "task"));
+    terminal::note(format_args!("{trials} of {tasks}; nothing was run"));
 }

@@ -206,9 +206,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn refuse_password(self, address: &str) -> Read<()> {
-        if url::Url::parse(address).is_ok_and(|url| url.password().is_some()) {
+        // Git hosts also take a token in place of the user's name.
+        let secret = |url: url::Url| url.password().is_some() || url.username().len() > 30;
+        if url::Url::parse(address).is_ok_and(secret) {
             return Err(self
-                .wrong("holds a password, which would be stored in the run folder")
+                .wrong("holds a password or token, which would be stored in the run folder")
                 .help("use `key_env` for a model, and a credential helper or an SSH key for git"));
         }
         Ok(())

@@ -1,0 +1,50 @@
+//! Waiting out passing faults.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::Batch;
+use crate::error::Problem;
+use crate::event::Event;
+
+const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+/// How long an engine that has worked gets to come back, as after a restart.
+const OUTAGE: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub struct Backoff<'a> {
+    batch: &'a Batch,
+    /// The trial, or the task that is being prepared.
+    name: &'a str,
+    retries: usize,
+}
+
+impl<'a> Backoff<'a> {
+    pub(super) fn new(batch: &'a Batch, name: &'a str) -> Self {
+        Self { batch, name, retries: 0 }
+    }
+
+    /// Waits and says yes, if another try is worth it.
+    pub async fn again(&mut self, cause: &Problem) -> bool {
+        let Some(pause) = PAUSES.get(self.retries).filter(|_| cause.passing) else { return false };
+        self.retries += 1;
+        self.batch.stage.events.emit(Event::Retrying { trial: self.name.into(), cause: cause.clone() });
+        sleep(*pause).await;
+        let trusted = &self.batch.engine_is_trusted;
+        if trusted.load(Ordering::Relaxed) && timeout(OUTAGE, self.engine_answers()).await.is_err() {
+            trusted.store(false, Ordering::Relaxed);
+            return false;
+        }
+        true
+    }
+
+    async fn engine_answers(&self) {
+        let mut pause = PAUSES[0];
+        while !matches!(timeout(OUTAGE / 4, self.batch.stage.engine.check()).await, Ok(Ok(_))) {
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+}

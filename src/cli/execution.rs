@@ -1,0 +1,169 @@
+//! What `run`, `resume` and `regrade` share: running a batch, and saying how it went.
+
+use std::collections::HashSet;
+use std::fs;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use clap::ValueEnum;
+
+use super::progress::Progress;
+use super::session::Interrupts;
+use super::{Exit, table, terminal};
+use crate::batch::{self, Settings, Source};
+use crate::deliver::Notifier;
+use crate::error::{Context, Result};
+use crate::event::Stop;
+use crate::judge::{TrialResult, Verdict};
+use crate::manifest::{self, Plan};
+use crate::sandbox::{self, Cache, EngineKind};
+use crate::store::{self, Options, Record, Run, Writer};
+use crate::trial::Stage;
+
+const RUNS: &str = "veridiff-runs";
+/// A longer closing table lists only trials that are not complete, and no more than this.
+const MOST_ROWS: usize = 200;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Trials at a time [default: the number of CPUs]
+    #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    jobs: Option<u16>,
+    /// Where sandboxes run [default: docker where a daemon answers, else embedded]
+    #[arg(long, value_name = "NAME")]
+    pub engine: Option<EngineKind>,
+    /// Print each result as a line of JSON, and no table
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Notify {
+    /// POST each result to this address, such as a Slack webhook
+    #[arg(long, value_name = "URL", env = "VERIDIFF_NOTIFY", hide_env_values = true)]
+    notify: Option<String>,
+}
+
+/// A batch that has met no bad input, and has written nothing yet.
+pub struct Execution {
+    stage: Stage,
+    settings: Settings,
+    progress: Progress,
+    interrupts: Interrupts,
+    json: bool,
+}
+
+pub struct Ending {
+    pub path: PathBuf,
+    pub results: Vec<TrialResult>,
+    planned: usize,
+    json: bool,
+    exit: Exit,
+}
+
+impl Execution {
+    pub async fn new(plan: Arc<Plan>, cache: Cache, options: &Options, flags: &Flags) -> Result<Self> {
+        let source = options.regrade_of.as_deref().map(Source::open).transpose()?;
+        manifest::require_variables(&plan, source.is_none())?;
+        let progress = Progress::new(flags.json);
+        let events = progress.events();
+        let engine = sandbox::open(flags.engine, &plan, &cache, &events).await?;
+        let stage = Stage::new(plan, engine, cache, events, options.replay.clone())?;
+        let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let jobs = flags.jobs.map_or_else(cpus, usize::from);
+        let settings = Settings { jobs, notifier: None, source, erred: HashSet::new(), listener: progress.listener() };
+        Ok(Self { stage, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })
+    }
+
+    pub fn notify(&mut self, flag: &Notify) -> Result<()> {
+        if let Some(url) = flag.notify.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
+            self.settings.notifier = Some(Notifier::new(url, &self.stage.plan.name, self.stage.events.clone())?);
+        }
+        Ok(())
+    }
+
+    pub fn record(&self, options: Options) -> Record {
+        Record::new(self.stage.plan.clone(), engine_name(self.stage.engine.kind()), options)
+    }
+
+    pub async fn run(mut self, writer: Writer, erred: HashSet<String>) -> Ending {
+        let (path, plan) = (writer.run.path.clone(), self.stage.plan.clone());
+        let planned = batch::planned(&plan, self.settings.source.as_ref());
+        terminal::note(format_args!(
+            "Running {} on the {} engine, {} at a time, into {}",
+            terminal::count(planned.saturating_sub(writer.judged.len()), "trial"),
+            engine_name(self.stage.engine.kind()),
+            self.settings.jobs,
+            terminal::path(&path),
+        ));
+        self.progress.start(writer.judged.len(), planned);
+        self.settings.erred = erred;
+        let run = Run { path: path.clone(), record: writer.run.record.clone() };
+        let stop = batch::run(self.stage, writer, self.settings, async || self.interrupts.next().await).await;
+        self.progress.finish();
+        let results = run.brief_results().inspect_err(terminal::warn).unwrap_or_default();
+        let exit = match stop {
+            Some(Stop::Interrupted | Stop::InterruptedAgain) => Exit::Interrupted,
+            _ if results.len() < planned => Exit::Errors,
+            _ => Exit::of(results.iter().map(|result| result.verdict), plan.fail_on),
+        };
+        Ending { path, results, planned, json: self.json, exit }
+    }
+}
+
+impl Ending {
+    pub fn print_table(&self) {
+        if self.json {
+            return;
+        }
+        let all_fit = self.results.len() <= MOST_ROWS;
+        let notable = self.results.iter().filter(|result| all_fit || result.verdict != Verdict::Complete);
+        let rows: Vec<_> = notable.take(MOST_ROWS).collect();
+        terminal::note("");
+        table::print_rows(&rows);
+        if !all_fit {
+            let more = self.results.len() - rows.len();
+            terminal::print(format_args!("{more} more are in `veridiff show {}`", terminal::path(&self.path)));
+        }
+    }
+
+    /// Prints the totals, and what to type next.
+    pub fn conclude(self) -> Exit {
+        let totals = format!("\n{}", table::totals(&self.results, self.planned));
+        if self.json { terminal::note(totals) } else { terminal::print(totals) }
+        let run = terminal::path(&self.path);
+        let notable = self.results.iter().find(|result| result.verdict != Verdict::Complete);
+        if let Some(result) = notable.or(self.results.first()) {
+            terminal::note(format_args!("Evidence: veridiff show {run} {}", terminal::safe_line(&result.trial)));
+        }
+        if matches!(self.exit, Exit::Errors | Exit::Interrupted) {
+            terminal::note(format_args!("To go on: veridiff resume {run}"));
+        }
+        self.exit
+    }
+}
+
+/// A new folder under `veridiff-runs`, which git is told to ignore.
+pub fn default_folder(name: &str) -> Result<PathBuf> {
+    let creating = || format!("cannot create {RUNS} here (--out names another place)");
+    fs::create_dir_all(RUNS).context(creating)?;
+    fs::write(Path::new(RUNS).join(".gitignore"), "*\n").context(creating)?;
+    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+    let stem = format!("{}-{}", store::slug(name), time.replace(['-', ':', 'Z'], "").replace('T', "-"));
+    let mut folder = Path::new(RUNS).join(&stem);
+    for copy in 2.. {
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
+                folder.set_file_name(format!("{stem}-{copy}"));
+            }
+            created => return created.context(creating).map(|()| folder),
+        }
+    }
+    unreachable!("some name is free")
+}
+
+pub fn engine_name(kind: EngineKind) -> String {
+    kind.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
