@@ -7,8 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use clap::ValueEnum;
-
 use super::progress::Progress;
 use super::session::Interrupts;
 use super::{Exit, table, terminal};
@@ -85,7 +83,7 @@ impl Execution {
     }
 
     pub fn record(&self, options: Options) -> Record {
-        Record::new(self.stage.plan.clone(), engine_name(self.stage.engine.kind()), options)
+        Record::new(self.stage.plan.clone(), self.stage.engine.kind().as_str().into(), options)
     }
 
     pub async fn run(mut self, writer: Writer, erred: HashSet<String>) -> Ending {
@@ -94,7 +92,7 @@ impl Execution {
         terminal::note(format_args!(
             "Running {} on the {} engine, {} at a time, into {}",
             terminal::count(planned.saturating_sub(writer.judged.len()), "trial"),
-            engine_name(self.stage.engine.kind()),
+            self.stage.engine.kind().as_str(),
             self.settings.jobs,
             terminal::path(&path),
         ));
@@ -162,8 +160,4 @@ pub fn default_folder(name: &str) -> Result<PathBuf> {
         }
     }
     unreachable!("some name is free")
-}
-
-pub fn engine_name(kind: EngineKind) -> String {
-    kind.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }

@@ -13,6 +13,24 @@ use crate::error::{Context, Problem, Result};
 pub const MAX_ATTEMPTS: u32 = 10_000;
 const MAX_MEGABYTES: u64 = 48;
 
+impl Plan {
+    /// For commands that need an engine and have no manifest.
+    pub fn empty() -> Self {
+        Self {
+            name: String::new(),
+            folder: Default::default(),
+            attempts: 1,
+            fail_on: Default::default(),
+            models: Vec::new(),
+            agents: Vec::new(),
+            tasks: Vec::new(),
+            thresholds: Default::default(),
+            engines: Default::default(),
+            bundle: None,
+        }
+    }
+}
+
 /// A plan may have no agents: `audit` and `regrade` bring their own.
 pub fn load(file: &Path) -> Result<Plan> {
     load_with(file, None)
@@ -57,7 +75,7 @@ fn plan(node: &Node, default_name: &str, base: Base, models: Option<Vec<Model>>)
             kubernetes: table.or_default("kubernetes", |field| kubernetes(field.table(keys::KUBERNETES)?))?,
         },
         models,
-        bundle: None,
+        ..Plan::empty()
     })
 }
 

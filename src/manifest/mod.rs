@@ -12,6 +12,8 @@ mod plan;
 mod schema;
 mod suggest;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod units;
 mod yaml;
 

@@ -53,7 +53,7 @@ pub struct Options {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pins {
-    /// By task id. A task that was never prepared has none.
+    /// By task id.
     pub tasks: BTreeMap<String, TaskPin>,
     /// The installed version, by agent name.
     pub agents: BTreeMap<String, String>,
@@ -69,6 +69,6 @@ impl Pins {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskPin {
     pub commit: String,
-    /// The image's digest.
+    /// The image's digest. Empty until the task is prepared.
     pub image: String,
 }

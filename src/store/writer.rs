@@ -84,6 +84,9 @@ impl Writer {
 
     /// Notes the pins in a journal, because `run.json` grows with the number of tasks.
     pub fn pin(&self, more: Pins) -> Result<()> {
+        if more == Pins::default() {
+            return Ok(());
+        }
         let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
         append(&self.run.path.join(PINS), &line(&more)?)?;
         pins.extend(more);

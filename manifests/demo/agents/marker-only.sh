@@ -1,0 +1,4 @@
+#!/bin/sh
+# Writes a marker and nothing else.
+echo finished > .done
+echo "Finished at once."
