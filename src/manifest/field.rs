@@ -207,7 +207,7 @@ impl<'a> Field<'a> {
 
     pub fn refuse_password(self, address: &str) -> Read<()> {
         // Git hosts also take a token in place of the user's name.
-        let secret = |url: url::Url| url.password().is_some() || url.username().len() > 30;
+        let secret = |url: url::Url| url.password().is_some() || url.username().len() >= 20;
         if url::Url::parse(address).is_ok_and(secret) {
             return Err(self
                 .wrong("holds a password or token, which would be stored in the run folder")
