@@ -59,6 +59,8 @@ impl Source {
 /// The run's plan and pins, with the tasks of `newer` in place of its own.
 pub fn plan_for_regrade(run: &Run, newer: Option<Plan>, events: &Events) -> Result<(Plan, Pins)> {
     let mut plan = Plan::clone(&run.record.plan);
+    // No agent starts, so none needs its secrets.
+    plan.agents.iter_mut().for_each(|agent| agent.env.clear());
     let mut pins = run.record.pins.clone();
     let Some(mut newer) = newer else { return Ok((plan, pins)) };
     let mut offered: HashMap<_, _> = newer.tasks.drain(..).map(|task| (task.id.clone(), task)).collect();

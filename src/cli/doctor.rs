@@ -52,7 +52,7 @@ fn git_version() -> Result<Vec<String>> {
 }
 
 fn variables(plan: &Plan) -> Result<Vec<String>> {
-    manifest::require_variables(plan, true)?;
+    manifest::require_variables(plan)?;
     Gateway::new(&plan.models, false)?;
     Ok(vec![format!("{}, and every variable is set", terminal::count(plan.tasks.len(), "task"))])
 }

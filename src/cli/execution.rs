@@ -64,7 +64,7 @@ pub struct Ending {
 impl Execution {
     pub async fn new(plan: Arc<Plan>, cache: Cache, options: &Options, flags: &Flags) -> Result<Self> {
         let source = options.regrade_of.as_deref().map(Source::open).transpose()?;
-        manifest::require_variables(&plan, source.is_none())?;
+        manifest::require_variables(&plan)?;
         let progress = Progress::new(flags.json);
         let events = progress.events();
         let engine = sandbox::open(flags.engine, &plan, &cache, &events).await?;

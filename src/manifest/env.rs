@@ -5,10 +5,10 @@ use super::{Env, EnvValue, Plan, keys};
 use crate::error::{Problem, Result};
 
 /// Fails on the first `from:` whose host variable is not set.
-pub fn require_variables(plan: &Plan, of_agents_too: bool) -> Result<()> {
+pub fn require_variables(plan: &Plan) -> Result<()> {
     let tasks = plan.tasks.iter().map(|task| ("task", &task.id, &task.env));
     let agents = plan.agents.iter().map(|agent| ("agent", &agent.name, &agent.env));
-    for (kind, owner, env) in tasks.chain(agents.filter(|_| of_agents_too)) {
+    for (kind, owner, env) in tasks.chain(agents) {
         for (name, value) in env {
             if let EnvValue::From(variable) = value
                 && std::env::var_os(variable).is_none()
