@@ -1,6 +1,7 @@
 //! Holds a run to the commits, images and agent versions that it started with.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,7 +14,8 @@ use crate::store::{Pins, Record, TaskPin};
 use crate::trial::{self, Prepared};
 use crate::workspace;
 
-type Revision = (Repo, Option<String>);
+/// A repository, a `rev`, and the paths that a plain folder's snapshot leaves out.
+type Revision = (Repo, Option<String>, Vec<PathBuf>);
 
 /// What each repository's revision meant when the run first looked, for all tasks that share it.
 pub struct Commits(Mutex<HashMap<Revision, String>>);
@@ -42,14 +44,16 @@ impl Commits {
 
 /// None where the image or the bundle decides the commit.
 fn revision(task: &Task) -> Option<Revision> {
-    (task.repo != Repo::Image && task.prebuilt.is_none()).then(|| (task.repo.clone(), task.rev.clone()))
+    let inside = |path: &&PathBuf| matches!(&task.repo, Repo::Path(repo) if path.starts_with(repo));
+    let private = task.hidden.iter().chain(&task.reference).filter(inside).cloned().collect();
+    (task.repo != Repo::Image && task.prebuilt.is_none()).then(|| (task.repo.clone(), task.rev.clone(), private))
 }
 
 impl Batch {
     /// Pins local repositories before any trial starts, so that a commit made during the run, or
     /// before it is resumed, moves no task.
     pub(super) async fn pin_commits(&self, tasks: &[usize]) {
-        let mut asked = std::collections::HashSet::new();
+        let mut asked = HashSet::new();
         let mut pins = Pins::default();
         for task in tasks.iter().map(|task| &self.stage.plan.tasks[*task]) {
             if self.commits.get(task).is_none()

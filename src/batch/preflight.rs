@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::trial_count;
 use crate::error::{Problem, Result};
-use crate::manifest::{Plan, Repo};
+use crate::manifest::Plan;
 use crate::{agent, deliver};
 
 const MOST_TRIALS: usize = 1_000_000;
@@ -47,13 +47,10 @@ pub fn warnings(plan: &Plan) -> Vec<Problem> {
         let mut seen: Vec<&Path> = task.mounts.iter().map(|mount| &*mount.host).collect();
         seen.extend(task.inject.iter().map(|file| &*file.host));
         seen.extend(plan.agents.iter().filter_map(|agent| agent.files.as_deref()));
-        if let Repo::Path(repo) = &task.repo {
-            seen.push(repo);
-        }
         let secret = task.hidden.as_ref()?;
         let folder = seen.iter().find(|folder| secret.starts_with(folder))?;
         let message = format!("task `{}`: `hidden` lies in {}, which agents see", task.id, folder.display());
-        Some(Problem::new(message).help("move it out of there, or keep it out of the repository's commits"))
+        Some(Problem::new(message).help("move it out of there"))
     });
     unenforced.into_iter().chain(exposed).collect()
 }

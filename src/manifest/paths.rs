@@ -12,6 +12,7 @@ use crate::error::{Context, Problem, Result};
 const RESERVED: &[&str] = &["/veridiff", "/proc", "/sys", "/dev"];
 /// Nothing may be mounted over these. `image: host` shows them read-only.
 const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc"];
+const IN_THE_CLONE: &str = "a path in the repository, relative to its top";
 const ARCHIVES: &[&str] = &[".tar", ".tar.gz", ".tgz", ".tar.zst"];
 
 /// The manifest's folder, which its paths are relative to.
@@ -98,22 +99,31 @@ pub fn is_in_system_folder(path: &str) -> bool {
     SYSTEM.iter().any(|folder| Path::new(path).starts_with(folder))
 }
 
-/// A glob or path in the clone, made relative to it.
-pub fn glob(field: Field, workdir: &str) -> Read<String> {
+/// A glob as `.gitignore` writes them: one that starts with `/` holds at the top of the clone only.
+pub fn pattern(field: Field, workdir: &str) -> Read<String> {
     let typed = field.word()?;
     let (negation, pattern) = typed.strip_prefix('!').map_or(("", typed.as_str()), |rest| ("!", rest));
-    let pattern = pattern.strip_prefix(workdir).and_then(|rest| rest.strip_prefix('/')).unwrap_or(pattern);
-    let pattern = match pattern.trim_start_matches("./") {
-        "" | "." if pattern.starts_with('.') => "**",
+    let anchored = [workdir, "."].iter().find_map(|top| pattern.strip_prefix(top).filter(|it| it.starts_with('/')));
+    let pattern = match anchored.unwrap_or(pattern) {
+        "." | "/" => "**",
         pattern => pattern,
     };
-    if pattern.is_empty() || pattern.starts_with('/') || pattern.split('/').any(|part| part == "..") {
-        return Err(field.expected("a path in the repository, relative to its top"));
+    if pattern.is_empty() || pattern.split('/').any(|part| part == "..") {
+        return Err(field.expected(IN_THE_CLONE));
     }
     match globset::Glob::new(pattern) {
         Ok(_) => Ok(format!("{negation}{pattern}")),
         Err(error) => Err(field.wrong(format!("has the bad glob `{typed}`: {}", error.kind()))),
     }
+}
+
+/// A check's glob or path, made relative to the top of the clone.
+pub fn glob(field: Field, workdir: &str) -> Read<String> {
+    let typed = Path::new(field.raw()?.trim());
+    if typed.is_absolute() && !typed.starts_with(workdir) {
+        return Err(field.expected(IN_THE_CLONE).help("to look elsewhere, write a `run` check"));
+    }
+    Ok(pattern(field, workdir)?.trim_start_matches('/').into())
 }
 
 /// A text file of at most `megabytes`, with Unix line ends.

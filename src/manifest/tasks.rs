@@ -42,7 +42,7 @@ pub fn read_all(manifest: Table, base: Base, models: &[Model]) -> Read<Vec<Task>
 fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
     let image = table.optional("image", |field| base.image(field))?.unwrap_or(ImageSource::Host);
     let workdir = table.optional("workdir", |field| workdir(field, &image))?.unwrap_or(WORKDIR.into());
-    let globs = |key| table.list(key, |field| paths::glob(field, &workdir));
+    let globs = |key| table.list(key, |field| paths::pattern(field, &workdir));
     let repo = table.required("repo", "name a git repository or a folder; there is no fallback to \".\"")?;
     if let (Some(again), None) = (table.own().get("setup_again"), table.get("setup")) {
         return Err(again.wrong("has no `setup` to repeat"));

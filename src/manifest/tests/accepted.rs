@@ -107,6 +107,7 @@ fn sandbox_settings_take_the_forms_that_people_type() {
     assert_eq!(task("mounts: data:/data/:ro").mounts[0].path, "/data");
     assert_eq!(task("mounts: ['~:/home/me']").mounts[0].host, std::env::home_dir().unwrap().canonicalize().unwrap());
     assert_eq!(task("network: Example.org").network, Network::Hosts(vec!["example.org".into()]));
+    assert_eq!(task("ignore: [/a, ./b, '!/workspace/c', d]").ignore, ["/a", "/b", "!/c", "d"]);
     assert_eq!(task("network: []").network, Network::None);
     assert_eq!(task("env: [A=b=c]").env["A"], value("b=c"));
     assert_eq!(task("image: python:3.12").image, ImageSource::Named("python:3.12".into()));
