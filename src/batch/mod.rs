@@ -33,7 +33,7 @@ use crate::trial::Stage;
 use pins::Commits;
 pub use preflight::{check_delivery, check_plan, warnings};
 use queue::Queue;
-pub use regrade::{Source, plan_for_regrade};
+pub use regrade::{Source, plan_for_regrade, without_agents_secrets};
 pub use selection::select;
 pub use trials::{planned, trial_count, trials_of};
 

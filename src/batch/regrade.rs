@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Problem, Result};
 use crate::event::Events;
 use crate::judge::{Facts, TrialResult};
-use crate::manifest::{self, Plan};
+use crate::manifest::{self, Agent, Env, Plan};
 use crate::store::{self, Pins, Run};
 use crate::trial::{self, Finished, Prepared, Stage, Trial};
 
@@ -56,11 +56,19 @@ impl Source {
     }
 }
 
+/// No agent starts in a regrade, so it needs neither their variables nor their models' keys.
+pub fn without_agents_secrets(plan: &Plan) -> Plan {
+    let mut plan = plan.clone();
+    let agents = std::mem::take(&mut plan.agents);
+    let reviewers: HashSet<_> = manifest::used_models(&plan).cloned().collect();
+    plan.models.retain(|model| reviewers.contains(&model.name));
+    plan.agents = agents.into_iter().map(|agent| Agent { env: Env::new(), ..agent }).collect();
+    plan
+}
+
 /// The run's plan and pins, with the tasks of `newer` in place of its own.
 pub fn plan_for_regrade(run: &Run, newer: Option<Plan>, events: &Events) -> Result<(Plan, Pins)> {
     let mut plan = Plan::clone(&run.record.plan);
-    // No agent starts, so none needs its secrets.
-    plan.agents.iter_mut().for_each(|agent| agent.env.clear());
     let mut pins = run.record.pins.clone();
     let Some(mut newer) = newer else { return Ok((plan, pins)) };
     let mut offered: HashMap<_, _> = newer.tasks.drain(..).map(|task| (task.id.clone(), task)).collect();

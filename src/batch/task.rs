@@ -104,7 +104,6 @@ impl Batch {
         };
         drop(slot);
         let mut result = finished.result(&self.stage, &trial);
-        result.base.get_or_insert_with(|| prepared.pins().0);
         if let Some(source) = &self.settings.source {
             source.restore(&mut result);
         }

@@ -64,6 +64,7 @@ pub struct Ending {
 impl Execution {
     pub async fn new(plan: Arc<Plan>, cache: Cache, options: &Options, flags: &Flags) -> Result<Self> {
         let source = options.regrade_of.as_deref().map(Source::open).transpose()?;
+        let plan = if source.is_some() { Arc::new(batch::without_agents_secrets(&plan)) } else { plan };
         manifest::require_variables(&plan)?;
         let progress = Progress::new(flags.json);
         let events = progress.events();

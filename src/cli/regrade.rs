@@ -45,8 +45,9 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let (plan, pins) = batch::plan_for_regrade(&old, newer, &session::plain_events())?;
     args.flags.engine = args.flags.engine.or(EngineKind::from_str(&old.record.engine, true).ok());
     let options = Options { regrade_of: Some(old.path), ..Options::default() };
-    let execution = Execution::new(Arc::new(plan), cache, &options, &args.flags).await?;
-    let record = Record { pins, ..execution.record(options) };
+    let plan = Arc::new(plan);
+    let execution = Execution::new(plan.clone(), cache, &options, &args.flags).await?;
+    let record = Record { plan, pins, ..execution.record(options) };
     let default = || execution::default_folder(&format!("{}-regraded", record.plan.name));
     let out = args.out.map_or_else(default, Ok)?;
     let ending = execution.run(Writer::create(&out, record)?, HashSet::new()).await;

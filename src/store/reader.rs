@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{FACTS, PINS, RECORD, RESULTS, Record};
 use crate::error::{Context, Problem, Result};
-use crate::judge::{FORMAT, TrialResult};
+use crate::judge::{FORMAT, Facts, TrialResult};
 
 pub struct Run {
     /// Absolute.
@@ -117,7 +117,7 @@ impl Run {
         self.path.join(parts.collect::<PathBuf>())
     }
 
-    pub fn facts<Facts: DeserializeOwned>(&self, result: &TrialResult) -> Result<Facts> {
+    pub fn facts(&self, result: &TrialResult) -> Result<Facts> {
         read_json(&self.folder(result).join(FACTS))
     }
 }

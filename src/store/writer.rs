@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::reader::{each_line, folder_of, read_json};
 use super::{BASELINES, FACTS, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS, UNDELIVERED, slug};
 use crate::error::{Context, Problem, Result};
-use crate::judge::{TrialResult, Verdict};
+use crate::judge::{Facts, TrialResult, Verdict};
 
 pub struct Writer {
     /// As it was when it was opened.
@@ -104,7 +104,7 @@ impl Writer {
     }
 
     /// Keeps a judged trial while it is delivered, so that `resume` need not run its agent again.
-    pub fn hold(&self, result: &TrialResult, facts: &impl Serialize) -> Result<()> {
+    pub fn hold(&self, result: &TrialResult, facts: &Facts) -> Result<()> {
         let folder = self.run.folder(result);
         write_json(&folder.join(FACTS), facts)?;
         write_json(&folder.join(UNDELIVERED), result)
@@ -114,7 +114,7 @@ impl Writer {
         read_json(&self.run.path.join(dir).join(UNDELIVERED)).ok()
     }
 
-    pub fn finish_trial(&self, result: &TrialResult, facts: &impl Serialize) -> Result<()> {
+    pub fn finish_trial(&self, result: &TrialResult, facts: &Facts) -> Result<()> {
         let folder = self.run.folder(result);
         write_json(&folder.join(FACTS), facts)?;
         write_json(&folder.join(RESULT), result)?;
