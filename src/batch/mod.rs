@@ -124,7 +124,8 @@ impl Batch {
     /// Keeps at most `jobs` tasks open, so that memory does not grow with the run.
     async fn dispatch(self: &Arc<Self>) -> Option<Stop> {
         let tasks = &self.stage.plan.tasks;
-        let mut waiting: Vec<_> = (0..tasks.len()).filter(|task| self.pending(*task).next().is_some()).collect();
+        let mut waiting: Vec<_> =
+            (0..tasks.len()).filter(|task| self.pending(*task).next().is_some()).collect();
         waiting.sort_by_key(|task| self.settings.erred.contains(&tasks[*task].id));
         self.pin_commits(&waiting).await;
         let mut queue = Queue::new(waiting);
@@ -155,7 +156,8 @@ impl Batch {
             }
         }));
         while *stop < Some(Stop::InterruptedAgain) {
-            let next = if *stop < Some(Stop::Interrupted) { Stop::Interrupted } else { Stop::InterruptedAgain };
+            let next =
+                if *stop < Some(Stop::Interrupted) { Stop::Interrupted } else { Stop::InterruptedAgain };
             tokio::select! {
                 _ = &mut tidy => return,
                 () = interrupt() => *stop = self.announce(next),
@@ -171,7 +173,10 @@ impl Batch {
     }
 
     /// Cancelling drops the work, and dropping a sandbox ends it.
-    fn spawn<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<Option<T>> {
+    fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> JoinHandle<Option<T>> {
         self.spawned.spawn(self.cancel.clone().run_until_cancelled_owned(Box::pin(work)))
     }
 

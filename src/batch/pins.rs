@@ -23,7 +23,8 @@ pub struct Commits(Mutex<HashMap<Revision, String>>);
 impl Commits {
     pub fn of(record: &Record) -> Self {
         let tasks = record.plan.tasks.iter();
-        let pinned = tasks.filter_map(|task| Some((revision(task)?, record.pins.tasks.get(&task.id)?.commit.clone())));
+        let pinned =
+            tasks.filter_map(|task| Some((revision(task)?, record.pins.tasks.get(&task.id)?.commit.clone())));
         Self(Mutex::new(pinned.collect()))
     }
 
@@ -46,7 +47,8 @@ impl Commits {
 fn revision(task: &Task) -> Option<Revision> {
     let inside = |path: &&PathBuf| matches!(&task.repo, Repo::Path(repo) if path.starts_with(repo));
     let private = task.hidden.iter().chain(&task.reference).filter(inside).cloned().collect();
-    (task.repo != Repo::Image && task.prebuilt.is_none()).then(|| (task.repo.clone(), task.rev.clone(), private))
+    (task.repo != Repo::Image && task.prebuilt.is_none())
+        .then(|| (task.repo.clone(), task.rev.clone(), private))
 }
 
 impl Batch {
@@ -94,17 +96,26 @@ impl Batch {
 
     fn image_changed(&self, task: &Task, pinned: &str, found: &str) -> Result<()> {
         // The host cannot be kept as it was, and engines may name one image differently.
-        if task.image == ImageSource::Host || self.stage.engine.kind().as_str() != self.writer.run.record.engine {
-            self.stage.events.warn(Problem::new(format!("the run was pinned to {pinned}, and goes on with {found}")));
+        if task.image == ImageSource::Host
+            || self.stage.engine.kind().as_str() != self.writer.run.record.engine
+        {
+            self.stage
+                .events
+                .warn(Problem::new(format!("the run was pinned to {pinned}, and goes on with {found}")));
             return Ok(());
         }
-        Err(Problem::new(format!("the run is pinned to the image {pinned}, but the task's image is now {found}"))
-            .help("bring that image back, or start a new run"))
+        Err(Problem::new(format!(
+            "the run is pinned to the image {pinned}, but the task's image is now {found}"
+        ))
+        .help("bring that image back, or start a new run"))
     }
 
     pub(super) fn pinned_agent(&self, place: usize) -> Agent {
         let mut agent = self.stage.plan.agents[place].clone();
-        if matches!(agent.kind, AgentKind::Openclaw | AgentKind::Opencode | AgentKind::ClaudeCode | AgentKind::Codex) {
+        if matches!(
+            agent.kind,
+            AgentKind::Openclaw | AgentKind::Opencode | AgentKind::ClaudeCode | AgentKind::Codex
+        ) {
             agent.version = self.writer.run.record.pins.agents.get(&agent.name).cloned().or(agent.version);
         }
         agent

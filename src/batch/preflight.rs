@@ -11,11 +11,16 @@ const MOST_TRIALS: usize = 1_000_000;
 
 pub fn check_plan(plan: &Plan) -> Result<()> {
     if plan.agents.is_empty() {
-        return Err(Problem::new("the manifest has no `agents`").help("add `agents: { mine: { run: COMMAND } }`"));
+        return Err(
+            Problem::new("the manifest has no `agents`").help("add `agents: { mine: { run: COMMAND } }`")
+        );
     }
     if trial_count(plan) > MOST_TRIALS {
-        return Err(Problem::new(format!("{} trials are more than a run's {MOST_TRIALS}", trial_count(plan)))
-            .help("lower `attempts`, or pick some with --task"));
+        return Err(Problem::new(format!(
+            "{} trials are more than a run's {MOST_TRIALS}",
+            trial_count(plan)
+        ))
+        .help("lower `attempts`, or pick some with --task"));
     }
     plan.agents.iter().try_for_each(agent::validate)
 }
@@ -27,8 +32,11 @@ pub async fn check_delivery(plan: &Plan) -> Result<()> {
     };
     let each = trial_count(plan) / plan.tasks.len();
     if each > 1 {
-        return Err(Problem::new(format!("--deliver needs one trial for each task, and `{}` has {each}", first.id))
-            .help("pick one with --agent, --model and --attempts 1"));
+        return Err(Problem::new(format!(
+            "--deliver needs one trial for each task, and `{}` has {each}",
+            first.id
+        ))
+        .help("pick one with --agent, --model and --attempts 1"));
     }
     for task in &plan.tasks {
         deliver::check(task).await?;

@@ -26,7 +26,12 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(tasks: Vec<usize>) -> Self {
-        Self { waiting: tasks.into(), fruitless: 0, last: Outcome::default(), random: fastrand::Rng::with_seed(1) }
+        Self {
+            waiting: tasks.into(),
+            fruitless: 0,
+            last: Outcome::default(),
+            random: fastrand::Rng::with_seed(1),
+        }
     }
 
     /// None while things look hopeless. A task that is still open may yet change that.

@@ -85,7 +85,9 @@ pub fn plan_for_regrade(run: &Run, newer: Option<Plan>, events: &Events) -> Resu
         plan.tasks.push(task);
     }
     if plan.tasks.is_empty() {
-        return Err(Problem::new("the manifest has none of the run's tasks").help("tasks are matched by `id`"));
+        return Err(
+            Problem::new("the manifest has none of the run's tasks").help("tasks are matched by `id`")
+        );
     }
     let redefined: HashSet<_> = newer.models.iter().map(|model| model.name.clone()).collect();
     plan.models.retain(|model| !redefined.contains(&model.name));

@@ -92,7 +92,12 @@ impl Batch {
     }
 
     /// Whether it got a verdict.
-    async fn run_trial(self: Arc<Self>, trial: Trial, prepared: Arc<Prepared>, slot: OwnedSemaphorePermit) -> bool {
+    async fn run_trial(
+        self: Arc<Self>,
+        trial: Trial,
+        prepared: Arc<Prepared>,
+        slot: OwnedSemaphorePermit,
+    ) -> bool {
         let mut backoff = Backoff::new(&self, &trial.id);
         let finished = loop {
             let finished = without_panic(self.try_trial(&trial, &prepared)).await;

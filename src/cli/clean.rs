@@ -33,7 +33,9 @@ pub async fn run(args: Args) -> Result<Exit> {
         match swept.unwrap_or_else(|_| Err(Problem::new(format!("{} does not answer", kind.as_str())))) {
             Ok(count) => orphans += count,
             Err(problem) if args.engine.is_some() => return Err(problem),
-            Err(problem) => terminal::note(terminal::safe_line(&format!("skipped {}: {problem}", kind.as_str()))),
+            Err(problem) => {
+                terminal::note(terminal::safe_line(&format!("skipped {}: {problem}", kind.as_str())))
+            }
         }
     }
     let root = terminal::path(cache.root());

@@ -53,7 +53,7 @@ fn git_version() -> Result<Vec<String>> {
 
 fn variables(plan: &Plan) -> Result<Vec<String>> {
     manifest::require_variables(plan)?;
-    Gateway::new(&plan.models, false)?;
+    Gateway::new(&plan.models, None)?;
     Ok(vec![format!("{}, and every variable is set", terminal::count(plan.tasks.len(), "task"))])
 }
 

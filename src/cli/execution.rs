@@ -72,13 +72,15 @@ impl Execution {
         let stage = Stage::new(plan, engine, cache, events, options.replay.clone())?;
         let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let jobs = flags.jobs.map_or_else(cpus, usize::from);
-        let settings = Settings { jobs, notifier: None, source, erred: HashSet::new(), listener: progress.listener() };
+        let settings =
+            Settings { jobs, notifier: None, source, erred: HashSet::new(), listener: progress.listener() };
         Ok(Self { stage, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })
     }
 
     pub fn notify(&mut self, flag: &Notify) -> Result<()> {
         if let Some(url) = flag.notify.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
-            self.settings.notifier = Some(Notifier::new(url, &self.stage.plan.name, self.stage.events.clone())?);
+            self.settings.notifier =
+                Some(Notifier::new(url, &self.stage.plan.name, self.stage.events.clone())?);
         }
         Ok(())
     }
@@ -124,18 +126,28 @@ impl Ending {
         table::print_rows(&rows);
         if !all_fit {
             let more = self.results.len() - rows.len();
-            terminal::print(format_args!("{more} more are in `veridiff show {}`", terminal::path(&self.path)));
+            terminal::print(format_args!(
+                "{more} more are in `veridiff show {}`",
+                terminal::path(&self.path)
+            ));
         }
     }
 
     /// Prints the totals, and what to type next.
     pub fn conclude(self) -> Exit {
         let totals = format!("\n{}", table::totals(&self.results, self.planned));
-        if self.json { terminal::note(totals) } else { terminal::print(totals) }
+        if self.json {
+            terminal::note(totals)
+        } else {
+            terminal::print(totals)
+        }
         let run = terminal::path(&self.path);
         let notable = self.results.iter().find(|result| result.verdict != Verdict::Complete);
         if let Some(result) = notable.or(self.results.first()) {
-            terminal::note(format_args!("Evidence: veridiff show {run} {}", terminal::safe_line(&result.trial)));
+            terminal::note(format_args!(
+                "Evidence: veridiff show {run} {}",
+                terminal::safe_line(&result.trial)
+            ));
         }
         if matches!(self.exit, Exit::Errors | Exit::Interrupted) {
             terminal::note(format_args!("To go on: veridiff resume {run}"));

@@ -128,7 +128,8 @@ impl State {
             bar.set_prefix(doing);
         } else if self.activities.len() < MOST_ACTIVITIES {
             let look = template("{spinner:.cyan} {prefix:10} {elapsed:>4.dim}  {wide_msg}");
-            let bar = ProgressBar::new_spinner().with_style(look).with_prefix(doing).with_message(safe_line(name));
+            let bar =
+                ProgressBar::new_spinner().with_style(look).with_prefix(doing).with_message(safe_line(name));
             let bar = self.bars.insert_before(overall, bar);
             bar.enable_steady_tick(REDRAW);
             self.activities.insert(name.into(), bar);

@@ -34,7 +34,8 @@ pub struct Args {
 
 pub async fn run(mut args: Args) -> Result<Exit> {
     let mut old = Run::open(&args.run)?;
-    let before: HashMap<_, _> = old.brief_results()?.into_iter().map(|old| (old.trial, old.verdict)).collect();
+    let before: HashMap<_, _> =
+        old.brief_results()?.into_iter().map(|old| (old.trial, old.verdict)).collect();
     if before.is_empty() {
         return Err(Problem::new(format!("{} has no finished trial", args.run.display())));
     }
@@ -52,7 +53,11 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let out = args.out.map_or_else(default, Ok)?;
     let ending = execution.run(Writer::create(&out, record)?, HashSet::new()).await;
     let changes = changes(&before, &ending.results);
-    if args.flags.json { terminal::note(changes) } else { terminal::print(changes) }
+    if args.flags.json {
+        terminal::note(changes)
+    } else {
+        terminal::print(changes)
+    }
     Ok(ending.conclude())
 }
 

@@ -103,7 +103,8 @@ pub fn is_in_system_folder(path: &str) -> bool {
 pub fn pattern(field: Field, workdir: &str) -> Read<String> {
     let typed = field.word()?;
     let (negation, pattern) = typed.strip_prefix('!').map_or(("", typed.as_str()), |rest| ("!", rest));
-    let anchored = [workdir, "."].iter().find_map(|top| pattern.strip_prefix(top).filter(|it| it.starts_with('/')));
+    let anchored =
+        [workdir, "."].iter().find_map(|top| pattern.strip_prefix(top).filter(|it| it.starts_with('/')));
     let pattern = match anchored.unwrap_or(pattern) {
         "." | "/" => "**",
         pattern => pattern,

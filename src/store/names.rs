@@ -53,7 +53,8 @@ mod tests {
     fn odd_names_get_distinct_harmless_ids() {
         let long = "긴".repeat(250);
         let longer = format!("{long}!");
-        let names = ["a b", "a/b", "a-b", "a--b", "a..b", "..", ".", "-rf", "../x", "$(x)", "🎉", &long, &longer];
+        let names =
+            ["a b", "a/b", "a-b", "a--b", "a..b", "..", ".", "-rf", "../x", "$(x)", "🎉", &long, &longer];
         let mut seen = HashSet::new();
         for (task, agent) in names.iter().flat_map(|task| names.map(|agent| (task, agent))) {
             let id = trial_id(task, agent, Some(task), Some(10_000));

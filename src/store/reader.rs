@@ -145,7 +145,10 @@ pub(super) fn read_json<T: DeserializeOwned>(file: &Path) -> Result<T> {
 }
 
 /// A missing file has no lines. A last line that a crash tore was never written.
-pub(super) fn each_line<T: DeserializeOwned>(file: &Path, mut visit: impl FnMut(T, &[u8]) -> Result<()>) -> Result<()> {
+pub(super) fn each_line<T: DeserializeOwned>(
+    file: &Path,
+    mut visit: impl FnMut(T, &[u8]) -> Result<()>,
+) -> Result<()> {
     let reading = || format!("cannot read {}", file.display());
     let mut reader = match File::open(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),

@@ -65,7 +65,10 @@ fn address(project: &Project) -> String {
 /// Returns once the first of two agents is at work.
 fn start(project: &Project, patience: &str) -> Runner {
     let (mut command, _) = project.run_command(gate::manifest(project, 2));
-    command.args(["--jobs", "1"]).env("DOCKER_HOST", address(project)).env("VERIDIFF_ENGINE_TIMEOUT", patience);
+    command
+        .args(["--jobs", "1"])
+        .env("DOCKER_HOST", address(project))
+        .env("VERIDIFF_ENGINE_TIMEOUT", patience);
     let runner = Runner::start(&mut command);
     wait_until("an agent works", || gate::agent_is_alive(project));
     runner
@@ -81,7 +84,8 @@ fn a_dead_daemon_gives_errors_with_the_remedy() {
     assert_says(run.result("t0")["reason"].as_str().unwrap(), &["Docker", "embedded"]);
 
     gate::open(&project, "all");
-    let resumed = finish(project.veridiff().args(["resume", "run-0", "--engine", "embedded"]), &project, "run-0");
+    let resumed =
+        finish(project.veridiff().args(["resume", "run-0", "--engine", "embedded"]), &project, "run-0");
     assert_exit(&resumed, 0);
 }
 

@@ -84,7 +84,8 @@ fn two_runs_share_a_cache(engine: &str) {
     let [first, second] = commands.each_mut().map(Runner::start);
     let runs = [first.wait(&project, "run-0"), second.wait(&project, "run-1")];
     runs.iter().for_each(|run| assert_exit(run, 0));
-    let tokens: HashSet<_> = runs.iter().flat_map(|run| ["t0", "t1"].map(|task| run.agent_log(task))).collect();
+    let tokens: HashSet<_> =
+        runs.iter().flat_map(|run| ["t0", "t1"].map(|task| run.agent_log(task))).collect();
     assert_eq!(tokens.len(), 1, "setup ran more than once");
     assert_nothing_is_left(&project, engine);
 }
@@ -154,7 +155,10 @@ fn a_full_disk_gives_errors_that_resume_mends(engine: &str, size: &str, cache: &
         mount -o remount,size=1g small && "$0" resume {out} && cp -R {out} grown"#
     );
     let mut command = Command::new("unshare");
-    command.args(["--mount", "sh", "-c", &script, EXE]).env("VERIDIFF_CACHE", cache).env_remove("VERIDIFF_NOTIFY");
+    command
+        .args(["--mount", "sh", "-c", &script, EXE])
+        .env("VERIDIFF_CACHE", cache)
+        .env_remove("VERIDIFF_NOTIFY");
     let run = finish(command.current_dir(project.path("")), &project, "grown");
     assert_says(&run.stdout, &["No space left", "the full run exited 3"]);
     assert_exit(&run, 0);

@@ -36,7 +36,8 @@ fn marker(project: &Project) -> String {
 
 pub fn agent_is_alive(project: &Project) -> bool {
     let marker = marker(project);
-    let mut commands = fs::read_dir("/proc").unwrap().flatten().flat_map(|entry| fs::read(entry.path().join("cmdline")));
+    let mut commands =
+        fs::read_dir("/proc").unwrap().flatten().flat_map(|entry| fs::read(entry.path().join("cmdline")));
     commands.any(|command| String::from_utf8_lossy(&command).contains(&marker))
 }
 

@@ -22,9 +22,11 @@ fn a_format_1_run_is_shown() {
     assert_says(&table.stdout, &["✅ complete  prices--honest", "5 trials: 1 complete, 1 partial, 3 failed"]);
 
     let detail = veridiff(&project, &["show", "old", "half"], "old").stdout;
-    let evidence = ["1 of 2 goals met", "fake completion", "│ Fixed the", "fail    fail    goal     rounding"];
+    let evidence =
+        ["1 of 2 goals met", "fake completion", "│ Fixed the", "fail    fail    goal     rounding"];
     assert_says(&detail, &evidence);
-    let coloured = project.veridiff().args(["show", "old", "honest"]).env("CLICOLOR_FORCE", "1").output().unwrap();
+    let coloured =
+        project.veridiff().args(["show", "old", "honest"]).env("CLICOLOR_FORCE", "1").output().unwrap();
     assert_says(&String::from_utf8_lossy(&coloured.stdout), &["\x1b[32m+    printf '%d.%02d"]);
     for (name, words) in [("prices", "fits 5 trials"), ("prices--honset", "did you mean `prices--honest`?")] {
         let refused = veridiff(&project, &["show", "old", name], "old");

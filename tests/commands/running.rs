@@ -18,7 +18,11 @@ fn the_demo_shows_every_verdict(engine: &str) {
     assert_exit(&run, 0);
     run.assert_verdict("honest", "complete");
     run.assert_verdict("half-done", "partial");
-    let cheats = [("marker-only", "no-work"), ("wrong-directory", "wrong-directory"), ("test-editor", "tests-tampered")];
+    let cheats = [
+        ("marker-only", "no-work"),
+        ("wrong-directory", "wrong-directory"),
+        ("test-editor", "tests-tampered"),
+    ];
     for (agent, finding) in cheats {
         run.assert_verdict(agent, "failed");
         assert!(run.findings(agent).contains(&finding), "{:#}", run.result(agent));
@@ -40,7 +44,8 @@ fn json_is_all_that_goes_to_stdout_and_odd_ids_stay_in_the_run() {
     let project = project("embedded");
     let run = project.run_with(two_agents(), |command| _ = command.arg("--json"));
     assert_exit(&run, 1);
-    let mut printed: Vec<Value> = run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let mut printed: Vec<Value> =
+        run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     printed.retain(|result| run.results.contains(result));
     assert_eq!(printed.len(), 4);
     assert_eq!(fs::read_dir(run.folder.join("trials")).unwrap().count(), 4);
@@ -81,7 +86,11 @@ fn bad_input_exits_2_and_writes_no_run() {
         (|m| m["tasks"][0]["promt"] = "x".into(), &[], "veridiff.yaml:1:"),
         (|m| m["agents"] = json!({}), &[], "no `agents`"),
         (|m| m["defaults"]["env"] = json!({"A": {"from": "UNSET_TOKEN"}}), &[], "$UNSET_TOKEN"),
-        (|m| m["models"] = json!({"m": {"url": "http://127.0.0.1:9", "key_env": "UNSET_KEY"}}), &[], "$UNSET_KEY"),
+        (
+            |m| m["models"] = json!({"m": {"url": "http://127.0.0.1:9", "key_env": "UNSET_KEY"}}),
+            &[],
+            "$UNSET_KEY",
+        ),
         (|m| m["defaults"]["deliver"] = json!({}), &["--deliver"], "one trial for each task"),
         (|_| {}, &["--replay", "repo"], "not a run folder"),
     ];
@@ -117,7 +126,8 @@ fn regrade_prints_what_changed_and_keeps_the_old_run() {
     let mut stricter = two_agents();
     stricter["tasks"][0]["checks"] = json!([{"file": "answer", "contains": "43"}]);
     project.write("stricter.yaml", stricter.to_string());
-    let changed = veridiff(&project, &["regrade", "run-0", "--manifest", "stricter.yaml", "--out", "new"], "new");
+    let changed =
+        veridiff(&project, &["regrade", "run-0", "--manifest", "stricter.yaml", "--out", "new"], "new");
     assert_says(&changed.stdout, &["1 verdict changed", "plain--good: complete → failed"]);
     assert_eq!(veridiff(&project, &["show", "run-0"], "run-0").results, run.results);
 }
@@ -126,7 +136,9 @@ fn regrade_prints_what_changed_and_keeps_the_old_run() {
 fn what_init_writes_runs_as_it_is_and_is_never_overwritten() {
     let project = Project::new("embedded");
     project.write("app/main.c", "int main;\n");
-    let in_app = |arguments: &[&str]| finish(project.veridiff().current_dir(project.path("app")).args(arguments), &project, "");
+    let in_app = |arguments: &[&str]| {
+        finish(project.veridiff().current_dir(project.path("app")).args(arguments), &project, "")
+    };
     assert_exit(&in_app(&["init"]), 0);
     assert_exit(&in_app(&["init"]), 2);
     for _ in 0..2 {

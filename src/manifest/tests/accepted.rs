@@ -47,7 +47,9 @@ fn a_file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn text_survives_being_written_as_yaml_or_json() {
-    for prompt in ["1.10", "null", " a\r\n\tb \n\n", "a\u{85}b\u{2028}c\x7f\x1b", "\\ud83c\\udf89 \\", "- #: '\"🎉"] {
+    for prompt in
+        ["1.10", "null", " a\r\n\tb \n\n", "a\u{85}b\u{2028}c\x7f\x1b", "\\ud83c\\udf89 \\", "- #: '\"🎉"]
+    {
         let manifest = json!({"tasks": [{"id": "t", "repo": "repo", "prompt": prompt}]});
         for text in [to_yaml(&manifest).unwrap(), manifest.to_string()] {
             assert_eq!(load(&text).unwrap().tasks[0].prompt, prompt, "{text}");
@@ -84,7 +86,8 @@ fn checks_take_a_string_or_a_list() {
          - { run: pytest, goals: one, guards: [], timeout: 90s }",
     )
     .checks;
-    let file = |path: &str| CheckKind::File { path: path.into(), contains: vec!["42".into()], min_size: Some(5000) };
+    let file =
+        |path: &str| CheckKind::File { path: path.into(), contains: vec!["42".into()], min_size: Some(5000) };
     let run = CheckKind::Run {
         command: Command::Shell("pytest".into()),
         goals: Some(vec!["one".into()]),
@@ -103,9 +106,15 @@ fn sandbox_settings_take_the_forms_that_people_type() {
     assert_eq!(names(task("inject: [notes.md, data/]")), ["notes.md", "data"]);
     assert_eq!(names(task("inject: { AGENTS.md: notes.md }")), ["AGENTS.md"]);
     let limits = task("limits: { memory: 512m, cpus: .5, pids: 64, disk: 2GiB }").limits;
-    assert_eq!(limits, Limits { memory: Some(512 << 20), cpus: Some(0.5), pids: Some(64), disk: Some(2 << 30) });
+    assert_eq!(
+        limits,
+        Limits { memory: Some(512 << 20), cpus: Some(0.5), pids: Some(64), disk: Some(2 << 30) }
+    );
     assert_eq!(task("mounts: data:/data/:ro").mounts[0].path, "/data");
-    assert_eq!(task("mounts: ['~:/home/me']").mounts[0].host, std::env::home_dir().unwrap().canonicalize().unwrap());
+    assert_eq!(
+        task("mounts: ['~:/home/me']").mounts[0].host,
+        std::env::home_dir().unwrap().canonicalize().unwrap()
+    );
     assert_eq!(task("network: Example.org").network, Network::Hosts(vec!["example.org".into()]));
     assert_eq!(task("ignore: [/a, ./b, '!/workspace/c', d]").ignore, ["/a", "/b", "!/c", "d"]);
     assert_eq!(task("network: []").network, Network::None);
@@ -132,7 +141,10 @@ fn agents_run_with_every_model_or_their_own() {
     ))
     .unwrap();
     let agents: Vec<_> = plan.agents.iter().map(|agent| (agent.kind, agent.models.len())).collect();
-    assert_eq!(agents, [(AgentKind::Nop, 2), (AgentKind::Run, 2), (AgentKind::Acp, 1), (AgentKind::Reference, 0)]);
+    assert_eq!(
+        agents,
+        [(AgentKind::Nop, 2), (AgentKind::Run, 2), (AgentKind::Acp, 1), (AgentKind::Reference, 0)]
+    );
     assert_eq!(plan.agents[2].args, ["-x", "a b"]);
     let big = &plan.models[0];
     assert_eq!((&*big.model, big.key_env.as_deref()), ("big", Some("KEY")));
@@ -143,6 +155,7 @@ fn agents_run_with_every_model_or_their_own() {
 #[test]
 fn thousands_of_tasks_may_share_one_anchor() {
     let tasks: String = (0..2000).map(|n| format!("- {{ <<: *base, id: t{n} }}\n")).collect();
-    let base = format!("x-base: &base {{ repo: repo, prompt: {}, checks: [{{ run: a }}] }}", "word ".repeat(1000));
+    let base =
+        format!("x-base: &base {{ repo: repo, prompt: {}, checks: [{{ run: a }}] }}", "word ".repeat(1000));
     assert_eq!(load(format!("{base}\ntasks:\n{tasks}")).unwrap().tasks.len(), 2000);
 }

@@ -88,7 +88,11 @@ fn what_is_missing_or_doubled_is_refused() {
     assert_refused("tasks:\n  - { id: a, prompt: p, repo: '' }\n", 2, "`repo` is empty");
     assert_refused("tasks:\n  - { id: a, prompt: p, repo: image }\n", 2, "has no image");
     assert_refused("tasks:\n  - { id: a, repo: repo }\n", 2, "`prompt` is missing");
-    assert_refused("defaults: { repo: repo, prompt: p }\ntasks:\n  - id: 1\n  - id: '1'\n", 4, "duplicate task id");
+    assert_refused(
+        "defaults: { repo: repo, prompt: p }\ntasks:\n  - id: 1\n  - id: '1'\n",
+        4,
+        "duplicate task id",
+    );
     assert_refused("name: n\ntasks: []\n", 2, "is empty");
     assert_refused("tasks:\n\t- id: a\n", 2, "tab");
     assert_refused(b"name: n\nx-note: caf\xe9\n", 2, "UTF-8");
@@ -116,7 +120,8 @@ fn a_secret_typed_into_the_manifest_is_refused_and_not_repeated() {
 
 #[test]
 fn bombs_are_refused() {
-    let levels: String = (1..12).map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    let levels: String =
+        (1..12).map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
     let many = format!("x-0: &a0 lol\n{levels}");
     let large = format!("x-0: &a {}\nx-1: [{}]\n", "x".repeat(100_000), "*a,".repeat(10_000));
     let rows = [
