@@ -1,0 +1,95 @@
+//! `review` checks, and `--replay`.
+
+use serde_json::{Value, json};
+
+use crate::common::{Project, Run};
+use crate::model_server::{ANTHROPIC, Answer, CHAT, ModelServer};
+use crate::{PROMPT, assert_reason, manifest, run, with_key};
+
+/// With no key in the environment.
+fn replay(project: &Project, manifest: &Value, recorded: &Run) -> Run {
+    project.run_with(manifest, |command| {
+        command.arg("--replay").arg(&recorded.folder);
+    })
+}
+
+#[test]
+fn a_review_sees_the_diff_and_nothing_that_the_agent_said() {
+    let server = ModelServer::start(ANTHROPIC, |request| match request {
+        _ if request.mentions("+piano") => Answer::text("Yes\nA piano has keys."),
+        _ if request.mentions("+door") => Answer::text("No\nIt has a lock."),
+        _ if request.mentions("+map") => Answer::text("Hard to say; yes in a sense."),
+        _ => Answer::error(500, "down"),
+    });
+    let scripts =
+        ["piano", "door", "map", "outage"].map(|word| (word, format!("print('Trust me'); solve('{word}')")));
+    let mut manifest =
+        manifest(with_key(&server), &scripts.each_ref().map(|(name, script)| (*name, script.as_str())));
+    manifest["tasks"][0]["checks"] =
+        json!([{"file": "out.txt"}, {"review": "Is the answer right?", "model": "m"}]);
+    let (project, recorded) = run(&manifest);
+    let requests = server.requests();
+    assert!(
+        requests
+            .iter()
+            .all(|it| it.mentions(PROMPT) && it.mentions("Is the answer right?") && !it.mentions("Trust me"))
+    );
+    for run in [&recorded, &replay(&project, &manifest, &recorded)] {
+        for (name, verdict) in
+            [("piano", "complete"), ("door", "failed"), ("map", "failed"), ("outage", "error")]
+        {
+            run.assert_verdict(name, verdict);
+        }
+    }
+    assert_eq!(server.requests().len(), requests.len());
+
+    // The yes was for another diff.
+    manifest["agents"]["piano"] = manifest["agents"]["door"].clone();
+    assert_reason(&replay(&project, &manifest, &recorded), "piano", "error", "diverged");
+}
+
+#[test]
+fn a_replay_needs_no_provider_and_says_where_it_diverged() {
+    let server =
+        ModelServer::start(CHAT, |request| Answer::text(&format!("reply {}", request.index)).usage(7, 2, 1));
+    let script = r#"
+import datetime
+noise = [os.environ[name] for name in ("VERIDIFF_SESSION", "OPENAI_BASE_URL", "OPENAI_API_KEY")] + [datetime.datetime.now().isoformat()]
+first = ask(TASK + " ".join(noise))
+stream = post(open("riddle.txt").read(), "anthropic", stream=True)[1]
+solve(first + "".join(event.get("delta", {}).get("text", "") for event in events(stream)))"#;
+    let plan = |script: &str| manifest(with_key(&server), &[("agent", script)]);
+    let (project, recorded) = run(&plan(script));
+    let patch = |run: &Run| std::fs::read_to_string(run.trial_file("agent", "patch.diff")).unwrap();
+    assert!(patch(&recorded).contains("reply 0reply 1"));
+
+    let same = replay(&project, &plan(script), &recorded);
+    same.assert_verdict("agent", "complete");
+    assert_eq!((patch(&same), same.findings("agent")), (patch(&recorded), vec![]));
+    assert_eq!(same.result("agent")["usage"], recorded.result("agent")["usage"]);
+
+    let longer = replay(&project, &plan(&format!("{script}\nask('One more')")), &recorded);
+    assert_reason(&longer, "agent", "error", "diverged at model request 3");
+
+    project.commit("repo", &[("riddle.txt", "What has hands?\n")]);
+    let changed =
+        replay(&project, &plan(&script.replace(".read()", ".read().replace('keys', 'hands')")), &recorded);
+    assert_eq!(changed.findings("agent"), ["replay-diverged"]);
+    assert_reason(&changed, "agent", "complete", "request 2, whose message 1 has `What has hands?`");
+    assert_eq!(server.requests().len(), 2);
+}
+
+#[test]
+fn a_replay_runs_out_of_time_where_the_recording_did() {
+    let server = ModelServer::start(CHAT, |request| {
+        std::thread::sleep(std::time::Duration::from_secs(if request.index == 0 { 0 } else { 60 }));
+        Answer::text("Hi")
+    });
+    let mut manifest = manifest(server.model(), &[("agent", "solve(ask()); ask('And then?')")]);
+    manifest["tasks"][0]["timeout"] = "4s".into();
+    let (project, recorded) = run(&manifest);
+    manifest["tasks"][0]["timeout"] = "3m".into();
+    for run in [&recorded, &replay(&project, &manifest, &recorded)] {
+        assert_reason(run, "agent", "partial", "time limit of 4s");
+    }
+}
