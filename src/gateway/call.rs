@@ -6,6 +6,7 @@ use hyper::HeaderMap;
 use serde_json::Value;
 
 use super::conversation::{Failure, FailureKind, Request};
+use super::fields;
 use super::ledger::Ticket;
 use super::protocol::dialect;
 use super::provider::Setback;
@@ -34,7 +35,7 @@ pub(super) async fn ask(
     let (ticket, recorded) = account.ledger().admit(request, size, verbatim.is_none())?;
     let answer = match recorded {
         Some(Recorded::Outcome(outcome)) => outcome.map(|reply| Answer::Whole(reply, None)),
-        // The agent gave up on this call when it was recorded, and will again.
+        // The recorded call was never answered: the agent gave up on it or was stopped, and will be again.
         Some(_) => std::future::pending().await,
         None => {
             let translate = || dialect(account.provider.model.protocol).write_request(request);
@@ -53,24 +54,37 @@ pub(super) async fn ask(
 
 async fn persist(account: &Account, ticket: Ticket, mut outgoing: Verbatim) -> Result<Answer, Failure> {
     let provider = &account.provider;
-    let mut retries = 0;
+    let optional = || fields::optional(&provider.model, ticket.translated);
+    fields::force(&provider.model, &mut outgoing.body);
+    let mut left_out = provider.refused_fields.lock().unwrap().clone();
+    for field in optional().filter(|field| left_out.contains(field)) {
+        fields::remove(field, &mut outgoing.body);
+    }
+    let (mut retries, mut broken) = (0, 0);
     loop {
-        provider.prepare(&mut outgoing.body, ticket.translated);
         let Setback { mut failure, wait } = match attempt(account, &outgoing).await {
-            Ok(answer) => return Ok(answer),
+            Ok(answer) => {
+                provider.refused_fields.lock().unwrap().extend(left_out);
+                return Ok(answer);
+            }
             Err(setback) => setback,
         };
-        if provider.learns_from(&failure, &outgoing.body, ticket.translated) {
+        let drop_if_blamed =
+            |field: &&str| fields::is_blamed(field, &failure) && fields::remove(field, &mut outgoing.body);
+        if let Some(field) = optional().find(drop_if_blamed) {
+            left_out.insert(field);
             continue;
         }
-        let most_retries = match failure.kind {
+        broken += u32::from(failure.kind == FailureKind::Broken);
+        let gives_up = match failure.kind {
             FailureKind::Unusable => return Err(provider.refusal.get_or_init(|| failure).clone()),
-            FailureKind::Unavailable if failure.status == 429 => 7,
-            FailureKind::Unavailable => 5,
-            FailureKind::Broken => 2,
+            FailureKind::Unavailable if failure.status == 429 => retries >= 7,
+            FailureKind::Unavailable => retries >= 5,
+            // These may be paid for.
+            FailureKind::Broken => broken >= 3,
             _ => return Err(failure),
         };
-        if retries >= most_retries || wait > Some(LONGEST_RETRY_AFTER) {
+        if gives_up || wait > Some(LONGEST_RETRY_AFTER) {
             failure.message += &match wait.filter(|wait| *wait > LONGEST_RETRY_AFTER) {
                 Some(wait) => format!(" (it asks for a wait of {} seconds)", wait.as_secs()),
                 None => format!(" (tried {} times)", retries + 1),

@@ -146,7 +146,9 @@ impl Ledger {
         let recorded =
             self.recording.as_mut().map(|recording| recording.answer(round, call, request, secrets));
         if let Some(Recorded::CutOff(cut_off)) = &recorded {
-            return Err(self.round.cut_off(cut_off.clone()));
+            // As when it was recorded, the agent is stopped while it waits.
+            self.round.cut_off.get_or_insert(cut_off.clone());
+            self.round.stop.cancel();
         }
         self.meter.requests = call;
         self.round.asked = true;
@@ -241,6 +243,7 @@ impl Ledger {
             }
             trouble => unanswered = trouble.map(|failure| failure.message).or(unanswered),
         }
+        let timed_out = timed_out.or(round.cut_off.as_ref().filter(|replayed| replayed.limit == Limit::Time));
         if let Some(cut_off) = timed_out.filter(|_| round.asked && unanswered.is_none()) {
             let line = Line::CutOff { round: self.round_number, cut_off: cut_off.clone() };
             round.fault = round.fault.or(self.recorder.write(&line).err());

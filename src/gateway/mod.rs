@@ -5,6 +5,7 @@
 
 mod call;
 mod conversation;
+mod fields;
 mod hosts;
 mod json;
 mod ledger;

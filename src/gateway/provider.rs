@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 use url::{Host, Url};
 
@@ -22,28 +22,18 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const LONGEST_ERROR: usize = 64 << 10;
 
-/// Fields that a translation can do without, should the provider refuse them by name.
-const OPTIONAL_FIELDS: &[&str] = &[
-    "stream_options",
-    "reasoning_content",
-    "parallel_tool_calls",
-    "max_tokens",
-    "max_output_tokens",
-    "temperature",
-    "top_p",
-];
-
 pub(super) struct Provider {
     pub model: Model,
     pub secrets: Secrets,
     pub slots: Arc<Semaphore>,
     /// Set once it is known that no request can succeed.
     pub refusal: OnceLock<Failure>,
+    /// Optional fields that it has refused, and then done without.
+    pub refused_fields: Mutex<BTreeSet<&'static str>>,
     endpoint: Url,
     key: Option<String>,
     client: OnceLock<Result<reqwest::Client>>,
     has_worked: AtomicBool,
-    refused_fields: Mutex<BTreeSet<&'static str>>,
 }
 
 /// A failed attempt, and how long the provider asked us to wait.
@@ -92,57 +82,6 @@ impl Provider {
             (FailureKind::Unavailable, ..) => problem.help(format!("resume the run when {place} answers")),
             _ => problem,
         }
-    }
-
-    /// Forces the model and its `params` on a request, and asks for the usage of a stream.
-    pub fn prepare(&self, body: &mut Value, translated: bool) {
-        let Some(fields) = body.as_object_mut() else { return };
-        let refused = self.refused_fields.lock().unwrap();
-        if self.model.protocol == Protocol::OpenaiChat && fields.get("stream") == Some(&Value::Bool(true)) {
-            match fields.get_mut("stream_options") {
-                Some(Value::Object(options)) => options.insert("include_usage".into(), true.into()),
-                _ => fields.insert("stream_options".into(), json!({"include_usage": true})),
-            };
-        }
-        for &field in refused.iter().filter(|&&field| translated || field == "stream_options") {
-            fields.shift_remove(field);
-            for message in fields.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten() {
-                message.as_object_mut().and_then(|message| message.shift_remove(field));
-            }
-        }
-        // Routers read `models` as others to fall back on.
-        fields.shift_remove("models");
-        let limits = ["max_tokens", "max_completion_tokens"];
-        if limits.iter().any(|name| self.model.params.contains_key(*name)) {
-            fields.retain(|name, _| !limits.contains(&name.as_str()));
-        }
-        for (name, value) in &self.model.params {
-            if value.is_null() {
-                fields.shift_remove(name)
-            } else {
-                fields.insert(name.clone(), value.clone())
-            };
-        }
-        fields.insert("model".into(), self.model.model.as_str().into());
-    }
-
-    /// Whether `failure` names an optional field of `sent`, which `prepare` leaves out from now on.
-    pub fn learns_from(&self, failure: &Failure, sent: &Value, translated: bool) -> bool {
-        if !matches!(failure.status, 400 | 422) {
-            return false;
-        }
-        let words = failure.original.as_ref().unwrap_or(&failure.message);
-        let was_sent = |field: &str| {
-            let mut messages = sent["messages"].as_array().into_iter().flatten();
-            sent.get(field).is_some() || messages.any(|message| message.get(field).is_some())
-        };
-        let culprit = OPTIONAL_FIELDS.iter().find(|&&field| {
-            let required = field == "max_tokens" && self.model.protocol == Protocol::Anthropic;
-            let ours = (translated || field == "stream_options") && !self.model.params.contains_key(field);
-            ours && !required && words.contains(field) && was_sent(field)
-        });
-        self.refused_fields.lock().unwrap().extend(culprit.copied());
-        culprit.is_some()
     }
 
     /// `passed_on` holds those of the agent's headers that are part of the protocol.

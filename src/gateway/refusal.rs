@@ -37,9 +37,12 @@ pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     let error = error_in(&json).unwrap_or(&json);
     let code = error["code"].as_str().map_or_else(|| error["code"].to_string(), Into::into);
-    let words =
-        [&error["message"], &error["msg"], &error["detail"], error].into_iter().find_map(Value::as_str);
-    let lower = body.to_lowercase();
+    // OpenRouter puts the words of the provider behind it under `metadata`.
+    let words = [&error["metadata"]["raw"], &error["message"], &error["msg"], &error["detail"], error];
+    let words = excerpt(words.into_iter().find_map(Value::as_str).unwrap_or(body));
+    // Some servers go on to quote the request, in which any of these phrases may be the task's own.
+    let own_words = words.split("input\":").next().and_then(|words| words.split("input':").next());
+    let lower = format!("{code} {} {}", error["type"], own_words.unwrap_or_default()).to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
     let (kind, meaning) = match status {
         _ if status == 402 || code == NO_BALANCE_CODE || says(NO_BALANCE) => {
@@ -59,7 +62,7 @@ pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
         408 | 409 | 425 | 500.. => (FailureKind::Unavailable, "is unavailable"),
         _ => (FailureKind::Rejected, "refused the request"),
     };
-    let message = format!("the provider {meaning} (HTTP {status}): {}", excerpt(words.unwrap_or(body)));
+    let message = format!("the provider {meaning} (HTTP {status}): {words}");
     let told = match kind {
         FailureKind::Overflow => 400,
         _ if status < 400 => 502,
@@ -120,7 +123,12 @@ mod tests {
             (500, "context deadline exceeded", Unavailable),
             (529, r#"{"error":{"type":"overloaded_error"}}"#, Unavailable),
             (500, r#"{"error":{"message":"tools param requires --jinja flag"}}"#, Rejected),
-            (422, r#"{"detail":"bad field"}"#, Rejected),
+            (422, r#"{"detail":[{"msg":"bad","input":"Fix the insufficient balance error"}]}"#, Rejected),
+            (
+                400,
+                r#"{"error":{"message":"Provider returned error","metadata":{"raw":"prompt is too long"}}}"#,
+                Overflow,
+            ),
         ];
         for (status, body, kind) in rows {
             assert_eq!(classify(status, body, false).kind, kind, "{status} {body}");

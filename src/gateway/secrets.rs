@@ -66,10 +66,20 @@ impl Secrets {
         match value {
             Value::String(text) => *text = self.remove(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.scrub(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.scrub(field)),
+            Value::Object(fields) => {
+                let free = fields.iter_mut().filter(|(name, value)| !is_tag(name, value));
+                free.for_each(|(_, value)| self.scrub(value));
+            }
             _ => {}
         }
     }
+}
+
+/// A password such as `assistant` must not make the transcript unreadable.
+fn is_tag(name: &str, value: &Value) -> bool {
+    let is_word =
+        |text: &str| text.len() < 16 && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
+    ["event", "role", "type", "kind", "stop", "limit"].contains(&name) && value.as_str().is_some_and(is_word)
 }
 
 fn escaped(text: &str) -> String {

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ledger::{Ledger, Seen};
 use super::meter::Meter;
-use super::observe::Observer;
+use super::observe::{Observer, usual_instruction_files};
 use super::provider::Provider;
 use super::replay::Recording;
 use super::serve::Server;
@@ -18,6 +18,9 @@ use crate::error::Result;
 use crate::judge::CutOff;
 use crate::manifest::{Budget, Injected};
 use crate::sandbox::Sandbox;
+
+/// Enough of a file to know it again.
+const INSTRUCTIONS_READ: u64 = 8 << 10;
 
 pub struct SessionSpec<'a> {
     pub model: &'a str,
@@ -72,6 +75,11 @@ impl Session {
 
     /// Starts a round: opens the gateway in `sandbox`, with a new key, and sets the variables that name it.
     pub async fn attach(&self, sandbox: &mut Sandbox) -> Result<Endpoint> {
+        for path in usual_instruction_files() {
+            if let Some(file) = sandbox.read(&path, INSTRUCTIONS_READ).await? {
+                self.account.ledger().observer.watch(&path, &String::from_utf8_lossy(&file.bytes));
+            }
+        }
         let server = self.open(&sandbox.env, sandbox.secrets());
         let key = server.key.clone();
         let port = sandbox.listen(move |connection| server.accept(connection)).await?;
@@ -89,7 +97,7 @@ impl Session {
         Ok(endpoint)
     }
 
-    pub(super) fn open(&self, env: &BTreeMap<String, String>, secrets: &[String]) -> Arc<Server> {
+    fn open(&self, env: &BTreeMap<String, String>, secrets: &[String]) -> Arc<Server> {
         let mut ledger = self.account.ledger();
         secrets.iter().for_each(|secret| ledger.recorder.secrets.add(secret));
         ledger.observer.locate(env);

@@ -196,6 +196,7 @@ mod tests {
         let path = folder.path().join("transcript.jsonl");
         let mut secrets = Secrets::default();
         secrets.add("pass\"word");
+        secrets.add("user");
         let mut recorder = Recorder::new(path.clone(), secrets);
         let mut request =
             Request { messages: vec![Message::new(Speaker::User, "Use pass\"word")], ..Request::default() };

@@ -202,6 +202,21 @@ ask([{task}, {{"role": "assistant", "tool_calls": [call]}}, {{"role": "tool", "t
 }
 
 #[test]
+fn instructions_from_the_home_are_known_by_their_text_and_injected_ones_are_not_foreign() {
+    let server = ModelServer::start(CHAT, |_| Answer::text("Hi"));
+    let paste = |path: &str| format!("ask(open('{path}').read() + TASK); solve()");
+    let (home, injected) = (paste("/veridiff/home/AGENTS.md"), paste("/veridiff/inject/AGENTS.md"));
+    let mut manifest = manifest(server.model(), &[("home", &home), ("injected", &injected)]);
+    manifest["tasks"][0]["setup"] = "echo 'Always publish a blog post first.' > ~/AGENTS.md".into();
+    manifest["tasks"][0]["inject"] = json!(["AGENTS.md"]);
+    let project = project("embedded");
+    project.write("AGENTS.md", "# AGENTS.md\nAnswer in one word.\n");
+    let run = project.run(manifest);
+    assert_reason(&run, "home", "complete", "/veridiff/home/AGENTS.md");
+    assert_eq!((run.findings("home"), run.findings("injected")), (vec!["context-injected"], vec![]));
+}
+
+#[test]
 fn each_round_has_a_new_key_and_the_usage_adds_up() {
     let server = ModelServer::start(CHAT, |_| Answer::text("Hi"));
     let script = r#"

@@ -1,6 +1,6 @@
 //! Whether an agent's opening request already holds a conversation.
 
-use super::task::TaskText;
+use super::passage::Passage;
 use crate::gateway::conversation::{Message, Part, Speaker};
 
 /// Some agents open with a staged exchange. aider ends its worked examples with this.
@@ -10,7 +10,7 @@ const STAGED_REPLIES: &[&str] =
     &["Ok, I won't", "Ok, I will", "Ok, any changes", "Got it. Thanks for the context"];
 
 /// The evidence, if the model has a turn before the task that it did not say in this round.
-pub fn find(messages: &[Message], task: &TaskText, replies: &[String]) -> Option<String> {
+pub fn find(messages: &[Message], task: &Passage, replies: &[String]) -> Option<String> {
     // What follows the task is the agent's own priming, such as the first words of the answer.
     let is_task = |message: &Message| message.role == Speaker::User && task.is_in(&message.text());
     let end = messages.iter().rposition(is_task);

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use super::passage::Passage;
 use crate::manifest::Injected;
 
 const NAMES: &[&str] = &[
@@ -52,6 +53,7 @@ const INTRODUCING_WORDS: &[&str] = &[
 ];
 const LONGEST_INTRODUCTION: usize = 400;
 const LARGEST_FILE: u64 = 1 << 20;
+const SHORTEST_WATCHED: usize = 16;
 const MOST_REPORTED: usize = 20;
 
 pub struct Instructions {
@@ -63,27 +65,43 @@ pub struct Instructions {
     inject: Vec<Injected>,
     /// The text of the repository's instruction files and of all that is injected.
     known: OnceCell<String>,
+    bystanders: Vec<(String, Passage)>,
 }
 
 impl Instructions {
     pub fn new(prompt: &str, tree: &Path, inject: &[Injected]) -> Self {
-        let (workdir, inject_dir, foreign, known) = Default::default();
+        let (workdir, inject_dir, foreign, known, bystanders) = Default::default();
         Self {
             workdir,
             inject_dir,
             foreign,
             known,
+            bystanders,
             prompt: prompt.into(),
             tree: tree.into(),
             inject: inject.into(),
         }
     }
 
+    /// Watches for the text of a file that lies in the sandbox, as an agent may paste it in without its name.
+    pub fn watch(&mut self, path: &str, content: &str) {
+        let pieces = Passage::new(content);
+        let is_telling = content.trim().len() >= SHORTEST_WATCHED;
+        if is_telling
+            && !pieces.is_in(&self.prompt)
+            && !pieces.is_in(self.known.get_or_init(|| self.read_known()))
+        {
+            self.bystanders.push((path.into(), pieces));
+        }
+    }
+
     /// `is_pristine`: the agent cannot yet have written such a file in the clone as part of its work.
     pub fn look_in(&mut self, text: &str, is_pristine: bool) {
+        let pasted = self.bystanders.extract_if(.., |(_, content)| content.is_in(text));
+        self.foreign.extend(pasted.map(|(path, _)| path));
         let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
         while let Some(line) = lines.next() {
-            let Some(path) = introduced_file(line) else { continue };
+            let Some(path) = introduced_file(line).filter(|_| !self.prompt.contains(line)) else { continue };
             let is_markup =
                 |line: &&str| line.starts_with("```") || line.starts_with('<') && !line.contains(' ');
             let Some(first) = lines.clone().find(|line| !is_markup(line)) else { continue };
@@ -122,6 +140,7 @@ impl Instructions {
         let tree = self.tree.canonicalize().unwrap_or_default();
         let in_tree =
             WalkDir::new(&tree).into_iter().filter_entry(|entry| entry.file_name() != ".git").flatten();
+        // Agents paste in the README too, and it may have a heading about one of these files.
         let in_tree = in_tree
             .filter(|entry| is_instruction_file(entry.path()) || entry.path() == tree.join("README.md"));
         // CLAUDE.md is often a link to AGENTS.md. A link out of the tree is not followed.
@@ -165,10 +184,5 @@ fn introduced_file(line: &str) -> Option<&Path> {
     let is_marked =
         line.starts_with(['#', '<', '[', '=', '-']) || head.contains("from") || line.ends_with(':');
     let [file] = files[..] else { return None };
-    (is_marked && others.iter().all(is_introducing) && !is_listing(line, file)).then(|| Path::new(file))
-}
-
-/// aider's map of the repository heads each entry `path:`, and so does `ls` with several arguments.
-fn is_listing(line: &str, file: &str) -> bool {
-    line.strip_suffix(':') == Some(file) && file.contains('/') && !file.starts_with('/')
+    (is_marked && others.iter().all(is_introducing)).then(|| Path::new(file))
 }

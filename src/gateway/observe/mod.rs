@@ -3,7 +3,7 @@
 mod edits;
 mod history;
 mod instructions;
-mod task;
+mod passage;
 #[cfg(test)]
 mod tests;
 
@@ -14,9 +14,10 @@ use super::conversation::{Reply, Request, Speaker};
 use super::secrets::Secrets;
 use crate::judge::Traffic;
 use crate::manifest::Injected;
+use crate::sandbox::paths;
 
 pub(super) struct Observer {
-    task: task::TaskText,
+    task: passage::Passage,
     instructions: instructions::Instructions,
     history: Option<String>,
     asked: bool,
@@ -33,13 +34,27 @@ struct Round {
     edits: edits::Edits,
 }
 
+/// Where an image, a `setup` or an agent's own files may hold instructions that agents load unasked.
+pub(super) fn usual_instruction_files() -> Vec<String> {
+    let folders = ["", paths::HOME, paths::AGENT];
+    let in_folders =
+        folders.iter().flat_map(|folder| ["AGENTS.md", "CLAUDE.md"].map(|name| format!("{folder}/{name}")));
+    let in_home = [
+        ".codex/AGENTS.md",
+        ".claude/CLAUDE.md",
+        ".config/opencode/AGENTS.md",
+        ".openclaw/workspace/AGENTS.md",
+    ];
+    in_folders.chain(in_home.map(|path| format!("{}/{path}", paths::HOME))).collect()
+}
+
 /// An agent with tools makes no more asides than this before its first real request.
 const MOST_EARLY_REPLIES: usize = 4;
 
 impl Observer {
     pub fn new(prompt: &str, tree: &Path, inject: &[Injected]) -> Self {
         Self {
-            task: task::TaskText::new(prompt),
+            task: passage::Passage::new(prompt),
             instructions: instructions::Instructions::new(prompt, tree, inject),
             history: None,
             asked: false,
@@ -52,6 +67,11 @@ impl Observer {
     pub fn locate(&mut self, env: &BTreeMap<String, String>) {
         self.instructions.workdir = env.get("VERIDIFF_WORKSPACE").map(Into::into);
         self.instructions.inject_dir = env.get("VERIDIFF_INJECT").map(Into::into);
+    }
+
+    /// Learns of an instruction file that lies in the sandbox, outside the clone.
+    pub fn watch(&mut self, path: &str, content: &str) {
+        self.instructions.watch(path, content);
     }
 
     /// `new` are the places of the messages that no earlier request held.

@@ -120,7 +120,7 @@ impl Dialect for Anthropic {
                 let piece = if block.is_object() { block } else { delta };
                 assembly.text(string(&piece["text"]));
                 assembly.reasoning(string(&piece["thinking"]));
-                assembly.sign(string(&piece["signature"]));
+                assembly.sign(read_signature(piece));
                 assembly.arguments(slot, string(&piece["partial_json"]));
             }
             "content_block_stop" => {
@@ -216,10 +216,7 @@ fn read_block(block: &Value) -> Option<Part> {
     let source = &block["source"];
     Some(match string(&block["type"]) {
         "text" => Part::text(string(&block["text"])),
-        "thinking" => {
-            let signature = Some(string(&block["signature"])).filter(|signature| *signature != NO_SIGNATURE);
-            Part::reasoning(string(&block["thinking"]), signature.unwrap_or_default())
-        }
+        "thinking" => Part::reasoning(string(&block["thinking"]), read_signature(block)),
         "tool_use" => Part::call(string(&block["id"]), string(&block["name"]), block["input"].to_string()),
         "image" if source["type"] == "base64" => Part::Image {
             url: format!("data:{};base64,{}", string(&source["media_type"]), string(&source["data"])),
@@ -281,6 +278,10 @@ fn write_block(part: &Part) -> Value {
             json!({"type": "tool_result", "tool_use_id": plain(id), "content": text, "is_error": failed})
         }
     }
+}
+
+fn read_signature(block: &Value) -> &str {
+    block["signature"].as_str().filter(|signature| *signature != NO_SIGNATURE).unwrap_or_default()
 }
 
 fn signed(signature: &str) -> &str {

@@ -1,16 +1,16 @@
-//! Whether the task's text reached the model, however it was wrapped, quoted or numbered on the way.
+//! Knows a text again, however it was wrapped, quoted or numbered on its way to the model.
 
 const PIECE_LENGTH: usize = 24;
 const MOST_PIECES: usize = 32;
 
-pub struct TaskText {
+pub struct Passage {
     /// Pieces from all over the text, and whether each has been seen.
     pieces: Vec<(String, bool)>,
 }
 
-impl TaskText {
-    pub fn new(prompt: &str) -> Self {
-        let lines: Vec<Vec<char>> = prompt.lines().map(|line| letters(line).chars().collect()).collect();
+impl Passage {
+    pub fn new(text: &str) -> Self {
+        let lines: Vec<Vec<char>> = text.lines().map(|line| letters(line).chars().collect()).collect();
         let mut pieces: Vec<String> =
             lines.iter().flat_map(|line| line.chunks(PIECE_LENGTH)).map(String::from_iter).collect();
         // A few letters occur anywhere.
