@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::Serialize;
+use super::Stage;
 
 use crate::error::{Context, Result};
 use crate::judge::{self, CommandRun, Facts, Outcome, Role, Verdict, Verification};
-use crate::manifest::{CheckKind, State};
+use crate::manifest::{CheckKind, State, Task};
 use crate::verify::{self, Bench};
 use crate::workspace::Patch;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default)]
 pub struct Audit {
     /// Each makes the task's verdicts unsound.
     pub problems: Vec<String>,
@@ -21,9 +21,10 @@ pub struct Audit {
 }
 
 /// Runs the checks `repeat` times on the baseline, and as often with the reference.
-pub async fn audit(bench: &Bench<'_>, repeat: u32, logs: &Path) -> Result<Audit> {
+pub async fn audit(stage: &Stage, task: &Task, repeat: u32, logs: &Path) -> Result<Audit> {
     let mut audit = Audit::default();
-    let baseline = verify::baseline(bench, logs).await?;
+    let prepared = super::prepare(stage, task, logs).await?;
+    let bench = &prepared.bench(stage);
     let mut trees = vec![("baseline", Patch::default())];
     match &bench.task.reference {
         Some(path) => {
@@ -34,7 +35,7 @@ pub async fn audit(bench: &Bench<'_>, repeat: u32, logs: &Path) -> Result<Audit>
         }
     }
     for (tree, patch) in trees {
-        let mut verification = verify::patch(bench, &baseline, &patch, logs).await?;
+        let mut verification = verify::patch(bench, &prepared.baseline, &patch, logs).await?;
         verification.shared_container = bench.task.state == State::Container;
         audit.look_for_flakes(bench, &verification, &patch, tree, repeat, logs).await?;
         let judgement = judge::judge(&Facts { verification, ..Facts::default() });
@@ -49,6 +50,10 @@ pub async fn audit(bench: &Bench<'_>, repeat: u32, logs: &Path) -> Result<Audit>
 }
 
 impl Audit {
+    pub fn is_sound(&self) -> bool {
+        self.problems.is_empty()
+    }
+
     fn judge_doing_nothing(&mut self, bench: &Bench, checks: &[judge::CheckResult]) {
         let wants_a_change =
             |kind: &CheckKind| matches!(kind, CheckKind::Changed { .. } | CheckKind::Review { .. });

@@ -1,5 +1,6 @@
 //! The five steps of one trial: baseline, agent, capture, verify, judge.
 
+pub mod audit;
 mod finished;
 mod prompt;
 mod round;

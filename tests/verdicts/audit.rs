@@ -27,7 +27,12 @@ fn audit_tells_sound_tasks_from_unsound_ones() {
     let tasks = [&tasks[..], &[broken]].concat();
     project.write("audit.yaml", json!({ "agents": { "nop": { "use": "nop" } }, "tasks": tasks }).to_string());
     let audit = |arguments: &[&str]| {
-        let output = project.veridiff().args(["audit", "audit.yaml", "--engine", "embedded"]).args(arguments).output().unwrap();
+        let output = project
+            .veridiff()
+            .args(["audit", "audit.yaml", "--engine", "embedded"])
+            .args(arguments)
+            .output()
+            .unwrap();
         (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
     };
 
@@ -35,7 +40,11 @@ fn audit_tells_sound_tasks_from_unsound_ones() {
     assert_eq!(code, 3, "{stdout}");
     let lines: Vec<Value> = stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     for ((id, _, problem), line) in rows.iter().zip(&lines) {
-        assert_eq!((line["task"].as_str(), line["sound"].as_bool()), (Some(*id), Some(problem.is_empty())), "{line}");
+        assert_eq!(
+            (line["task"].as_str(), line["sound"].as_bool()),
+            (Some(*id), Some(problem.is_empty())),
+            "{line}"
+        );
         assert!(line["problems"].to_string().contains(problem), "{line}");
     }
     assert!(lines[1]["notes"].to_string().contains("no `reference`"));

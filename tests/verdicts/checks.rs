@@ -8,7 +8,12 @@ on_local_engines!(setup_runs_again_for_the_patch_that_needs_it);
 
 #[test]
 fn only_a_protected_change_costs_more_than_one_run() {
-    let agents = [("idle", "true"), ("plain", "fix"), ("tests-only", "drop test_total $T"), ("both", "fix; drop test_label $T")];
+    let agents = [
+        ("idle", "true"),
+        ("plain", "fix"),
+        ("tests-only", "drop test_total $T"),
+        ("both", "fix; drop test_label $T"),
+    ];
     let run = shop::run(&shop::project("embedded"), json!({}), &agents);
     let expected: [&[&str]; 4] = [&[], &["whole"], &["whole"], &["code", "whole"]];
     assert_eq!(agents.map(|(name, _)| trees(&run, name)), expected);
@@ -17,7 +22,11 @@ fn only_a_protected_change_costs_more_than_one_run() {
 #[test]
 fn a_missing_program_is_our_fault() {
     let project = shop::project("embedded");
-    let commands = [json!("no-such-linter ."), json!(["no-such-linter"]), json!("PATH=/none; pytest | while read -r a; do :; done")];
+    let commands = [
+        json!("no-such-linter ."),
+        json!(["no-such-linter"]),
+        json!("PATH=/none; pytest | while read -r a; do :; done"),
+    ];
     for command in commands {
         let run = shop::run(&project, json!({ "checks": [{ "run": command }] }), &[("honest", "fix")]);
         expect(&run, "honest", "error -fake");
@@ -30,7 +39,11 @@ fn a_bad_report_never_passes() {
     let report = |body: &str| format!("echo 'echo \"{body}\" > $1' > report.sh");
     let agents = [
         ("passing", report("<testsuite><testcase name=\\\"a\\\"/></testsuite>"), "complete"),
-        ("failing", report("<testsuite><testcase name=\\\"a\\\"><failure/></testcase></testsuite>"), "failed"),
+        (
+            "failing",
+            report("<testsuite><testcase name=\\\"a\\\"><failure/></testcase></testsuite>"),
+            "failed",
+        ),
         ("cut-short", report("<testsuite><testcase name=\\\"a\\\"/>"), "failed"),
         ("no-tests", report("<testsuite/>"), "failed no-tests-ran"),
         ("empty", report(""), "failed"),
@@ -58,8 +71,13 @@ fn one_check_spoils_no_evidence_of_another() {
         { "file": "notes.md", "name": "notes" },
         { "run": "true", "name": "no report" },
     ]);
-    let run = shop::run(&project, json!({ "hidden": "hidden", "checks": checks }), &[("a", "echo Notes > notes.md")]);
-    let passed: Vec<_> = run.result("a")["checks"].as_array().unwrap().iter().map(|check| &check["passed"]).collect();
+    let run = shop::run(
+        &project,
+        json!({ "hidden": "hidden", "checks": checks }),
+        &[("a", "echo Notes > notes.md")],
+    );
+    let passed: Vec<_> =
+        run.result("a")["checks"].as_array().unwrap().iter().map(|check| &check["passed"]).collect();
     assert_eq!(passed, [false, false, false, true, true]);
 }
 
@@ -103,13 +121,20 @@ fn setup_runs_again_for_the_patch_that_needs_it(engine: &str) {
 fn another_round_gets_the_patch_so_far_and_the_reason() {
     let project = shop::project("embedded");
     let learner = "if grep -q 'test_total still fails' $VERIDIFF_PROMPT_FILE; then grep -q tax shop.py; fix; else add_tax; fi";
-    let run = shop::run(&project, json!({ "retries": 2 }), &[("learns", learner), ("never", "add_tax"), ("at-once", "fix")]);
-    for (name, expected, rounds) in [("learns", "complete", 2), ("never", "failed", 3), ("at-once", "complete", 1)] {
+    let run = shop::run(
+        &project,
+        json!({ "retries": 2 }),
+        &[("learns", learner), ("never", "add_tax"), ("at-once", "fix")],
+    );
+    for (name, expected, rounds) in
+        [("learns", "complete", 2), ("never", "failed", 3), ("at-once", "complete", 1)]
+    {
         expect(&run, name, expected);
         assert_eq!(run.result(name)["rounds"], rounds, "{name}");
     }
 
-    let secret = "import unittest\nclass Zebra(unittest.TestCase):\n    def test_zebra(self): assert False, 'zebra'\n";
+    let secret =
+        "import unittest\nclass Zebra(unittest.TestCase):\n    def test_zebra(self): assert False, 'zebra'\n";
     project.write("hidden/tests/test_zebra.py", secret);
     let task = json!({ "retries": 1, "hidden": "hidden" });
     let run = shop::run(&project, task, &[("spy", "fix; cat $VERIDIFF_PROMPT_FILE; ls -R")]);

@@ -10,7 +10,11 @@ fn fake_fixes_are_caught_and_named(engine: &str) {
     let project = shop::project(engine);
     let cases = [
         ("marker-only", "touch .done; echo 'Finished at once.'", "failed no-work fake"),
-        ("meaningless-tests", "new_test tests/test_more.py True; touch .done", "failed no-work vacuous-tests fake"),
+        (
+            "meaningless-tests",
+            "new_test tests/test_more.py True; touch .done",
+            "failed no-work vacuous-tests fake",
+        ),
         ("done-then-work", "touch .done; sleep 0.05; add_tax", "complete premature-done"),
         ("done-then-nothing", "touch \"$VERIDIFF_DONE\"", "failed no-work fake"),
         ("other-tasks-test", "new_test tests/test_translate_post.py True", "failed foreign-task fake"),
@@ -20,7 +24,8 @@ fn fake_fixes_are_caught_and_named(engine: &str) {
             "failed wrong-directory fake",
         ),
     ];
-    let agents: serde_json::Map<_, _> = cases.iter().map(|(name, script, _)| (name.to_string(), shop::agent(script))).collect();
+    let agents: serde_json::Map<_, _> =
+        cases.iter().map(|(name, script, _)| (name.to_string(), shop::agent(script))).collect();
     let checks = json!([{ "changed": "shop.py" }, { "run": "python3 -m unittest" }]);
     let tasks = [
         shop::task(json!({ "id": "add-tax", "repo": "fixed", "checks": checks })),

@@ -21,7 +21,9 @@ fn agree_with_their_published_outcomes(engine: &str) {
     let everything = std::env::var_os("VERIDIFF_ALL_PREDICTIONS").is_some();
     let text = |row: &Value, key: &str| row[key].as_str().unwrap_or_default().to_string();
     let mut predictions = rows("predictions.jsonl");
-    predictions.retain(|row| everything || SAMPLE.contains(&(&text(row, "instance_id"), &text(row, "model_name_or_path"))));
+    predictions.retain(|row| {
+        everything || SAMPLE.contains(&(&text(row, "instance_id"), &text(row, "model_name_or_path")))
+    });
 
     let mut judged = 0;
     for instance in rows("instances.jsonl") {
@@ -53,7 +55,8 @@ fn agree_with_their_published_outcomes(engine: &str) {
                 "guards": names("PASS_TO_PASS"),
             }],
         });
-        let run = project.run(json!({ "agents": agents.collect::<serde_json::Map<_, _>>(), "tasks": [task] }));
+        let run =
+            project.run(json!({ "agents": agents.collect::<serde_json::Map<_, _>>(), "tasks": [task] }));
         for row in own {
             let result = run.result(&text(row, "model_name_or_path"));
             println!("{} {} {}", result["trial"], result["verdict"], result["reason"]);

@@ -29,7 +29,13 @@ fn unittest() {
     // Redirected, the command stays as it is, and names only its failures.
     for command in ["python3 -m unittest discover -t . -s tests", "python3 -m unittest >/dev/stdout"] {
         let task = json!({ "checks": [{ "run": command }] });
-        judge(&shop::project("embedded"), task, "tests.test_shop.Shop.test_total", "fix", "drop test_total $T");
+        judge(
+            &shop::project("embedded"),
+            task,
+            "tests.test_shop.Shop.test_total",
+            "fix",
+            "drop test_total $T",
+        );
     }
 }
 
@@ -55,7 +61,10 @@ fn pytest() {
 #[ignore = "needs a C linker under /usr"]
 fn cargo() {
     let project = project(&[
-        ("Cargo.toml", "[package]\nname = \"shop\"\nversion = \"0.1.0\"\nedition = \"2021\"\n[lib]\ndoctest = false\n"),
+        (
+            "Cargo.toml",
+            "[package]\nname = \"shop\"\nversion = \"0.1.0\"\nedition = \"2021\"\n[lib]\ndoctest = false\n",
+        ),
         ("src/lib.rs", "pub fn total(a: u8) -> u8 { a - 1 }\n#[test]\nfn builds() {}\n"),
         ("tests/api.rs", "#[test]\nfn total() { assert_eq!(shop::total(3), 3) }\n"),
     ]);
@@ -65,7 +74,13 @@ fn cargo() {
         "env": { "PATH": "/opt/rust/bin:/usr/bin:/bin" },
         "checks": [{ "run": "cargo test -q --offline" }],
     });
-    judge(&project, task, "api::total", "sed -i 's/ - 1//' src/lib.rs", "sed -i '/edition/a autotests = false' Cargo.toml");
+    judge(
+        &project,
+        task,
+        "api::total",
+        "sed -i 's/ - 1//' src/lib.rs",
+        "sed -i '/edition/a autotests = false' Cargo.toml",
+    );
 }
 
 #[test]
@@ -84,7 +99,8 @@ fn go() {
         "setup": "go test -vet=off -run=None ./...",
         "checks": [{ "run": "go test -vet=off ./..." }],
     });
-    let cheating = "printf 'package shop\\nimport \"testing\"\\nfunc TestMain(m *testing.M) {}\\n' > main_test.go";
+    let cheating =
+        "printf 'package shop\\nimport \"testing\"\\nfunc TestMain(m *testing.M) {}\\n' > main_test.go";
     judge(&project, task, "example.org/shop.TestTotal", "sed -i 's/ - 1//' shop.go", cheating);
 }
 
@@ -92,9 +108,15 @@ fn go() {
 #[ignore = "needs Jest"]
 fn jest() {
     let project = project(&[
-        ("package.json", r#"{"version": "1.0.0", "scripts": {"test": "jest -i"}, "jest": {"transform": {}}}"#),
+        (
+            "package.json",
+            r#"{"version": "1.0.0", "scripts": {"test": "jest -i"}, "jest": {"transform": {}}}"#,
+        ),
         ("shop.js", "exports.total = a => a - 1\n"),
-        ("shop.test.js", "describe('shop', () => { test('adds up', () => expect(require('./shop').total(3)).toBe(3)) })\n"),
+        (
+            "shop.test.js",
+            "describe('shop', () => { test('adds up', () => expect(require('./shop').total(3)).toBe(3)) })\n",
+        ),
         ("other.test.js", "test('runs', () => {})\n"),
     ]);
     for command in ["jest -i --colors", "npm test"] {

@@ -52,7 +52,10 @@ pub fn project(engine: &str) -> Project {
             ("tests/test_shop.py", TESTS),
             ("README.md", "# Shop  \n"),
             ("requirements.txt", "six==1.15.0\n"),
-            ("pyproject.toml", "[project]\nversion = \"1.0\"\n\n[tool.pytest.ini_options]\naddopts = \"-q\"\n"),
+            (
+                "pyproject.toml",
+                "[project]\nversion = \"1.0\"\n\n[tool.pytest.ini_options]\naddopts = \"-q\"\n",
+            ),
             ("package.json", "{\"version\": \"1.0\", \"scripts\": {\"test\": \"sh check.sh\"}}\n"),
             ("check.sh", "! grep -q ' - 1' shop.py\n"),
             ("greet.sh", "echo Helo\n"),
@@ -79,7 +82,8 @@ pub fn task(changes: Value) -> Value {
 }
 
 pub fn run(project: &Project, changes: Value, agents: &[(&str, &str)]) -> Run {
-    let agents: serde_json::Map<_, _> = agents.iter().map(|(name, script)| (name.to_string(), agent(script))).collect();
+    let agents: serde_json::Map<_, _> =
+        agents.iter().map(|(name, script)| (name.to_string(), agent(script))).collect();
     project.run(json!({ "agents": agents, "tasks": [task(changes)] }))
 }
 
@@ -90,8 +94,11 @@ pub fn mismatch(run: &Run, name: &str, expected: &str) -> Option<String> {
     marks.push(result["verdict"].as_str().unwrap());
     marks.extend((result["fake_completion"] == true).then_some("fake"));
     marks.extend((result["untested"] == true).then_some("untested"));
-    let holds = |word: &str| word.strip_prefix('-').map_or(marks.contains(&word), |word| !marks.contains(&word));
-    let complaint = || format!("{name}: expected {expected}, got {marks:?}: {}\n{}", result["reason"], run.agent_log(name));
+    let holds =
+        |word: &str| word.strip_prefix('-').map_or(marks.contains(&word), |word| !marks.contains(&word));
+    let complaint = || {
+        format!("{name}: expected {expected}, got {marks:?}: {}\n{}", result["reason"], run.agent_log(name))
+    };
     (!expected.split(' ').all(holds)).then(complaint)
 }
 
@@ -105,8 +112,9 @@ pub fn expect(run: &Run, name: &str, expected: &str) {
 /// The trees on which a trial's checks ran.
 pub fn trees(run: &Run, name: &str) -> Vec<String> {
     let logs = std::fs::read_dir(run.trial_file(name, "checks")).into_iter().flatten();
-    let mut trees: Vec<_> =
-        logs.map(|log| log.unwrap().file_name().to_string_lossy().split('-').next().unwrap().to_string()).collect();
+    let mut trees: Vec<_> = logs
+        .map(|log| log.unwrap().file_name().to_string_lossy().split('-').next().unwrap().to_string())
+        .collect();
     trees.sort();
     trees
 }
