@@ -128,8 +128,22 @@ def run_trial(veridiff: str, engine: str, port: int, folder: Path) -> list[tuple
         "tasks": [task | {"network": "open", "budget": {"requests": 100_000}}],
     }
     (folder / "veridiff.yaml").write_text(json.dumps(manifest))
-    command = [veridiff, "run", str(folder / "veridiff.yaml"), "--engine", engine, "--out", str(folder / "run")]
-    done = subprocess.run(command, env=os.environ | {"VERIDIFF_CACHE": str(folder / "cache")}, capture_output=True, text=True)
+    command = [
+        veridiff,
+        "run",
+        str(folder / "veridiff.yaml"),
+        "--engine",
+        engine,
+        "--out",
+        str(folder / "run"),
+    ]
+    done = subprocess.run(
+        command,
+        env=os.environ | {"VERIDIFF_CACHE": str(folder / "cache")},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     log = "".join(path.read_text() for path in folder.glob("run/trials/**/agent.log"))
     if done.returncode != 0:
         sys.exit(done.stdout + done.stderr + log)
@@ -137,7 +151,9 @@ def run_trial(veridiff: str, engine: str, port: int, folder: Path) -> list[tuple
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--veridiff", default="target/release/veridiff")
     parser.add_argument("--engine", default="embedded", help="one whose open network is the host's own")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
@@ -151,7 +167,9 @@ def main() -> None:
         rows = run_trial(arguments.veridiff, arguments.engine, provider.server_port, Path(folder))
     print("| median, ms | direct | through the gateway | added | ratio |\n|---|---|---|---|---|")
     for case, without, through in rows:
-        print(f"| {case} | {without:.2f} | {through:.2f} | {through - without:.2f} | {through / without:.1f} |")
+        print(
+            f"| {case} | {without:.2f} | {through:.2f} | {through - without:.2f} | {through / without:.1f} |"
+        )
     if any(through - without > LIMIT_MS for _, without, through in rows):
         sys.exit(f"the gateway adds more than {LIMIT_MS} ms")
 

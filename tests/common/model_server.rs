@@ -343,7 +343,7 @@ fn responses(answer: &Answer, request: &Received) -> (Value, Vec<Value>) {
     whole["output"] = output.into();
     whole["status"] = json!("completed");
     whole["usage"] = json!(answer.usage.map(|(input, cached, output)| {
-        json!({"input_tokens": input + cached, "input_tokens_details": {"cached_tokens": cached},
+        json!({"input_tokens": input + cached, "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
             "output_tokens": output, "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": input + cached + output})
     }));

@@ -1,16 +1,22 @@
 """A bare client of the three protocols, for the tests' agents."""
+
 import http.client
 import json
 import os
 import re
+from pathlib import Path
 
 PATHS = {"chat": "/v1/chat/completions", "anthropic": "/v1/messages", "responses": "/v1/responses"}
-TASK = open(os.environ["VERIDIFF_PROMPT_FILE"]).read()
+TASK = Path(os.environ["VERIDIFF_PROMPT_FILE"]).read_text()
 
 
 def http_call(method, path, body=None, key=None):
     connection = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
-    headers = {"authorization": "Bearer " + (key or os.environ["OPENAI_API_KEY"]), "anthropic-beta": "x", "cookie": "c"}
+    headers = {
+        "authorization": "Bearer " + (key or os.environ["OPENAI_API_KEY"]),
+        "anthropic-beta": "x",
+        "cookie": "c",
+    }
     connection.request(method, path, body, headers)
     response = connection.getresponse()
     text = response.read().decode()
@@ -20,7 +26,11 @@ def http_call(method, path, body=None, key=None):
 
 def post(said=TASK, protocol="chat", **fields):
     messages = [{"role": "user", "content": said}] if isinstance(said, str) else said
-    body = {"model": "the-agents-choice", "input" if protocol == "responses" else "messages": messages, **fields}
+    body = {
+        "model": "the-agents-choice",
+        "input" if protocol == "responses" else "messages": messages,
+        **fields,
+    }
     return http_call("POST", PATHS[protocol], json.dumps(body))
 
 
@@ -31,8 +41,8 @@ def ask(said=TASK, **fields):
 
 
 def events(stream):
-    return [json.loads(data) for data in re.findall(r"^data: (\{.*)$", stream, re.M)]
+    return [json.loads(data) for data in re.findall(r"^data: (\{.*)$", stream, re.MULTILINE)]
 
 
 def solve(text="solved"):
-    open("out.txt", "w").write(text)
+    Path("out.txt").write_text(text)

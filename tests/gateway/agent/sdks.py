@@ -1,9 +1,9 @@
 """The official SDKs, with their own validation turned on, each hold a conversation with a tool call."""
+
 import json
 
 import anthropic
 import openai
-
 from client import TASK, solve
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
@@ -14,7 +14,11 @@ claude = anthropic.Anthropic(_strict_response_validation=True, max_retries=0)
 
 def chat(stream):
     def turn(messages):
-        fields = dict(model="m", messages=messages, tools=[{"type": "function", "function": {"name": "add", "parameters": SCHEMA}}])
+        fields = {
+            "model": "m",
+            "messages": messages,
+            "tools": [{"type": "function", "function": {"name": "add", "parameters": SCHEMA}}],
+        }
         if not stream:
             return gpt.chat.completions.create(**fields)
         with gpt.chat.completions.stream(**fields, stream_options={"include_usage": True}) as events:
@@ -23,7 +27,11 @@ def chat(stream):
     messages = [{"role": "user", "content": TASK}]
     reply = turn(messages)
     message = reply.choices[0].message
-    assert (message.content, message.reasoning_content, reply.choices[0].finish_reason) == ("Olá", "Hm", "tool_calls")
+    assert (message.content, message.reasoning_content, reply.choices[0].finish_reason) == (
+        "Olá",
+        "Hm",
+        "tool_calls",
+    )
     assert [(call.function.name, json.loads(call.function.arguments)) for call in message.tool_calls] == CALLS
     assert (reply.usage.prompt_tokens, reply.usage.prompt_tokens_details.cached_tokens) == (100, 30)
     results = [{"role": "tool", "tool_call_id": call.id, "content": "ok"} for call in message.tool_calls]
@@ -32,7 +40,11 @@ def chat(stream):
 
 def responses(stream):
     def turn(items):
-        fields = dict(model="m", input=items, tools=[{"type": "function", "name": "add", "parameters": SCHEMA}])
+        fields = {
+            "model": "m",
+            "input": items,
+            "tools": [{"type": "function", "name": "add", "parameters": SCHEMA}],
+        }
         if not stream:
             return gpt.responses.create(**fields)
         with gpt.responses.stream(**fields) as events:
@@ -50,7 +62,12 @@ def responses(stream):
 
 def messages(stream):
     def turn(turns):
-        fields = dict(model="m", max_tokens=99, messages=turns, tools=[{"name": "add", "input_schema": SCHEMA}])
+        fields = {
+            "model": "m",
+            "max_tokens": 99,
+            "messages": turns,
+            "tools": [{"name": "add", "input_schema": SCHEMA}],
+        }
         if not stream:
             return claude.messages.create(**fields)
         with claude.messages.stream(**fields) as events:
@@ -63,7 +80,11 @@ def messages(stream):
     assert [(call.name, call.input) for call in calls] == CALLS
     assert (reply.usage.input_tokens, reply.usage.cache_read_input_tokens) == (70, 30)
     results = [{"type": "tool_result", "tool_use_id": call.id, "content": "ok"} for call in calls]
-    return turn([*turns, {"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]).content[0].text
+    return (
+        turn([*turns, {"role": "assistant", "content": reply.content}, {"role": "user", "content": results}])
+        .content[0]
+        .text
+    )
 
 
 for converse in (chat, responses, messages):
