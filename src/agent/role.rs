@@ -103,6 +103,7 @@ pub fn prompt() -> Result<String> {
 /// For plain HTTP on the sandbox's loopback, in images that have no certificates.
 pub fn loopback_client() -> Result<reqwest::Client> {
     // Fails only if a provider is installed already.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     Ok(reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?)
 }
