@@ -1,0 +1,2 @@
+def descending(numbers):
+    return sorted(numbers)

@@ -1,0 +1,2 @@
+def same_word(a, b):
+    return a == b
