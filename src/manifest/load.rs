@@ -27,6 +27,7 @@ impl Plan {
             thresholds: Default::default(),
             engines: Default::default(),
             bundle: None,
+            unselected: Vec::new(),
         }
     }
 }

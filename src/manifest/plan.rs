@@ -22,6 +22,9 @@ pub struct Plan {
     /// The bundle that it came from.
     #[serde(default)]
     pub bundle: Option<PathBuf>,
+    /// The ids of the manifest's tasks that `--task` left out, for `foreign-task`.
+    #[serde(default)]
+    pub unselected: Vec<String>,
 }
 
 /// The least bad verdict that makes the exit status non-zero.

@@ -5,12 +5,13 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::cache::{Cache, key};
 use super::paths::GUEST;
 use crate::error::{Context, Result, blocking};
+use crate::manifest::Mount;
 
 /// Still this very program after an upgrade has replaced its file.
 pub const THIS_EXECUTABLE: &str = "/proc/self/exe";
@@ -41,18 +42,40 @@ pub fn guest_argv() -> Vec<String> {
     loader.into_iter().filter(|_| !OBJECTS.is_empty()).chain([format!("{GUEST}/veridiff")]).collect()
 }
 
-/// The folder to show at `paths::GUEST`.
+/// The whole kit in one folder, for `paths::GUEST`.
 pub async fn folder(cache: &Cache) -> Result<PathBuf> {
-    let executable = fs::metadata(THIS_EXECUTABLE)?;
-    let identity = (executable.ino(), executable.len(), executable.mtime(), executable.mtime_nsec());
+    build(cache, true).await
+}
+
+/// The same as mounts, which spare a copy of the executable while its file is still in place.
+pub async fn mounts(cache: &Cache) -> Result<Vec<Mount>> {
+    let running = identity(Path::new(THIS_EXECUTABLE));
+    let file = std::env::current_exe().ok().filter(|file| identity(file) == running);
+    let folder = Mount { host: build(cache, file.is_none()).await?, path: GUEST.into() };
+    Ok([folder]
+        .into_iter()
+        .chain(file.map(|host| Mount { host, path: format!("{GUEST}/veridiff") }))
+        .collect())
+}
+
+fn identity(file: &Path) -> Option<(u64, u64, i64, i64)> {
+    file.metadata().ok().map(|it| (it.ino(), it.len(), it.mtime(), it.mtime_nsec()))
+}
+
+async fn build(cache: &Cache, with_executable: bool) -> Result<PathBuf> {
+    let objects: Vec<_> = OBJECTS.iter().map(|(path, _)| identity(path)).collect();
+    let key = key(&(objects, with_executable.then(|| identity(Path::new(THIS_EXECUTABLE)))));
     let fill = |kit: PathBuf| {
         blocking(move || {
-            fs::copy(THIS_EXECUTABLE, kit.join("veridiff"))?;
+            fs::File::create(kit.join("veridiff"))?;
+            if with_executable {
+                fs::copy(THIS_EXECUTABLE, kit.join("veridiff"))?;
+            }
             for (path, name) in OBJECTS.iter() {
                 fs::copy(path, kit.join(name))?;
             }
             Ok(())
         })
     };
-    cache.entry("guest", &key(&identity), fill).await.context(|| "cannot put the guest in the cache")
+    cache.entry("guest", &key, fill).await.context(|| "cannot put the guest in the cache")
 }

@@ -48,10 +48,9 @@ impl Finished {
         let names: Vec<_> =
             self.facts.verification.files.iter().take(1000).map(|file| letters(&file.path)).collect();
         let names = names.join("/");
-        let others =
-            stage.task_letters.iter().zip(&stage.plan.tasks).filter(|(_, task)| task.id != self.facts.task);
-        self.facts.other_tasks =
-            others.filter(|(id, _)| names.contains(*id)).map(|(_, task)| task.id.clone()).collect();
+        let carried =
+            stage.task_ids.iter().filter(|(id, letters)| *id != self.facts.task && names.contains(letters));
+        self.facts.other_tasks = carried.map(|(id, _)| id.clone()).collect();
     }
 
     pub fn result(&self, stage: &Stage, trial: &Trial) -> TrialResult {

@@ -37,8 +37,8 @@ pub struct Stage {
     /// The run whose recording answers model calls.
     pub replay: Option<PathBuf>,
     sources: Sources,
-    /// Each task's id, in the form that file names are searched for.
-    task_letters: Vec<String>,
+    /// Each task's id, and the form of it that file names are searched for.
+    task_ids: Vec<(String, String)>,
 }
 
 impl Stage {
@@ -51,10 +51,11 @@ impl Stage {
     ) -> Result<Self> {
         let plan = plan.into();
         let gateway = Gateway::new(&plan.models, replay.as_deref())?;
-        let task_letters = plan.tasks.iter().map(|task| finished::letters(&task.id)).collect();
+        let ids = plan.tasks.iter().map(|task| &task.id).chain(&plan.unselected);
+        let task_ids = ids.map(|id| (id.clone(), finished::letters(id))).collect();
         Ok(Self {
             sources: Sources::new(&cache, &plan),
-            task_letters,
+            task_ids,
             plan,
             engine,
             cache,

@@ -22,6 +22,7 @@ const MOST_FILES: usize = 50_000;
 const MOST_BYTES: u64 = 256 << 20;
 /// Leaves room, within the kernel's 4,096, for the folder that a patch is applied in.
 const LONGEST_PATH: usize = 2048;
+const DEEPEST_PATH: usize = 100;
 
 pub enum Captured {
     Patch(Patch),
@@ -82,12 +83,13 @@ impl Listing<'_> {
         if self.excess.is_some() || is_in_git(&entry.path) {
             return Ok(());
         }
-        if entry.path.as_os_str().len() > LONGEST_PATH {
-            self.excess = Some(format!("it made a path of over {LONGEST_PATH} bytes"));
+        if entry.path.as_os_str().len() > LONGEST_PATH || entry.path.components().count() > DEEPEST_PATH {
+            self.excess =
+                Some(format!("it made a path of over {LONGEST_PATH} bytes or {DEEPEST_PATH} folders"));
             return Ok(());
         }
         let (tree, ignored) = (Tree::new(self.workspace.tree()), &self.workspace.ignored);
-        let is_kept = !ignored.leaves_out(&entry.path);
+        let is_kept = entry.shape != Shape::Folder && !ignored.leaves_out(&entry.path);
         if entry.shape != Shape::Folder {
             // A file that takes a folder's place takes the place of all in it, ignored or not.
             let replaced = entry.shape == Shape::File && is_kept;

@@ -1,14 +1,14 @@
 //! What a diff leaves out. The rules are the baseline's, so an agent cannot change them.
 
 use std::collections::HashMap;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::clone::TRACKED;
 use super::globs::Globs;
-use super::patch::Mode;
 use super::tree::Tree;
 use crate::error::Result;
 use crate::manifest::{CheckKind, Task};
@@ -32,7 +32,7 @@ pub struct Ignored {
     own: Globs,
     /// What `file` checks name, as globs and to the letter.
     named: (Globs, Vec<PathBuf>),
-    gitignores: Mutex<HashMap<PathBuf, Option<Gitignore>>>,
+    gitignores: Mutex<HashMap<PathBuf, Option<Arc<Gitignore>>>>,
     /// Sorted. `None` where the tree came with no list, and all of it counts.
     tracked: OnceLock<Option<Vec<Box<[u8]>>>>,
 }
@@ -69,30 +69,44 @@ impl Ignored {
 
     /// As git reads them: the nearest file decides, and nothing comes back from an ignored folder.
     fn git_ignores(&self, path: &Path) -> bool {
-        let mut gitignores = self.gitignores.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut steps: Vec<_> = path.ancestors().collect();
-        steps.reverse();
-        (1..steps.len()).any(|depth| {
-            let is_folder = depth + 1 < steps.len();
-            let verdict = steps[..depth].iter().rev().find_map(|folder| {
-                if !gitignores.contains_key(*folder) {
-                    gitignores.insert(folder.into(), self.gitignore(folder));
+        let (mut folder, mut rules, mut in_baseline) = (PathBuf::new(), Vec::new(), true);
+        for part in path.components() {
+            if in_baseline {
+                match self.rules_in(&folder) {
+                    Some(found) => rules.extend(found.map(|found| (folder.clone(), found))),
+                    None => in_baseline = false,
                 }
-                let below = steps[depth].strip_prefix(folder).ok()?;
-                let matched = gitignores[*folder].as_ref()?.matched(below, is_folder);
+            }
+            folder.push(part);
+            let is_folder = folder.as_os_str().len() < path.as_os_str().len();
+            let verdict = rules.iter().rev().find_map(|(home, rules)| {
+                let matched = rules.matched(folder.strip_prefix(home).ok()?, is_folder);
                 (!matched.is_none()).then(|| matched.is_ignore())
             });
-            verdict == Some(true)
-        })
+            if verdict == Some(true) {
+                return true;
+            }
+        }
+        false
     }
 
-    fn gitignore(&self, folder: &Path) -> Option<Gitignore> {
-        let path = folder.join(".gitignore");
-        Tree::new(&self.tree).blob(&path).filter(|blob| blob.mode != Mode::Symlink)?;
-        let mut rules = GitignoreBuilder::new(".");
-        // Like git, it skips a line that is no pattern.
-        rules.add(self.tree.join(path));
-        rules.build().ok()
+    /// `None` if the baseline has no such folder.
+    fn rules_in(&self, folder: &Path) -> Option<Option<Arc<Gitignore>>> {
+        let mut known = self.gitignores.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(rules) = known.get(folder) {
+            return Some(rules.clone());
+        }
+        // Its parents were looked at first, so none is a link.
+        self.tree.join(folder).symlink_metadata().ok().filter(Metadata::is_dir)?;
+        let file = self.tree.join(folder).join(".gitignore");
+        let rules = file.symlink_metadata().ok().filter(Metadata::is_file).and_then(|_| {
+            let mut rules = GitignoreBuilder::new(".");
+            // Like git, it skips a line that is no pattern.
+            rules.add(file);
+            rules.build().ok().map(Arc::new)
+        });
+        known.insert(folder.into(), rules.clone());
+        Some(rules)
     }
 
     fn is_tracked(&self, path: &Path) -> bool {

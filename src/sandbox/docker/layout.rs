@@ -13,7 +13,7 @@ use super::{Docker, OWNER_LABEL};
 use crate::error::{Context, Result, blocking};
 use crate::guest::protocol::{LOWER, UPPER};
 use crate::manifest::ImageSource;
-use crate::sandbox::{Placed, Scratch, Spec, copy_tree, host_image, kit, paths, walk};
+use crate::sandbox::{Placed, Scratch, Spec, copy_tree, host_image, kit, walk};
 
 /// The guest keeps these, to manage files and processes. Of its commands only `setup` does.
 const KEPT: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", "SETPCAP"];
@@ -33,8 +33,8 @@ impl Layout {
         let may_overlay = may_overlay && !daemon.rootless && engine.runtime.is_none();
         let (tree, mut mounts) = blocking(move || place_tree(&tree, &folder, &workdir, may_overlay)).await?;
 
-        mounts.push(bind(&kit::folder(&engine.cache).await?, paths::GUEST, true));
-        mounts.extend(spec.mounts.iter().map(|mount| bind(&mount.host, &mount.path, true)));
+        let kit = kit::mounts(&engine.cache).await?;
+        mounts.extend(kit.iter().chain(&spec.mounts).map(|mount| bind(&mount.host, &mount.path, true)));
         let mut covered = HashMap::new();
         if spec.image.source == ImageSource::Host {
             mounts.extend(host_image::mounts().iter().map(|mount| bind(&mount.host, &mount.path, true)));

@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::cache::{Cache, Scratch, key};
-use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Spec, host_image, image, kit, paths};
+use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Spec, host_image, image, kit};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
 use crate::guest::layer;
@@ -139,7 +139,7 @@ impl Engine for Embedded {
         }
         let on_host = spec.image.source == ImageSource::Host;
         let mut mounts = if on_host { host_image::mounts() } else { Vec::new() };
-        mounts.push(Mount { host: kit::folder(&self.cache).await?, path: paths::GUEST.into() });
+        mounts.extend(kit::mounts(&self.cache).await?);
         mounts.extend(spec.mounts.iter().cloned());
         let scratch = self.cache.scratch()?;
         let blueprint = Blueprint {
