@@ -35,6 +35,7 @@ fn a_format_1_run_is_shown() {
     }
 }
 
+/// Its patches were made on `manifests/demo/shop`, so this holds only while that folder is unchanged.
 #[test]
 fn a_format_1_run_is_regraded() {
     let project = with_old_run();
