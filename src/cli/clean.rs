@@ -1,5 +1,6 @@
 //! `veridiff clean`
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -13,6 +14,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// A manifest whose `kubernetes` settings say where to look
+    manifest: Option<PathBuf>,
     /// Remove what was unused for longest, until the cache fits
     #[arg(long, value_name = "SIZE", default_value = "10GiB", value_parser = size)]
     max_size: u64,
@@ -25,11 +28,15 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
+    let engines = args.manifest.as_deref().map(manifest::load).transpose()?.map(|plan| plan.engines);
+    // With no tasks, so that the engine starts nothing.
+    let mut plan = Plan::empty();
+    plan.engines.kubernetes = engines.unwrap_or_default().kubernetes;
     let cache = Cache::locate()?;
     let max_size = if args.all { 0 } else { args.max_size };
     let mut orphans = 0;
     for kind in args.engine.map_or(vec![EngineKind::Docker, EngineKind::Embedded], |kind| vec![kind]) {
-        let swept = tokio::time::timeout(PATIENCE, sweep(kind, &cache, max_size == 0)).await;
+        let swept = tokio::time::timeout(PATIENCE, sweep(kind, &plan, &cache, max_size == 0)).await;
         match swept.unwrap_or_else(|_| Err(Problem::new(format!("{} does not answer", kind.as_str())))) {
             Ok(count) => orphans += count,
             Err(problem) if args.engine.is_some() => return Err(problem),
@@ -45,8 +52,8 @@ pub async fn run(args: Args) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-async fn sweep(kind: EngineKind, cache: &Cache, images_too: bool) -> Result<usize> {
-    let engine = sandbox::open(Some(kind), &Plan::empty(), cache, &session::plain_events()).await?;
+async fn sweep(kind: EngineKind, plan: &Plan, cache: &Cache, images_too: bool) -> Result<usize> {
+    let engine = sandbox::open(Some(kind), plan, cache, &session::plain_events()).await?;
     let orphans = engine.sweep().await?;
     if images_too {
         engine.trim().await?;

@@ -133,6 +133,12 @@ fn syntax(error: &serde_yaml::Error, text: &str) -> Problem {
     let indent = &line[..line.len() - line.trim_start().len()];
     let help = if indent.chars().any(|blank| blank != ' ') {
         "indent with plain spaces: this line starts with a tab or another kind of space"
+    } else if text.trim_start().starts_with("```") {
+        "remove the Markdown fence around it"
+    } else if text.lines().any(|line| line.trim_start().starts_with("//")) {
+        "start comments with `#`, not `//`"
+    } else if text.contains(":\u{a0}") {
+        "a colon is followed by a no-break space; retype it as a plain one"
     } else if cause.contains("more than one document") {
         "remove the `---` that starts a second document"
     } else if cause.contains("alias") || cause.contains("anchor") {

@@ -95,6 +95,8 @@ fn what_is_missing_or_doubled_is_refused() {
     );
     assert_refused("name: n\ntasks: []\n", 2, "is empty");
     assert_refused("tasks:\n\t- id: a\n", 2, "tab");
+    assert_refused("```yaml\ntasks: []\n```\n", 1, "Markdown fence");
+    assert_refused("name: n\nfail_on:\u{a0}error\ntasks: []\n", 3, "no-break space");
     assert_refused(b"name: n\nx-note: caf\xe9\n", 2, "UTF-8");
     assert_refused("{\"tasks\": [],\n \"tasks\": []}", 2, "duplicate key");
     assert!(load("# nothing\n").unwrap_err().message.contains("empty"));
