@@ -10,7 +10,7 @@ mod selection;
 mod task;
 mod trials;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -28,6 +28,7 @@ use crate::deliver::{Notifier, Pushed};
 use crate::error::Result;
 use crate::event::{Event, Stop};
 use crate::judge::TrialResult;
+use crate::manifest::ImageSource;
 use crate::store::Writer;
 use crate::trial::Stage;
 use pins::Commits;
@@ -70,6 +71,7 @@ struct Batch {
     /// By the agent's place in the plan.
     installed: Vec<OnceCell<Result<Installed>>>,
     commits: Commits,
+    images: HashMap<ImageSource, String>,
     /// The engine has worked, and has not since been given up on.
     engine_is_trusted: AtomicBool,
     spawned: TaskTracker,
@@ -87,6 +89,7 @@ pub async fn run(
         slots: Arc::new(Semaphore::new(settings.jobs)),
         installed: stage.plan.agents.iter().map(|_| OnceCell::new()).collect(),
         commits: Commits::of(&writer.run.record),
+        images: pins::images(&writer.run.record),
         engine_is_trusted: false.into(),
         spawned: TaskTracker::new(),
         cancel: CancellationToken::new(),

@@ -51,6 +51,15 @@ fn revision(task: &Task) -> Option<Revision> {
         .then(|| (task.repo.clone(), task.rev.clone(), private))
 }
 
+/// The digest that each image had when the run first used it, for all tasks that share it.
+pub fn images(record: &Record) -> HashMap<ImageSource, String> {
+    let pinned = record.plan.tasks.iter().filter_map(|task| {
+        let pin = record.pins.tasks.get(&task.id).filter(|pin| !pin.image.is_empty())?;
+        Some((task.image.clone(), pin.image.clone()))
+    });
+    pinned.collect()
+}
+
 impl Batch {
     /// Pins local repositories before any trial starts, so that a commit made during the run, or
     /// before it is resumed, moves no task.
@@ -74,7 +83,7 @@ impl Batch {
     pub(super) async fn prepare_pinned(&self, place: usize) -> Result<Prepared> {
         let original = &self.stage.plan.tasks[place];
         let pin = self.writer.run.record.pins.tasks.get(&original.id);
-        let digest = pin.map(|pin| &pin.image).filter(|digest| !digest.is_empty());
+        let digest = self.images.get(&original.image);
         let mut task = original.clone();
         if revision(original).is_some() {
             task.rev = pin.map(|pin| pin.commit.clone()).or_else(|| self.commits.get(original)).or(task.rev);

@@ -71,6 +71,29 @@ fn an_interrupt_leaves_nothing_behind(engine: &str) {
     }
 }
 
+#[test]
+#[ignore = "needs Docker"]
+fn resume_keeps_to_the_image_that_a_moved_tag_named() {
+    let docker = |arguments: &[&str]| {
+        assert!(Command::new("docker").args(arguments).output().unwrap().status.success())
+    };
+    let project = project("docker");
+    let tag = format!("test/moving:{}", std::process::id());
+    let mut manifest = gate::manifest(&project, 2);
+    manifest["defaults"]["image"] = tag.clone().into();
+    manifest["defaults"]["checks"] = json!([{"run": "test -s answer && test ! -e /etc/debian_version"}]);
+    manifest["tasks"][1]["setup"] = "test -e /gate/mended".into();
+    gate::open(&project, "all");
+    docker(&["tag", "test/busybox:1", &tag]);
+    let run = project.run(manifest);
+    docker(&["tag", "test/debian:1", &tag]);
+    gate::open(&project, "mended");
+    let resumed = veridiff(&project, &["resume", "run-0"], "run-0");
+    docker(&["rmi", &tag]);
+    run.assert_verdict("t1", "error");
+    assert_exit(&resumed, 0);
+}
+
 fn with_setup(project: &Project) -> Value {
     let mut manifest = gate::manifest(project, 2);
     manifest["defaults"]["setup"] = "cat /proc/sys/kernel/random/uuid > $HOME/token".into();
