@@ -125,7 +125,8 @@ pub fn sandbox(
 
 /// Unpacks each payload and answers it with a line, then joins the stream to the guest's pipes.
 pub fn relay_script(payloads: &[Payload]) -> String {
-    let mut script = String::from("exec 2>&1; ");
+    // The first stderr stays open, because containerd closes stdin as soon as either output ends.
+    let mut script = String::from("exec 4>&2 2>&1; ");
     for (index, payload) in payloads.iter().enumerate() {
         let unpack = format!("tar -xzof - -C /veridiff-payload/{index} && cat >/dev/null");
         script += &format!("head -c {} | {{ {unpack}; }} && echo unpacked || exit; ", payload.size);
