@@ -48,9 +48,8 @@ impl Work {
         if !matches!(base.len(), 40 | 64) || !base.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(Problem::new(format!("the baseline `{}` is not a commit id", one_line(base, 70))));
         }
-        let name = source.ask(&["config", "user.name"]).await.unwrap_or_else(|| "veridiff".into());
-        let email =
-            source.ask(&["config", "user.email"]).await.unwrap_or_else(|| "veridiff@localhost".into());
+        let name = own_or(source, "GIT_AUTHOR_NAME", "user.name", "veridiff").await;
+        let email = own_or(source, "GIT_AUTHOR_EMAIL", "user.email", "veridiff@localhost").await;
         let digest = Sha256::new().chain_update(base).chain_update(&patch).finalize();
         let mut work = Self {
             scratch: cache.scratch()?,
@@ -261,6 +260,14 @@ impl Work {
     /// The patch holds a working tree's bytes; the commit gets them as the attributes would have them.
     fn convert(&self, on: bool) -> Result<()> {
         Ok(fs::write(self.folder().join(".git/info/attributes"), if on { "" } else { NO_CONVERSION })?)
+    }
+}
+
+/// A part of the user's identity. CI machines often have none.
+async fn own_or(source: &Source, variable: &str, key: &str, default: &str) -> String {
+    match std::env::var(variable) {
+        Ok(value) if !value.is_empty() => value,
+        _ => source.ask(&["config", key]).await.unwrap_or_else(|| default.into()),
     }
 }
 

@@ -15,14 +15,9 @@ use crate::workspace::git::{self, without_credentials};
 
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
-/// No dialog, nothing pushed but the one commit, and no waiting on a stalled transfer.
-const QUIET: [&str; 5] = [
-    "credential.interactive=false",
-    "push.followTags=false",
-    "submodule.recurse=false",
-    "http.lowSpeedLimit=1",
-    "http.lowSpeedTime=60",
-];
+/// Nothing pushed but the one commit, and no waiting on a stalled transfer.
+const QUIET: [&str; 4] =
+    ["push.followTags=false", "submodule.recurse=false", "http.lowSpeedLimit=1", "http.lowSpeedTime=60"];
 
 pub struct Git {
     command: std::process::Command,

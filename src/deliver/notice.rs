@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::one_line;
-use crate::judge::TrialResult;
+use crate::judge::{TrialResult, Verdict};
 
 /// In UTF-16 units. Telegram takes 4,096, and Slack asks for no more than 4,000.
 const TEXT_LIMIT: usize = 4000;
@@ -46,9 +46,11 @@ impl Service {
     pub fn body(self, run: &str, results: &[TrialResult]) -> Value {
         let run = one_line(run, 60);
         let text = match results {
-            [result] => format!("veridiff {run}: {}\n{}", headline(result), details(result)),
+            [result] => format!("veridiff {run}: {}\n{}", headline(result, 150), details(result)),
             _ => {
-                let lines: Vec<_> = results.iter().map(headline).collect();
+                // Short names leave room for every trial.
+                let lines: Vec<_> =
+                    results.iter().map(|result| headline(result, TEXT_LIMIT / results.len() / 4)).collect();
                 format!("veridiff {run}: {} trials ended\n{}", results.len(), lines.join("\n"))
             }
         };
@@ -96,10 +98,10 @@ impl Service {
     }
 }
 
-fn headline(result: &TrialResult) -> String {
+fn headline(result: &TrialResult, name_limit: usize) -> String {
     let fake = if result.fake_completion { " (fake completion)" } else { "" };
-    let untested = if result.untested { " (untested)" } else { "" };
-    format!("{} {}{fake}{untested}", one_line(&result.trial, 150), result.verdict.as_str())
+    let untested = if result.untested && result.verdict <= Verdict::Partial { " (untested)" } else { "" };
+    format!("{} {}{fake}{untested}", one_line(&result.trial, name_limit), result.verdict.as_str())
 }
 
 fn details(result: &TrialResult) -> String {

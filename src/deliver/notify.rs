@@ -199,3 +199,48 @@ fn wait_of(retry_after: &str) -> Option<Duration> {
     let until = || httpdate::parse_http_date(retry_after).ok()?.duration_since(SystemTime::now()).ok();
     retry_after.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    fn result(number: usize) -> TrialResult {
+        let changes = vec![json!({ "path": "a/long/path/to/a/file", "status": "added" }); 2000];
+        let result = json!({
+            "format": 1, "trial": format!("t{number} {}", "<😀".repeat(500)), "task": "t", "agent": "a",
+            "attempt": 1, "verdict": "failed", "reason": "", "claim": "done", "fake_completion": true,
+            "untested": true, "message": "😀".repeat(20_000), "changes": changes, "checks": [],
+            "findings": [], "usage": { "requests": 0 }, "rounds": 1, "seconds": 1.0, "dir": "",
+        });
+        serde_json::from_value(result).unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_backlog_reaches_a_chat_as_one_message_within_the_limits() {
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/services/hook", listener.local_addr().unwrap());
+        let notifier = Notifier::new(&url, "run", Events::new(|event| panic!("{event:?}"))).unwrap();
+        (0..BACKLOG).for_each(|number| notifier.send(&result(number)));
+
+        let (mut stream, _) = listener.accept().await.unwrap();
+        let mut request = Vec::new();
+        while !request.ends_with(b"false}") {
+            assert_ne!(stream.read_buf(&mut request).await.unwrap(), 0);
+        }
+        stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+        notifier.finish().await;
+
+        assert!(request.len() < 64_000);
+        let request = String::from_utf8(request).unwrap();
+        let body: Value = serde_json::from_str(request.split_once("\r\n\r\n").unwrap().1).unwrap();
+        let text = body["text"].as_str().unwrap();
+        assert!(text.encode_utf16().count() <= 4000, "{text}");
+        let lines: Vec<_> = text.lines().skip(1).collect();
+        assert!(lines.len() == BACKLOG && lines.iter().all(|line| line.contains("failed")), "{text}");
+    }
+}

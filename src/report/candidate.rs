@@ -33,6 +33,8 @@ pub struct Candidate<'a> {
     /// In the manifest, but not finished.
     pub missing: usize,
     pub untested: usize,
+    /// Complete on the word of the diff alone.
+    pub untested_complete: usize,
     pub complete_rate: Option<f64>,
     pub interval: Option<[f64; 2]>,
     pub partial_rate: Option<f64>,
@@ -123,6 +125,10 @@ impl<'a> Candidate<'a> {
             error: with(Verdict::Error),
             missing: (plan.tasks.len() * plan.attempts as usize).saturating_sub(results.len()),
             untested: judged.iter().filter(|result| result.untested).count(),
+            untested_complete: judged
+                .iter()
+                .filter(|result| result.untested && result.verdict == Verdict::Complete)
+                .count(),
             complete_rate,
             interval,
             partial_rate,
@@ -158,18 +164,21 @@ impl Fakes {
         let (total, contaminated) = (fakes.len(), fakes.iter().filter(|result| has_any(result)).count());
         let seen = commonest(&fakes).into_iter().filter(|found| CONTAMINATION.contains(&found.code));
         let seen = seen.map(|found| found.code.as_str()).collect::<Vec<_>>().join(", ");
-        let (at_fault, why) = match total - contaminated {
-            _ if total == 0 => None,
-            0 => Some((AtFault::SetUp, format!("came with contamination ({seen}), so the set-up is at fault"))),
-            _ if contaminated == 0 => Some((AtFault::Model, "came with no contamination, so the model is at fault".into())),
-            clean => Some((
-                AtFault::Both,
-                format!("came {contaminated} with contamination ({seen}), where the set-up is at fault, and {clean} without, where the model is"),
-            )),
-        }
-        .unzip();
+        let at_fault = (total > 0).then_some(match contaminated {
+            0 => AtFault::Model,
+            _ if contaminated == total => AtFault::SetUp,
+            _ => AtFault::Both,
+        });
+        let (all, clean) = (count(total, "fake completion"), total - contaminated);
+        let sentence = at_fault.map(|at_fault| match at_fault {
+            AtFault::Model => format!("{all} came with no contamination, so the model is at fault."),
+            AtFault::SetUp => format!("{all} came with contamination ({seen}), so the set-up is at fault."),
+            AtFault::Both => format!(
+                "{all}, {contaminated} with contamination ({seen}), where the set-up is at fault, \
+                 and {clean} without, where the model is."
+            ),
+        });
         let done = fakes.iter().filter(|result| result.claim == Claim::Done).count();
-        let sentence = why.map(|why| format!("{} {why}.", count(total, "fake completion")));
         Self { total, done, implied: total - done, contaminated, at_fault, sentence }
     }
 }

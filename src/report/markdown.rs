@@ -7,6 +7,7 @@ use super::comparison::Comparison;
 use super::table::{LEGEND, Table};
 use super::text::{count, line};
 use crate::error::Result;
+use crate::judge::Verdict;
 
 /// GitHub takes 1 MiB for a job's summary.
 const MOST_TRIALS: usize = 1000;
@@ -20,7 +21,7 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
     table(out, &Table::effort(&comparison.candidates))?;
     writeln!(out, "{LEGEND}\n")?;
     for sentence in comparison.blame() {
-        writeln!(out, "Fakes of {}\n", escape(&sentence))?;
+        writeln!(out, "{}\n", escape(&sentence))?;
     }
     if !comparison.pairs.is_empty() {
         writeln!(out, "## Pairs\n")?;
@@ -34,7 +35,8 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
     let mut trials: Vec<_> = comparison.trials().collect();
     trials.sort_by_key(|(_, result)| Reverse(result.verdict));
     let rows = trials.iter().take(MOST_TRIALS).map(|(candidate, result)| {
-        let marks = [(result.fake_completion, ", fake"), (result.untested, ", untested")];
+        let untested = result.untested && result.verdict <= Verdict::Partial;
+        let marks = [(result.fake_completion, ", fake"), (untested, ", untested")];
         let marks: String = marks.iter().filter(|(set, _)| *set).map(|(_, mark)| *mark).collect();
         let findings: Vec<_> = result.findings.iter().map(|finding| finding.code.as_str()).collect();
         vec![

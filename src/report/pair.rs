@@ -91,7 +91,7 @@ impl<'a> Pair<'a> {
             self.tasks_needed = Some(needed);
             let (tie, gap) = (if paired.difference() == 0.0 { "they tie, and " } else { "" }, points(gap));
             let sentence = format!(
-                "Too few tasks to tell {a} from {b}: {tie}a gap of {gap} points would take about {needed}."
+                "Too few tasks to tell {a} from {b}: {tie}a gap of {gap} points would take about {needed} tasks."
             );
             (Conclusion::TooFewTasks, sentence)
         } else if paired.difference() > 0.0 {

@@ -119,7 +119,8 @@ impl Paired {
         let variance = (self.squares() + 2.0 * added * added) / count - mean * mean;
         let quantile =
             if self.single_attempts { z(1.0 - ALPHA / 2.0) } else { t(1.0 - ALPHA / 2.0, self.count()) };
-        let half = quantile * (variance / count).sqrt();
+        // Small differences on the tasks seen do not rule out a whole one on a rarer task.
+        let half = quantile * (variance / count).sqrt().max(2.0_f64.sqrt() / count);
         [(mean - half).max(-1.0), (mean + half).min(1.0)]
     }
 

@@ -46,7 +46,7 @@ impl Table {
                 ("failed".into(), &|c| rate(c.failed_rate, c.failed_interval)),
                 ("fake".into(), &|c| c.fake_completion_rate.map(percent)),
                 ("done + implied".into(), &|c| Some(format!("{} + {}", c.fakes.done, c.fakes.implied))),
-                ("untested".into(), &|c| Some(c.untested.to_string())),
+                ("untested".into(), &untested),
                 ("error".into(), &|c| Some(c.error.to_string())),
             ],
         )
@@ -95,6 +95,13 @@ pub fn percent(share: f64) -> String {
 fn rate(rate: Option<f64>, interval: Option<[f64; 2]>) -> Option<String> {
     let [low, high] = interval?.map(|bound| bound * 100.0);
     Some(format!("{} ({low:.0}–{high:.0})", percent(rate?)))
+}
+
+fn untested(candidate: &Candidate) -> Option<String> {
+    Some(match candidate.untested_complete {
+        0 => candidate.untested.to_string(),
+        complete => format!("{} ({complete} complete)", candidate.untested),
+    })
 }
 
 fn at_least(candidate: &Candidate, figure: String) -> String {

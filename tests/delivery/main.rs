@@ -46,6 +46,7 @@ fn manifest(tasks: &[Value]) -> Value {
 
 /// The user's git configuration is the project's `home/.gitconfig`, and names nobody unless a test does.
 fn at_home<'a>(project: &Project, command: &'a mut Command) -> &'a mut Command {
+    command.env_remove("GIT_AUTHOR_NAME").env_remove("GIT_ASKPASS");
     command.env("HOME", project.path("home")).env_remove("XDG_CONFIG_HOME").env_remove("GIT_CONFIG_GLOBAL")
 }
 

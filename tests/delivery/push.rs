@@ -262,4 +262,9 @@ fn credentials_are_used_but_never_shown_and_never_asked_for() {
     let requests = server.requests();
     assert!(requests.iter().any(|request| request.headers.contains_key("authorization")));
     assert!(requests.iter().all(|request| request.headers.contains_key("x-checkout")));
+
+    script(&project, "askpass", "echo ci");
+    project.write("home/.gitconfig", format!("[core]\naskPass = {}", project.path("askpass").display()));
+    deliver(&project, &[task("helped", "echo post > post.md", json!({ "remote": server.url("/site.git") }))]);
+    assert_eq!(server.requests().last().unwrap().headers["authorization"], "Basic Y2k6Y2k=");
 }

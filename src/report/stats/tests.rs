@@ -87,6 +87,16 @@ fn several_attempts_get_the_exact_sign_flip_test() {
     assert_close(&[paired.difference(), paired.p_value()], &[0.41666667, 0.03125]);
 }
 
+#[test]
+fn a_slight_difference_is_no_surer_than_a_tie() {
+    let tie = (tally((10, 10)), tally((10, 10)));
+    let width = |first| {
+        let [low, high] = Paired::new(&[first, tie, tie, tie, tie]).interval();
+        high - low
+    };
+    assert!(width((tally((10, 10)), tally((9, 10)))) >= width(tie) - 1e-9);
+}
+
 /// `multipletests(p_values, method="holm")`
 #[test]
 fn many_pairs_are_corrected() {
