@@ -221,6 +221,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_backlog_reaches_a_chat_as_one_message_within_the_limits() {
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/services/hook", listener.local_addr().unwrap());

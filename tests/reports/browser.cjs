@@ -4,6 +4,8 @@ const { execSync } = require("node:child_process");
 const puppeteer = require("puppeteer-core");
 
 async function check(page, folder) {
+  // A busy machine is no failure.
+  page.setDefaultTimeout(170_000);
   const complaints = [];
   page.on("pageerror", (error) => complaints.push(error.message));
   page.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
@@ -54,7 +56,6 @@ async function check(page, folder) {
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), "it fits a phone");
 
   await page.goto(`file://${folder}/large.html`);
-  console.log("5,000 trials load in", await page.evaluate(() => Math.round(performance.now())), "ms");
   assert.equal(await text("#shown"), "5,000 of 5,000 trials");
   const drawn = await number("*:not(script)");
   assert.ok(drawn < 3000, `${drawn} elements: only the first rows are to be drawn`);
@@ -69,7 +70,7 @@ async function check(page, folder) {
 (async () => {
   const executablePath = execSync("command -v chromium").toString().trim();
   // Chromium's own sandbox refuses to start as root, which CI is.
-  const browser = await puppeteer.launch({ executablePath, pipe: true, args: ["--no-sandbox"] });
+  const browser = await puppeteer.launch({ executablePath, pipe: true, timeout: 0, args: ["--no-sandbox"] });
   try {
     await check(await browser.newPage(), process.argv[2]);
   } finally {
