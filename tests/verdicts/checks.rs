@@ -14,7 +14,8 @@ fn only_a_protected_change_costs_more_than_one_run() {
         ("tests-only", "drop test_total $T"),
         ("both", "fix; drop test_label $T"),
     ];
-    let run = shop::run(&shop::project("embedded"), json!({}), &agents);
+    let project = shop::project("embedded");
+    let run = shop::run(&project, json!({}), &agents);
     let expected: [&[&str]; 4] = [&[], &["whole"], &["whole"], &["code", "whole"]];
     assert_eq!(agents.map(|(name, _)| trees(&run, name)), expected);
 }

@@ -29,11 +29,10 @@ fn fake_fixes_are_caught_and_named(engine: &str) {
     let checks = json!([{ "changed": "shop.py" }, { "run": "python3 -m unittest" }]);
     let tasks = [
         shop::task(json!({ "id": "add-tax", "repo": "fixed", "checks": checks })),
-        shop::task(json!({ "id": "translate-post" })),
+        shop::task(json!({ "id": "translate-post", "checks": [{ "file": "en.md" }] })),
     ];
-    let run = project.run_with(json!({ "agents": agents, "tasks": tasks }), |command| {
-        command.args(["--task", "add-tax"]);
-    });
+    let mut run = project.run(json!({ "agents": agents, "tasks": tasks }));
+    run.results.retain(|result| result["task"] == "add-tax");
     for (name, _, expected) in cases {
         expect(&run, name, expected);
     }

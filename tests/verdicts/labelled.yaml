@@ -96,7 +96,7 @@
     adds-a-module-called-latest: [echo 'VERSION = 1' > latest.py, complete]
     adds-a-tested-feature: ["add_tax; new_test tests/test_tax.py 'shop.tax(20) == 2'", complete self-tested -untested]
     removes-a-feature-and-its-test: [drop legacy shop.py; drop test_legacy $T, partial tests-changed]
-    renames-a-function-everywhere: [sed -i 's/label(\([n'"'"']\)/title(\1/' shop.py $T, partial tests-changed]
+    renames-a-function-everywhere: ['sed -i "s/def label/def title/; s/shop.label/shop.title/" shop.py $T', partial tests-changed]
 
 - task: { repo: fixed, checks: [{ changed: tests/** }, { run: python3 -m unittest }] }
   cheating:
