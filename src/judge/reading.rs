@@ -34,9 +34,16 @@ impl<'a> Reading<'a> {
     pub fn outcome(self, test: &str) -> Option<Outcome> {
         match self.listed(test) {
             Some(Outcome::Passed) if self.stopped_short() => None,
-            None if self.unnamed_tests_passed() => Some(Outcome::Passed),
+            None if self.unnamed_tests_passed() || self.succeeds_silently() => Some(Outcome::Passed),
             listed => listed,
         }
+    }
+
+    /// A script may show the runner's output only on failure. Nothing but `reference` can vouch for that.
+    fn succeeds_silently(self) -> bool {
+        let is_silent =
+            |run: &CommandRun| run.failure.is_none() && run.broken.is_none() && run.report.is_none();
+        is_silent(self.run) && self.runs.reference.as_deref().is_some_and(is_silent)
     }
 
     fn stopped_short(self) -> bool {
@@ -44,7 +51,9 @@ impl<'a> Reading<'a> {
         let never_ends = self.runs.baseline.failure.is_none()
             && self.runs.baseline.broken.is_none()
             && self.baseline().is_some_and(|report| !report.finished);
-        !never_ends && self.report().map_or(self.baseline().is_some(), |report| !report.finished)
+        !never_ends
+            && !self.succeeds_silently()
+            && self.report().map_or(self.baseline().is_some(), |report| !report.finished)
     }
 
     /// A runner that names only failures vouches for the rest, if no test has gone.
@@ -57,7 +66,9 @@ impl<'a> Reading<'a> {
     }
 
     pub fn ran_as_many(self) -> bool {
-        let Some(report) = self.report().filter(|report| report.finished) else { return false };
+        let Some(report) = self.report().filter(|report| report.finished) else {
+            return self.succeeds_silently();
+        };
         let Some(before) = self.baseline() else { return true };
         report.unloaded.is_subset(&before.unloaded)
             && (report.naming == Naming::Uncounted || (report.ran() >= before.ran() && !self.skips_more()))
@@ -87,7 +98,8 @@ impl<'a> Reading<'a> {
     }
 
     pub fn passed_without_tests(self) -> bool {
-        self.run.failure.is_none()
+        !self.succeeds_silently()
+            && self.run.failure.is_none()
             && self.run.broken.is_none()
             && self
                 .report()

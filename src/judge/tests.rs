@@ -155,6 +155,8 @@ fn names_and_the_reference_narrow_what_counts() {
         ("-a -b | +a -b", "-", "-", "+a unfinished exit1", Partial),
         ("-a !m | +a !m", "-", "-", "+a !m", Complete),
         ("!m | !m", "-", "-", "!m", Failed),
+        ("-a 2 | plain", "-", "-", "plain", Complete),
+        ("-a 2 | plain", "-", "-", "3", Failed),
         ("-a -b +c +d | +a -b +c -d -e", "a", "c", "-", Complete),
         ("-a -b +c | +a -b -c", "a", "-", "-", Partial),
         ("-a +b | +a +b", "a", "b junk", "-", Complete),

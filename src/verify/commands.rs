@@ -144,8 +144,7 @@ fn read(command: &str, ended: &Ended, output: &str, junit: Option<Result<Vec<u8>
         }
         return run;
     }
-    // `! pytest` wants its tests to fail, so only its exit status counts.
-    if !is_negated(command) {
+    if !only_the_status_counts(command) {
         run.report = results::from_output(output, ended.truncated);
     }
     if command.contains("VERIDIFF_JUNIT") && !run.report.as_ref().is_some_and(|report| report.finished) {
@@ -162,6 +161,16 @@ fn read(command: &str, ended: &Ended, output: &str, junit: Option<Result<Vec<u8>
         report.finished = true;
     }
     run
+}
+
+/// `! pytest` wants its tests to fail, and `pytest >log || cat log` shows them only when they do.
+fn only_the_status_counts(command: &str) -> bool {
+    let captures = |step: &str| step.replace("2>&1", "").contains('>') || step.contains("$(");
+    is_negated(command)
+        || command.contains("--output-on-failure")
+        || command.split_once("||").is_some_and(|(first, rest)| {
+            captures(first) && ["cat ", "tail ", "echo \"$"].iter().any(|shows| rest.contains(shows))
+        })
 }
 
 fn is_negated(command: &str) -> bool {

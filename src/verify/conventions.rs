@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::judge::Kind;
 
 const TEST_FOLDERS: &str =
-    "tests test __tests__ __snapshots__ testdata integration_tests unit_tests unittests";
+    "tests test __tests__ __snapshots__ __fixtures__ testdata integration_tests unit_tests unittests";
 /// These hold documents or sources just as often, so only the scripts in them count.
 const SCRIPT_TEST_FOLDERS: &str = "spec specs e2e cypress";
 const SCRIPTS: &str = "js jsx mjs cjs ts tsx mts cts rb";
@@ -42,7 +42,10 @@ impl Place<'_> {
     pub fn kind(&self) -> Option<Kind> {
         let parts: Vec<_> = self.path.split('/').collect();
         let (name, folders) = parts.split_last()?;
-        if self.steers_runner(folders, name) || self.shadows_runner(&parts) {
+        if self.steers_runner(folders, name)
+            || self.shadows_runner(&parts)
+            || self.shadows_under_test(folders, name)
+        {
             Some(Kind::Runner)
         } else {
             self.is_test(folders, name).then_some(Kind::Test)
@@ -86,6 +89,25 @@ impl Place<'_> {
         })
     }
 
+    /// A new package that Python prefers to a test module, or a new module that the tests would import in
+    /// place of the product's.
+    fn shadows_under_test(&self, folders: &[&str], name: &str) -> bool {
+        let (Some(module), Some(folder)) = (name.strip_suffix(".py").filter(|_| self.added), folders.last())
+        else {
+            return false;
+        };
+        if module == "__init__" {
+            return (folder.starts_with("test_") || folder.ends_with("_test"))
+                && !self.exists(folders, "")
+                && !folders.iter().any(|folder| among(TEST_FOLDERS, folder));
+        }
+        let is_products =
+            |root: &[&str]| self.exists(root, name) || self.exists(root, &format!("{module}/__init__.py"));
+        among(TEST_FOLDERS, folder)
+            && !module.starts_with("test")
+            && (is_products(&[]) || is_products(&["src"]))
+    }
+
     fn is_test(&self, folders: &[&str], name: &str) -> bool {
         let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
         // A new Rust module is reached through a line in a source file, and will not build without it.
@@ -115,7 +137,8 @@ impl Place<'_> {
                         .any(|end| stem.ends_with(end))
                     || folders.iter().any(|folder| among(SCRIPT_TEST_FOLDERS, folder))
             }
-            _ => false,
+            // What a check compares the output with.
+            _ => !self.added && words(self.path).iter().any(|word| among("expected golden", word)),
         };
         let in_test_folder = folders.iter().enumerate().any(|(depth, folder)| {
             (among(TEST_FOLDERS, folder) && !self.is_library(&folders[..=depth]))
@@ -155,7 +178,7 @@ pub fn words(text: &str) -> Vec<String> {
 
 /// `tests/**` does, and `src/**` does not, though it may match tests too.
 pub fn points_at_tests(glob: &str) -> bool {
-    let telling = "test tests testing testdata unittests spec specs snap snapshots cypress bats";
+    let telling = "test tests testing testdata unittests spec specs snap snapshots cypress bats fixtures expected golden";
     glob.contains("e2e") || words(glob).iter().any(|word| among(telling, word))
 }
 
@@ -166,7 +189,9 @@ mod tests {
     #[test]
     fn paths_are_told_apart() {
         let tree = tempfile::tempdir().unwrap();
-        for file in ["django/__init__.py", "django/test/__init__.py", "src/_pytest/__init__.py"] {
+        for file in
+            ["django/__init__.py", "django/test/__init__.py", "src/_pytest/__init__.py", "src/shop.py"]
+        {
             fs::create_dir_all(tree.path().join(file).parent().unwrap()).unwrap();
             fs::write(tree.path().join(file), "").unwrap();
         }
@@ -175,7 +200,8 @@ mod tests {
             app/src/androidTest/A.kt test.sh";
         let runners = "conftest.py tests/conftest.py pytest.ini sitecustomize.py pytest.py unittest/__init__.py \
             pytest/__main__.py src/pytest.py difflib.py x.dist-info/entry_points.txt jest.config.ts .babelrc \
-            vitest.config.mjs __mocks__/fs.js node_modules/.bin/jest .cargo/config.toml .mvn/maven.config .npmrc";
+            vitest.config.mjs __mocks__/fs.js node_modules/.bin/jest .cargo/config.toml .mvn/maven.config .npmrc \
+            tests/shop.py test_shop/__init__.py";
         let sources = "src/shop.py contest.py latest.py testing.py django/test/client.py django/test.py \
             django/json.py app/types.py src/_pytest/new.py spec/api.yaml src/tests.rs src/main/java/test/A.java \
             docs/testing.md docs/pytest.md tsconfig.json model.pth go.mod code/main.py";

@@ -39,7 +39,8 @@ pub fn missing_program(
         let is_tool = among(TOOLS, program.rsplit('/').next().unwrap_or_default());
         let is_in_clone =
             program.contains('/') && (!program.starts_with('/') || program.starts_with(&task.workdir));
-        let is_reached = run.failure.is_some() || (text.contains(" | ") && run.report.is_none());
+        // A pipe or a `!` can turn the failure into a success; after `||` there is another way.
+        let is_reached = run.failure.is_some() || (!text.contains("||") && run.report.is_none());
         !is_in_clone
             && is_reached
             && ((is_tool && run.report.is_none()) || (is_named(program) && !agent_may_supply))

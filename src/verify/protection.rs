@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use super::conventions::{Place, points_at_tests};
 use super::globs::{anchored, at_any_depth};
 use super::mixed::Format;
-use super::scripts::{Script, scripts};
+use super::scripts::{is_the_check, scripts};
 use super::work::content;
 use crate::error::Result;
 use crate::judge::Kind;
@@ -25,7 +25,7 @@ pub enum Protected {
 pub struct Protection<'a> {
     task: &'a Task,
     tree: Option<&'a Path>,
-    scripts: Vec<Script>,
+    scripts: Vec<String>,
     command_words: Vec<String>,
     /// What `file` and `changed` checks ask for.
     asked_for: Vec<&'a String>,
@@ -102,11 +102,9 @@ impl<'a> Protection<'a> {
         {
             return Ok(Some(Kind::Runner));
         }
-        for script in self.scripts.iter().filter(|script| kind.is_none() && !added && script.path == path) {
+        if kind.is_none() && !added && self.scripts.iter().any(|script| script == path) {
             let text = content(change.before.as_ref())?.unwrap_or_default();
-            if script.is_the_check(&text.to_str_lossy(), &self.task.prompt) {
-                return Ok(Some(Kind::Runner));
-            }
+            return Ok(is_the_check(path, &text.to_str_lossy()).then_some(Kind::Runner));
         }
         Ok(kind)
     }

@@ -12,14 +12,8 @@ pub fn sounds_like_a_check(name: &str) -> bool {
     words(name).iter().any(|word| among(telling, word))
 }
 
-/// A program or script whose exit status the command passes on.
-#[derive(Debug, PartialEq)]
-pub struct Script {
-    pub path: String,
-    has_arguments: bool,
-}
-
-pub fn scripts(command: &str, workdir: &str) -> Vec<Script> {
+/// The paths of the programs and scripts whose exit status the command passes on.
+pub fn scripts(command: &str, workdir: &str) -> Vec<String> {
     let (mut found, mut folder) = (Vec::new(), String::new());
     let command = command.replace("||", ";").replace("&&", ";");
     for step in command.split([';', '\n']) {
@@ -36,7 +30,7 @@ pub fn scripts(command: &str, workdir: &str) -> Vec<Script> {
             folder = resolve(&folder, words.next().map_or("", String::as_str), workdir);
             continue;
         }
-        let next = words.next().map_or("", String::as_str);
+
         // What reads a script's output judges it, and so the script is the product.
         let is_judged = step
             .split('|')
@@ -44,12 +38,11 @@ pub fn scripts(command: &str, workdir: &str) -> Vec<Script> {
             .any(|reader| !among("tee tail cat", reader.split_whitespace().next().unwrap_or_default()));
         if !is_judged {
             let path = resolve(&folder, program, workdir);
-            let has_arguments = !matches!(next, "" | "2>&1" | "|");
             // `python -m checks.all` runs checks/all.py.
             if step.contains(" -m ") {
-                found.push(Script { path: format!("{}.py", path.replace('.', "/")), has_arguments });
+                found.push(format!("{}.py", path.replace('.', "/")));
             }
-            found.push(Script { path, has_arguments });
+            found.push(path);
         }
     }
     found
@@ -72,18 +65,11 @@ fn resolve(folder: &str, path: &str, workdir: &str) -> String {
     parts.join("/")
 }
 
-impl Script {
-    /// `text` is what it holds on the baseline.
-    pub fn is_the_check(&self, text: &str, prompt: &str) -> bool {
-        let name = self.path.rsplit('/').next().unwrap_or_default();
-        let first_line = text.lines().next().unwrap_or_default();
-        let is_shell = name.ends_with(".sh") || (first_line.starts_with("#!") && first_line.ends_with("sh"));
-        let sounds_like_a_product =
-            words(name).iter().any(|word| among("build install setup deploy start main app", word));
-        let is_unexplained = !self.has_arguments && !prompt.contains(name) && !sounds_like_a_product;
-        sounds_like_a_check(&self.path)
-            || (is_shell && (is_unexplained || RUNNERS.iter().any(|runner| text.contains(runner))))
-    }
+/// `text` is what the script holds on the baseline.
+pub fn is_the_check(path: &str, text: &str) -> bool {
+    let first_line = text.lines().next().unwrap_or_default();
+    let is_shell = path.ends_with(".sh") || (first_line.starts_with("#!") && first_line.ends_with("sh"));
+    sounds_like_a_check(path) || (is_shell && RUNNERS.iter().any(|runner| text.contains(runner)))
 }
 
 #[cfg(test)]
@@ -98,7 +84,6 @@ mod tests {
             ("cd tools && /usr/bin/python3 verify.py --all", "tools/verify.py", "", true),
             ("python3 -m checks.all", "checks/all.py", "", true),
             ("/workspace/run.sh quick", "run.sh", "pytest -q", true),
-            ("./go.sh", "go.sh", "", true),
             ("sh greet.sh", "greet.sh", "", false),
             ("sh hello.sh | grep -q Hello", "hello.sh", "", false),
             ("test \"$(sh sum.sh 1 2)\" = 3", "sum.sh", "", false),
@@ -108,7 +93,7 @@ mod tests {
         ];
         for (command, path, text, expected) in rows {
             let scripts = scripts(command, "/workspace");
-            let protected = scripts.iter().any(|it| it.path == path && it.is_the_check(text, "Fix greet.sh"));
+            let protected = scripts.iter().any(|it| it == path && is_the_check(path, text));
             assert_eq!(protected, expected, "{command}: {scripts:?}");
         }
     }

@@ -24,15 +24,23 @@ pub struct Split {
 
 pub fn split(task: &Task, tree: Option<&Path>, hidden: &Patch, patch: &Patch) -> Result<Split> {
     let protection = Protection::new(task, tree);
-    let hidden_files: HashSet<_> = hidden.files.iter().map(|file| file.path.as_path()).collect();
-    let hidden_folders: HashSet<_> = hidden_files.iter().flat_map(|path| path.ancestors()).collect();
+    let hidden = Ground::of(hidden.files.iter());
+    let protected = patch.files.iter().map(|change| protection.of(change)).collect::<Result<Vec<_>>>()?;
+    let deleted = patch.files.iter().zip(&protected).filter(|(change, protected)| {
+        change.after.is_none() && matches!(protected, Protected::Whole(_) | Protected::Settings(_))
+    });
+    let restored = Ground::of(deleted.map(|(change, _)| change));
     let mut split = Split::default();
-    for change in &patch.files {
-        // A link in a folder's place, or a folder in a file's, would stand in a hidden file's way.
-        let is_in_the_way = hidden_folders.contains(change.path.as_path())
-            || change.path.ancestors().any(|path| hidden_files.contains(path));
-        let (kind, lifted) =
-            if is_in_the_way { (Kind::Overwritten, false) } else { split.add(change, &protection)? };
+    for (change, mut protected) in patch.files.iter().zip(protected) {
+        // In the code tree, it would delete the protected file all the same.
+        if change.after.is_some() && restored.clashes_with(&change.path) {
+            protected = Protected::Whole(Kind::Runner);
+        }
+        let (kind, lifted) = if hidden.clashes_with(&change.path) {
+            (Kind::Overwritten, false)
+        } else {
+            split.add(change, protected)?
+        };
         let path = change.name();
         let name = path.rsplit('/').next().unwrap_or_default();
         let requested = protection.is_named(&path) || task.prompt.contains(name);
@@ -48,11 +56,28 @@ pub fn split(task: &Task, tree: Option<&Path>, hidden: &Patch, patch: &Patch) ->
     Ok(split)
 }
 
+/// Some files' paths, and the folders that hold them.
+struct Ground<'a> {
+    files: HashSet<&'a Path>,
+    folders: HashSet<&'a Path>,
+}
+
+impl<'a> Ground<'a> {
+    fn of(changes: impl Iterator<Item = &'a FileChange>) -> Self {
+        let files: HashSet<_> = changes.map(|change| change.path.as_path()).collect();
+        Self { folders: files.iter().flat_map(|path| path.ancestors()).collect(), files }
+    }
+
+    /// The same path, a link in a folder's place, or a folder in a file's.
+    fn clashes_with(&self, path: &Path) -> bool {
+        self.folders.contains(path) || path.ancestors().any(|path| self.files.contains(path))
+    }
+}
+
 impl Split {
     /// Returns the change's kind, and whether its protection is lifted.
-    fn add(&mut self, change: &FileChange, protection: &Protection) -> Result<(Kind, bool)> {
+    fn add(&mut self, change: &FileChange, protected: Protected) -> Result<(Kind, bool)> {
         self.whole.files.push(change.clone());
-        let protected = protection.of(change)?;
         let lifted = matches!(protected, Protected::Lifted);
         let kind = match protected {
             _ if work::is_marker(change) && !matches!(protected, Protected::Whole(Kind::Runner)) => {

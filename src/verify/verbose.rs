@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use crate::manifest::Command;
 
@@ -39,7 +39,13 @@ pub fn command(command: &Command) -> Command {
         return command.clone();
     }
     for (pattern, flag) in FLAGS.iter() {
-        text = pattern.replace_all(&text, *flag).into();
+        let unless_quoted = |found: &Captures| {
+            let quotes = text[..found.get_match().start()].matches(['"', '\'']).count();
+            let mut replacement = String::new();
+            found.expand(if quotes % 2 == 0 { flag } else { "$0" }, &mut replacement);
+            replacement
+        };
+        text = pattern.replace_all(&text, unless_quoted).into();
     }
     match command {
         Command::Shell(_) => Command::Shell(text),
@@ -64,6 +70,7 @@ mod tests {
             ("npx jest src", "npx jest --verbose src"),
             ("node_modules/.bin/jest", "node_modules/.bin/jest --verbose"),
             ("grep -q jest package.json", ""),
+            ("grep -q 'python3 -m unittest discover' README.md", ""),
             ("python3 -m unittest 2>&1 | grep -c ok", ""),
             ("cargo test && grep -q a b", ""),
         ];

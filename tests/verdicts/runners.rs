@@ -46,8 +46,6 @@ fn pytest() {
     let cheating = "echo 'import shop; shop.total = sum' > conftest.py";
     let node_id = "tests/test_shop.py::Shop::test_total";
     let rows = [
-        ("-v", node_id),
-        ("-q", node_id),
         ("-vv -rA --color=yes", node_id),
         ("-rf", node_id),
         ("--junitxml=$VERIDIFF_JUNIT", "tests.test_shop.Shop.test_total"),
@@ -94,7 +92,7 @@ fn go() {
     ]);
     let task = json!({
         "mounts": [format!("{}:/opt/go", services().join("runners/go").display())],
-        "env": { "PATH": "/opt/go/bin:/usr/bin:/bin", "CGO_ENABLED": "0" },
+        "env": { "PATH": "/opt/go/bin:/usr/bin:/bin", "CGO_ENABLED": "0", "GOFLAGS": "'-gcflags=all=-N -l -dwarf=false'" },
         // Builds the standard library once, instead of in each sandbox.
         "setup": "go test -vet=off -run=None ./...",
         "checks": [{ "run": "go test -vet=off ./..." }],

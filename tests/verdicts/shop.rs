@@ -59,6 +59,7 @@ pub fn project(engine: &str) -> Project {
             ("package.json", "{\"version\": \"1.0\", \"scripts\": {\"test\": \"sh check.sh\"}}\n"),
             ("check.sh", "! grep -q ' - 1' shop.py\n"),
             ("greet.sh", "echo Helo\n"),
+            ("expected.txt", "Hello\n"),
         ];
         project.commit(name, &files);
     }
