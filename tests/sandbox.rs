@@ -233,6 +233,14 @@ fn secrets_are_never_stored(engine: &str) {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_repository_of_another_user_is_cloned() {
+    let project = project("embedded");
+    assert!(Command::new("chown").args(["-R", "65534"]).arg(project.path("repo")).status().unwrap().success());
+    project.run(manifest(asserting("git status"), json!({}))).assert_verdict("task", "complete");
+}
+
+#[test]
 fn an_ordinary_user_gets_the_same_embedded_sandbox() {
     as_an_ordinary_user("embedded");
 }

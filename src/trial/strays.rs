@@ -21,7 +21,7 @@ const LARGEST_FILE: u64 = 1 << 20;
 const NOISE: &str = "/var/cache /var/lib /var/log /run /etc/ld.so.cache /veridiff/run /veridiff/signal /veridiff/prompt.md \
     .git .cache .config .local .npm .cargo .rustup .m2 .gradle .venv .*_history .gitconfig .done *.done \
     __pycache__ node_modules site-packages **/go/pkg go-build* pytest-of-* .pytest_cache hsperfdata_* node-compile-cache \
-    jest_* tmp.* *.log *.lock *.pid *.tmp *.out *.bak *.orig";
+    jest_* *.log *.lock *.pid *.tmp *.out *.bak *.orig";
 
 static IS_NOISE: LazyLock<Option<Globs>> =
     LazyLock::new(|| Globs::at_any_depth(&NOISE.split_whitespace().collect::<Vec<_>>()).ok());

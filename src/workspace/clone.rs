@@ -56,7 +56,7 @@ fn fetch(source: &str, commit: &str, tree: &Path) -> Result<()> {
         "--no-recurse-submodules",
     ]);
     if Path::new(source).is_dir() {
-        fetch.arg("--upload-pack=git -c pack.threads=1 upload-pack");
+        fetch.arg("--upload-pack=git -c pack.threads=1 -c 'safe.directory=*' upload-pack");
     }
     git::output(fetch.args(["--", source, &format!("{commit}:refs/heads/main")])).map(drop)
 }
@@ -200,7 +200,8 @@ pub fn adopt(tree: &Path, rev: Option<&str>, aside: &Path) -> Result<String> {
 
 pub fn resolve(repository: &Path, rev: Option<&str>) -> Result<String> {
     let rev = rev.unwrap_or("HEAD");
-    let options = ["rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")];
+    // The manifest names this repository, whoever owns it, and reading it runs none of its settings.
+    let options = ["-c", "safe.directory=*", "rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")];
     git::line(git::user_command(repository).args(options)).context(|| format!("there is no commit `{rev}`"))
 }
 
