@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kube::api::PostParams;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OnceCell, Semaphore};
 
 use cluster::{Cluster, call, is_over_quota};
@@ -62,6 +63,9 @@ impl Kubernetes {
             None => DEFAULT_PENDING_TIMEOUT,
         };
         let cluster = Cluster::new(&settings).await?;
+        // Each pod holds a connection, and the usual soft limit is 1024 files.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let engine = Self {
             pods: Pods::new(&cluster, cache, events, pending_timeout),
             payloads: Payloads::new(cache),

@@ -14,6 +14,8 @@ use crate::guest::layer;
 use crate::manifest::Mount;
 use crate::sandbox::{Cache, Memo, Scratch, key, kit, paths, patience};
 
+const ARCHIVE: &str = "tar.gz";
+
 pub struct Payload {
     /// Where the sandbox sees it.
     pub path: String,
@@ -34,34 +36,42 @@ impl Payloads {
     }
 
     pub async fn of(&self, mounts: &[Mount]) -> Result<Vec<Payload>> {
-        let mut payloads = vec![self.pack(&kit::folder(&self.cache).await?, paths::GUEST).await?];
-        for mount in mounts {
-            payloads.push(self.pack(&mount.host, &mount.path).await?);
+        // The kit's folder is named by its content, so its archive can outlast the run. A mount's cannot.
+        let kit = kit::folder(&self.cache).await?;
+        let packed = self.cache.entry("packed-guest", &key(&kit), |entry| pack(kit.clone(), entry)).await?;
+        let mut payloads = vec![Payload::new(&kit, paths::GUEST, &packed)?];
+        for Mount { host, path } in mounts {
+            let build = async {
+                let scratch = self.cache.scratch()?;
+                pack(host.clone(), scratch.path().into()).await?;
+                Ok(Arc::new(scratch))
+            };
+            payloads.push(Payload::new(host, path, self.packed.get(key(host), build).await?.path())?);
         }
         Ok(payloads)
     }
+}
 
-    async fn pack(&self, host: &Path, path: &str) -> Result<Payload> {
-        let is_file = !host.is_dir();
-        let build = async {
-            let (scratch, host) = (self.cache.scratch()?, host.to_path_buf());
-            blocking(move || {
-                let file = BufWriter::new(File::create(scratch.path().join("tar.gz"))?);
-                let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::new(2)));
-                layer::append_tree(&mut archive, &host, Path::new(if is_file { "file" } else { "" }))?;
-                archive.into_inner()?.finish()?.into_inner()?;
-                Ok(Arc::new(scratch))
-            })
-            .await
-        };
-        let packed =
-            self.packed.get(key(&host), build).await.context(|| format!("cannot pack {}", host.display()))?;
-        let archive = packed.path().join("tar.gz");
-        Ok(Payload { path: path.into(), is_file, size: archive.metadata()?.len(), archive })
-    }
+async fn pack(host: PathBuf, folder: PathBuf) -> Result<()> {
+    // Packed once and sent many times, which pays for a good ratio unless the compressor is unoptimised.
+    let level = if cfg!(debug_assertions) { Compression::fast() } else { Compression::default() };
+    let doing = format!("cannot pack {}", host.display());
+    let packed = blocking(move || {
+        let file = BufWriter::new(File::create(folder.join(ARCHIVE))?);
+        let mut archive = tar::Builder::new(GzEncoder::new(file, level));
+        layer::append_tree(&mut archive, &host, Path::new(if host.is_dir() { "" } else { "file" }))?;
+        archive.into_inner()?.finish()?.into_inner()?;
+        Ok(())
+    });
+    packed.await.context(|| doing)
 }
 
 impl Payload {
+    fn new(host: &Path, path: &str, packed: &Path) -> Result<Self> {
+        let archive = packed.join(ARCHIVE);
+        Ok(Self { path: path.into(), is_file: !host.is_dir(), size: archive.metadata()?.len(), archive })
+    }
+
     /// Waits for the relay's answer, because `head` may read past the bytes that it was told to.
     pub async fn send(&self, stream: &mut DuplexStream) -> Result<()> {
         let (answers, mut input) = tokio::io::split(stream);
