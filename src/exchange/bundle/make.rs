@@ -146,7 +146,7 @@ pub fn warn_of_loose_ends(plan: &Plan, events: &Events) {
         (
             |task| !task.setup_again.is_empty(),
             "`setup_again` may repeat `setup` where there is no network",
-            "such a trial ends in `error` if `setup` needs one",
+            "if `setup` needs one, a patch that touches those files fails its checks",
         ),
         (
             |task| task.deliver.is_some(),

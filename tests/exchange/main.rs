@@ -1,0 +1,15 @@
+//! Images, bundles, and other people's tasks.
+
+#[macro_use]
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../common/model_server.rs"]
+mod model_server;
+
+mod bad_bundles;
+mod bundles;
+mod harbor;
+mod images;
+mod registry;
+mod support;
+mod swebench;
