@@ -29,7 +29,9 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit> {
     let mut plan = manifest::load(&args.manifest)?;
     args.selection.apply(&mut plan)?;
-    if args.output.is_dir() || args.output.canonicalize().ok() == args.manifest.canonicalize().ok() {
+    if (args.output.exists() && !args.output.is_file())
+        || args.output.canonicalize().ok() == args.manifest.canonicalize().ok()
+    {
         return Err(Problem::new(format!("the bundle cannot replace {}", args.output.display()))
             .help("name a file such as tasks.tar in --output"));
     }

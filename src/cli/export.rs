@@ -1,6 +1,5 @@
 //! `veridiff export`
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
@@ -107,7 +106,7 @@ fn predictions(trials: &Trials, output: Option<&Path>, name: Option<&str>) -> Re
     } else {
         rows.iter().map(|row| format!("{row}\n")).collect()
     };
-    write_whole(output, |file| Ok(file.write_all(text.as_bytes())?))?;
+    write_whole(output, &text)?;
     note(safe(&format!("wrote {} to {}", count(rows.len(), "prediction"), output.display())));
     Ok(())
 }
@@ -125,7 +124,7 @@ fn trajectories(trials: &Trials, output: Option<PathBuf>) -> Result<()> {
         let inside = folder.strip_prefix(run.path.join("trials")).or(folder.strip_prefix(&run.path))?;
         let path =
             if is_json(&output) { output.clone() } else { output.join(inside).join("trajectory.json") };
-        write_whole(&path, |file| Ok(file.write_all(text.as_bytes())?))?;
+        write_whole(&path, &text)?;
         print(safe(&path.to_string_lossy()));
     }
     Ok(())

@@ -7,9 +7,10 @@ use clap::Subcommand;
 use clap::builder::PossibleValuesParser;
 
 use super::Exit;
+use super::session::interrupted;
 use super::terminal::{count, note, print, safe, safe_line};
-use crate::error::{Problem, Result, blocking};
-use crate::exchange::write_whole;
+use crate::error::{Context, Problem, Result, blocking};
+use crate::exchange::Pending;
 use crate::manifest::ImageSource;
 use crate::sandbox::Cache;
 use crate::sandbox::image::daemon::{self, BuildOptions};
@@ -66,8 +67,15 @@ enum Action {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
+    tokio::select! {
+        done = act(args.action) => done.map(|()| Exit::Success),
+        () = interrupted() => Ok(Exit::Interrupted),
+    }
+}
+
+async fn act(action: Action) -> Result<()> {
     let cache = Cache::locate()?;
-    match args.action {
+    match action {
         Action::Build { recipes, from, network, no_cache } => {
             build(&cache, &recipes, BuildOptions { from, network, fresh: no_cache }).await?;
         }
@@ -77,7 +85,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         Action::Pull { name } => keep(&cache, &name, &image::pull(&cache, &name).await?)?,
         Action::Remove { name } => imported::remove(&cache, &name)?,
     }
-    Ok(Exit::Success)
+    Ok(())
 }
 
 async fn build(cache: &Cache, names: &[String], mut options: BuildOptions) -> Result<()> {
@@ -181,6 +189,12 @@ fn keep(cache: &Cache, name: &str, image: &Stored) -> Result<()> {
 async fn export(cache: &Cache, name: String, output: PathBuf) -> Result<()> {
     let image = image::fetch(cache, &ImageSource::Named(name.clone())).await?;
     let tag = image.tag_for(&name);
-    print(format!("{} {}", safe_line(&tag), image.digest));
-    blocking(move || write_whole(&output, |file| image.save(&tag, file))).await
+    let saved = format!("{} {}", safe_line(&tag), image.digest);
+    let (pending, file) = Pending::create(&output)?;
+    blocking(move || image.save(&tag, file))
+        .await
+        .context(|| format!("cannot write {}", output.display()))?;
+    pending.finish()?;
+    note(saved);
+    Ok(())
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Subcommand;
 
 use super::Exit;
+use super::session::interrupted;
 use super::terminal::{count, print, safe, warn};
 use crate::error::{Problem, Result};
 use crate::exchange::{Draft, harbor, swebench};
@@ -98,7 +99,11 @@ pub async fn run(args: Args) -> Result<Exit> {
         }
         Source::Harbor { folders, no_build } => {
             let options = harbor::Options { folders, build: !no_build };
-            harbor::import(&Cache::locate()?, &options, draft("harbor.yaml")?).await?
+            let cache = Cache::locate()?;
+            tokio::select! {
+                imported = harbor::import(&cache, &options, draft("harbor.yaml")?) => imported?,
+                () = interrupted() => return Ok(Exit::Interrupted),
+            }
         }
     };
     for note in imported.notes {

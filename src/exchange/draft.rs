@@ -1,7 +1,7 @@
 //! An imported manifest and the files that it names. Nothing is in place until all of it is ready.
 
 use std::fs;
-use std::io::Write;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -69,7 +69,7 @@ impl Draft {
         fs::write(&trial, &text)?;
         let plan = manifest::load(&trial).context(|| "the import would not be a valid manifest")?;
 
-        write_whole(&self.manifest, |file| Ok(file.write_all(text.as_bytes())?))?;
+        write_whole(&self.manifest, &text)?;
         let files = self.manifest.with_file_name(&self.files);
         if files.exists() {
             fs::rename(&files, self.staged.path().join("replaced"))?;

@@ -8,4 +8,4 @@ mod output;
 pub mod swebench;
 
 pub use draft::Draft;
-pub use output::write_whole;
+pub use output::{Pending, write_whole};

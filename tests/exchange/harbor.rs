@@ -96,6 +96,18 @@ fn an_agent_sees_no_tests_and_cannot_plant_a_reward(engine: &str) {
 }
 
 #[test]
+fn a_server_outlives_the_agent_and_the_root_can_be_the_workdir() {
+    let project = with_image("embedded");
+    let grade =
+        r#"kill -0 "$(cat /srv/pid)" && [ "$OLDPWD $MODE" = "/ it's strict" ] && echo 1 > reward.txt"#;
+    let settings = format!("{ON_IMAGE}workdir = \"/\"\n[verifier.env]\nMODE = \"it's strict\"\n");
+    write_task(&project, "task", &settings, grade);
+    project.write("tasks/task/solution/solve.sh", format!("{SOLVE}sleep 600 &\necho $! > srv/pid\n"));
+    assert!(warns(&mut import(&project)).contains("agents start in /workspace"));
+    run_file(&project, "harbor.yaml", "embedded", &[]).assert_verdict("task", "complete");
+}
+
+#[test]
 fn what_cannot_be_carried_over_is_named() {
     let project = with_image("embedded");
     let settings = r#"

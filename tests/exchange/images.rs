@@ -1,7 +1,9 @@
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use crate::common::Project;
+use crate::common::{EXE, Project, Run};
 use crate::support::*;
 
 on_local_engines!(every_form_of_an_image_file_runs_under_one_digest, an_imported_image_runs_by_name);
@@ -32,6 +34,23 @@ fn an_imported_image_runs_by_name(engine: &str) {
     project
         .run(probe(&project, "veridiff/python:latest", Layered::CHECK))
         .assert_verdict("probe", "complete");
+}
+
+#[test]
+fn an_ordinary_user_unpacks_and_runs_an_image() {
+    let project = Project::new("embedded");
+    project.write("saved.tar", Layered::new().as_docker_saves_it());
+    let (usual, folder) = project.run_command(probe(&project, "saved.tar", Layered::CHECK));
+    // The build folder may be closed to other users. `cp` holds no descriptor that a sibling test could inherit.
+    succeeds(Command::new("cp").arg(EXE).arg(project.path("veridiff")));
+    let mut command = Command::new(project.path("veridiff"));
+    command.args(usual.get_args()).current_dir(project.path(""));
+    command.env("VERIDIFF_CACHE", project.path("cache")).env("HOME", project.path(""));
+    if fs::metadata(project.path("")).unwrap().uid() == 0 {
+        succeeds(Command::new("chown").args(["-R", "65534"]).arg(project.path("")));
+        command.uid(65534).gid(65534);
+    }
+    Run::new(command.output().unwrap(), folder).assert_verdict("probe", "complete");
 }
 
 #[test]

@@ -82,7 +82,8 @@ pub fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 /// A root filesystem of this machine's shell, a few tools and their libraries.
 pub fn small_rootfs() -> Vec<u8> {
-    let tools = ["sh", "cat", "chmod", "cp", "env", "mkdir", "rm", "tr"].map(|tool| format!("/bin/{tool}"));
+    let tools =
+        ["sh", "cat", "chmod", "cp", "env", "mkdir", "rm", "sleep", "tr"].map(|tool| format!("/bin/{tool}"));
     let linked = succeeds(Command::new("ldd").args(&tools));
     let paths: BTreeSet<_> =
         linked.split([' ', '\t', '\n', ':']).filter(|word| word.starts_with('/')).collect();

@@ -209,6 +209,8 @@ fn real_predictions_get_their_published_outcomes_behind_an_air_gap() {
     let instances = std::env::var("SWEBENCH_INSTANCES").unwrap_or("*-21847".into());
     let mut command = import(&project, &["--instance", &instances, "--output", "sources", "--repo"]);
     command.arg(services().join("sympy/{pypi_release}")).arg(data.join("instances.jsonl"));
+    // The bytecode that this leaves spares every sandbox some seconds.
+    command.args(["--setup", "python3 -c 'import sympy'"]);
     succeeds(command.arg("--predictions").arg(data.join("predictions.jsonl")));
     succeeds(project.veridiff().args([
         "bundle",

@@ -1,6 +1,7 @@
 //! Prepares every task and agent as a run would, and writes the results as a bundle.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use super::objects::{Objects, Origin, Secret};
 use crate::agent;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::{Event, Events, Step};
-use crate::exchange::write_whole;
+use crate::exchange::Pending;
 use crate::manifest::{Env, EnvValue, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
 use crate::sandbox::image::stream::Summing;
 use crate::sandbox::image::{self, Stored};
@@ -29,6 +30,7 @@ pub async fn make(
     events: &Events,
     output: &Path,
 ) -> Result<String> {
+    let (pending, file) = Pending::create(output)?;
     warn_of_loose_ends(&plan, events);
     let (sources, mut images) = (Sources::new(cache, &plan), Vec::new());
     let mut origins = HashMap::new();
@@ -49,8 +51,9 @@ pub async fn make(
         agent.installed = Some(Preinstalled { folder: installed.folder, version: installed.version });
         agent.image = None;
     }
-    let (objects, output) = (Objects::new(cache.scratch()?, secrets(&plan)), output.to_owned());
-    blocking(move || write(plan, &images, &origins, objects, &output)).await
+    let objects = Objects::new(cache.scratch()?, secrets(&plan));
+    let sum = blocking(move || write(plan, &images, &origins, objects, file)).await?;
+    pending.finish().map(|()| sum)
 }
 
 /// Makes the task stand on its own. Returns its image, and what the manifest called it.
@@ -84,7 +87,7 @@ fn write(
     images: &[(Stored, String)],
     origins: &HashMap<PathBuf, Origin>,
     mut objects: Objects,
-    output: &Path,
+    file: File,
 ) -> Result<String> {
     let mut names: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for (image, name) in images {
@@ -105,14 +108,10 @@ fn write(
     plan.bundle = None;
 
     let index = Index { format: FORMAT, images: names, folders: objects.folders.clone(), plan };
-    let mut sum = String::new();
-    write_whole(output, |file| {
-        let mut file = Summing::new(file);
-        container::write(&mut file, &serde_json::to_vec_pretty(&index)?, &objects.files)?;
-        sum = file.finish()?;
-        Ok(())
-    })?;
-    Ok(sum)
+    let mut file = Summing::new(file);
+    container::write(&mut file, &serde_json::to_vec_pretty(&index)?, &objects.files)
+        .context(|| "cannot write the bundle")?;
+    Ok(file.finish()?)
 }
 
 /// The values of the host variables that the manifest names.

@@ -31,6 +31,10 @@ pub fn keep(cache: &Cache, name: &str, image: &Stored) -> Result<()> {
 }
 
 pub(super) async fn find(cache: &Cache, name: &str) -> Result<Option<Stored>> {
+    // Parsing a name compiles a large pattern, which most runs can do without.
+    if !store(cache).exists() {
+        return Ok(None);
+    }
     let folder = folder(cache, name)?;
     if !folder.exists() {
         return Ok(None);
