@@ -1,4 +1,4 @@
-//! The samples are cut from what the real runners printed.
+//! The samples follow what the real runners print, cut down and with awkward cases added.
 
 use super::*;
 
