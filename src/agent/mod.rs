@@ -105,9 +105,14 @@ pub fn read_report(agent: &Agent, log: &[u8], ended: &Ended, asked_model: bool) 
         _ => role::read(&log),
     };
     let mut report = own.unwrap_or_else(|| Report::from_exit(&log, ended));
-    if asked_model || ended.limit.is_some() || ended.stopped {
+    if asked_model || ended.stopped {
         // Whatever is in the log by now may be the model's doing, so it cannot excuse the trial.
         report.fault = None;
+    } else if ended.limit.is_some() {
+        report.fault = needs_model(agent).then(|| {
+            never_started(agent, &ended.describe(), "", ended)
+                .help("give the task more `timeout` or `limits`, or run fewer --jobs")
+        });
     } else if let Some(failure) = report.failure.as_ref().filter(|_| needs_model(agent)) {
         report.fault.get_or_insert_with(|| never_started(agent, failure, &report.message, ended));
     }

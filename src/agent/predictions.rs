@@ -11,7 +11,7 @@ use super::start::Start;
 use super::{Turn, role};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::manifest::Agent;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, paths};
 
 #[derive(Deserialize)]
 struct Row {
@@ -26,7 +26,9 @@ pub async fn apply(agent: &Agent, turn: &Turn<'_>, sandbox: &mut Sandbox) -> Res
     let agent = agent.clone();
     let patch = blocking(move || read(&agent)).await?.remove(&turn.task.id).unwrap_or_default();
     if patch.trim().is_empty() {
-        return Ok(role::say(Outcome::Finished, "The predictions hold no patch for this task."));
+        // Nobody claimed success, so this must not count as a fake completion.
+        let why = "The predictions hold no patch for this task.";
+        return Ok(role::say(Outcome::Finished, why).file(paths::GIVE_UP, why));
     }
     let mut file = tempfile::NamedTempFile::with_suffix(".diff")?;
     file.write_all(patch.as_bytes())?;

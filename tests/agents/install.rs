@@ -53,4 +53,11 @@ fn a_shipped_agent_that_cannot_start_is_not_the_models_failure() {
     run.assert_verdict("codex", "error");
     let reason = text(&run.result("codex")["reason"]);
     assert!(reason.contains("libc.so.6 is too old") && reason.contains("glibc"), "{reason}");
+
+    let slow = setup.replace("exit 127", "sleep 600");
+    let mut manifest = with_model(json!({"codex": {"setup": slow}}), server.model());
+    manifest["defaults"] = json!({"timeout": "1s"});
+    let run = project("embedded").run(manifest);
+    run.assert_verdict("codex", "error");
+    assert!(text(&run.result("codex")["reason"]).contains("before it asked the model"));
 }

@@ -31,6 +31,7 @@ fn patches_are_replayed_and_a_bad_one_is_the_agents_failure() {
     for (name, _, _, verdict, agent_failed) in rows {
         run.assert_verdict(name, verdict);
         assert_eq!(run.findings(name).contains(&"agent-failed"), agent_failed, "{name}");
+        assert_eq!(run.result(name)["fake_completion"], false, "{name}");
     }
 }
 
