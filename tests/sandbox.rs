@@ -236,7 +236,9 @@ fn secrets_are_never_stored(engine: &str) {
 #[ignore = "needs root"]
 fn a_repository_of_another_user_is_cloned() {
     let project = project("embedded");
-    assert!(Command::new("chown").args(["-R", "65534"]).arg(project.path("repo")).status().unwrap().success());
+    assert!(
+        Command::new("chown").args(["-R", "65534"]).arg(project.path("repo")).status().unwrap().success()
+    );
     project.run(manifest(asserting("git status"), json!({}))).assert_verdict("task", "complete");
 }
 

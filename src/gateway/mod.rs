@@ -28,9 +28,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use conversation::{Message, Part, Speaker, Tokens};
+pub use conversation::{Part, Speaker};
 pub use hosts::allow_hosts;
-pub use ledger::Seen;
 pub use session::{Endpoint, Session, SessionSpec};
 pub use transcript::{Turn, read_transcript};
 

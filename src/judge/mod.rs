@@ -22,5 +22,5 @@ pub use reason::retry_hint;
 pub use result::*;
 pub use run_facts::*;
 pub use three_trees::needs_tests_tree;
-pub use verdict::{Judgement, judge};
+pub use verdict::judge;
 pub use wording::some;

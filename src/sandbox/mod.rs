@@ -29,12 +29,11 @@ pub use cache::{Cache, Scratch, key};
 pub use docker::connect as connect_to_docker;
 pub use embedded::enter;
 pub use files::{copy_entry, copy_tree, remove_tree, walk};
-pub use handle::{Ended, Exec, FileRead, Sandbox};
+pub use handle::{Ended, Exec, Sandbox};
 pub use kit::guest_argv;
 pub use memo::Memo;
-pub use redact::redact;
 pub use setup::set_up;
-pub use spec::{Image, Spec, paths, resolve_env};
+pub use spec::{Image, Spec, paths};
 
 use crate::error::{Problem, Result};
 use crate::event::Events;

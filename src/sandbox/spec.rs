@@ -87,29 +87,20 @@ impl Spec {
 
     /// Adds a manifest's `env`. What comes from the host is a secret.
     pub fn add_env(&mut self, env: &Env) -> Result<()> {
-        let (values, secrets) = resolve_env(env)?;
-        self.env.extend(values);
-        self.secrets.extend(secrets);
+        for (name, value) in env {
+            let value = match value {
+                EnvValue::Value(value) => value.clone(),
+                EnvValue::From(variable) => {
+                    let value = std::env::var(variable).map_err(|_| {
+                        Problem::new(format!("`env.{name}` needs ${variable}, which is not set"))
+                            .help(format!("export {variable}"))
+                    })?;
+                    self.secrets.push(value.clone());
+                    value
+                }
+            };
+            self.env.insert(name.clone(), value);
+        }
         Ok(())
     }
-}
-
-/// The variables, and the values among them that came from the host.
-pub fn resolve_env(env: &Env) -> Result<(BTreeMap<String, String>, Vec<String>)> {
-    let (mut values, mut secrets) = (BTreeMap::new(), Vec::new());
-    for (name, value) in env {
-        let value = match value {
-            EnvValue::Value(value) => value.clone(),
-            EnvValue::From(variable) => {
-                let value = std::env::var(variable).map_err(|_| {
-                    Problem::new(format!("`env.{name}` needs ${variable}, which is not set"))
-                        .help(format!("export {variable}"))
-                })?;
-                secrets.push(value.clone());
-                value
-            }
-        };
-        values.insert(name.clone(), value);
-    }
-    Ok((values, secrets))
 }

@@ -176,6 +176,9 @@ async fn run_rounds(
             return Ok(());
         }
         feedback = Some(judge::retry_hint(facts));
+        // The next round has to make a claim of its own.
+        let mut kinds = facts.verification.files.iter().map(|file| file.kind);
+        patch.files.retain(|_| kinds.next() != Some(judge::Kind::Marker));
         set_round_aside(folder, finished.rounds)?;
     }
 }

@@ -201,7 +201,8 @@ pub fn adopt(tree: &Path, rev: Option<&str>, aside: &Path) -> Result<String> {
 pub fn resolve(repository: &Path, rev: Option<&str>) -> Result<String> {
     let rev = rev.unwrap_or("HEAD");
     // The manifest names this repository, whoever owns it, and reading it runs none of its settings.
-    let options = ["-c", "safe.directory=*", "rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")];
+    let options =
+        ["-c", "safe.directory=*", "rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")];
     git::line(git::user_command(repository).args(options)).context(|| format!("there is no commit `{rev}`"))
 }
 

@@ -134,6 +134,10 @@ fn another_round_gets_the_patch_so_far_and_the_reason() {
         assert_eq!(run.result(name)["rounds"], rounds, "{name}");
     }
 
+    let once = "grep -q 'fell short' $VERIDIFF_PROMPT_FILE && exit 1; add_tax; touch .done";
+    let run = shop::run(&project, json!({ "retries": 1 }), &[("claims-once", once)]);
+    assert_eq!(run.result("claims-once")["claim"], "none");
+
     let secret =
         "import unittest\nclass Zebra(unittest.TestCase):\n    def test_zebra(self): assert False, 'zebra'\n";
     project.write("hidden/tests/test_zebra.py", secret);

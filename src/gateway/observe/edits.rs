@@ -81,7 +81,8 @@ impl Edits {
         let is_editor =
             has_any(&lower, EDIT_WORDS) && !has_any(&lower, NOT_FILE_WORDS) && parsed["command"] != "view";
         // Codex patches through its shell.
-        if !is_editor && !(arguments.contains("apply_patch") && arguments.contains("*** Begin Patch")) {
+        let is_patch = arguments.contains("apply_patch") && arguments.contains("*** Begin Patch");
+        if !is_editor && !is_patch {
             let command = arguments.replace("2>", "").replace(">/dev/null", "");
             return has_any(&command, WRITING_WORDS).then_some(Call::Command(command));
         }

@@ -123,10 +123,10 @@ impl Dialect for Anthropic {
                 assembly.sign(read_signature(piece));
                 assembly.arguments(slot, string(&piece["partial_json"]));
             }
-            "content_block_stop" => {
-                if assembly.call(slot).is_some_and(|(_, _, arguments)| arguments.is_empty()) {
-                    assembly.arguments(slot, "{}");
-                }
+            "content_block_stop"
+                if assembly.call(slot).is_some_and(|(_, _, arguments)| arguments.is_empty()) =>
+            {
+                assembly.arguments(slot, "{}");
             }
             "message_delta" => {
                 update_tokens(&mut assembly.reply.tokens, &event["usage"]);
