@@ -31,8 +31,10 @@ fn fake_fixes_are_caught_and_named(engine: &str) {
         shop::task(json!({ "id": "add-tax", "repo": "fixed", "checks": checks })),
         shop::task(json!({ "id": "translate-post", "checks": [{ "file": "en.md" }] })),
     ];
-    let mut run = project.run(json!({ "agents": agents, "tasks": tasks }));
-    run.results.retain(|result| result["task"] == "add-tax");
+    // The other task is not run, and its id is known all the same.
+    let run = project.run_with(json!({ "agents": agents, "tasks": tasks }), |runner| {
+        runner.args(["--task", "add-tax"]);
+    });
     for (name, _, expected) in cases {
         expect(&run, name, expected);
     }
