@@ -1,3 +1,4 @@
+use super::verdict::Judgement;
 use std::sync::Arc;
 
 use super::Verdict::{Complete, Error, Failed, Partial};
