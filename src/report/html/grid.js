@@ -1,22 +1,33 @@
 // The task × candidate grid, its filters, and the keyboard.
 
 const TRIALS_AT_ONCE = 600;
+/** @type {{ tasks: string[], candidates: string[], trials: Trial[] }} */
 const { tasks, candidates, trials } = JSON.parse(byId("index").textContent);
+/** @type {[HTMLTableElement, HTMLDialogElement]} */
 const [grid, dialog] = [byId("grid"), byId("trial")];
+/** @type {(event: Event) => HTMLButtonElement} */
+const targetOf = (event) => /** @type {HTMLButtonElement} */ (event.target);
 
-const rows = tasks.map((task) => ({ task, trials: [] }));
+const rows = tasks.map((task) => /** @type {Row} */ ({ task, trials: [] }));
 trials.forEach((trial, number) => {
   trial.number = number;
   trial.text = `${tasks[trial.row]} ${trial.reason}`.toLowerCase();
   rows[trial.row].trials.push(trial);
 });
 
-/** The rows that pass the filters, how many of them are drawn, and the trial in the dialog. */
+/**
+ * The rows that pass the filters, how many of them are drawn, and the trial in the dialog.
+ * @type {Row[]}
+ */
 let matching = [];
 let drawn = 0;
+/** @type {Trial | null} */
 let opened = null;
 
-/** An error says nothing about a candidate, so it makes no difference here. */
+/**
+ * An error says nothing about a candidate, so it makes no difference here.
+ * @type {(row: Row) => boolean}
+ */
 function candidatesDiffer(row) {
   const rates = candidates.map((_, column) => {
     const judged = row.trials.filter((trial) => trial.column === column && trial.verdict !== "error");
@@ -26,11 +37,13 @@ function candidatesDiffer(row) {
 }
 
 function applyFilters() {
+  /** @type {string[]} */
   const words = byId("search").value.toLowerCase().split(/\s+/);
   const [verdict, finding, candidate] = ["verdict", "finding", "candidate"].map((id) => byId(id).value);
+  /** @type {(trial: Trial) => boolean} */
   const passes = (trial) =>
     words.every((word) => trial.text.includes(word)) &&
-    (verdict === "" || trial.verdict === verdict || trial[verdict] === true) &&
+    (verdict === "" || trial.verdict === verdict || Reflect.get(trial, verdict) === true) &&
     (finding === "" || trial.findings.includes(finding)) &&
     (candidate === "" || trial.column === Number(candidate));
   matching = rows
@@ -46,6 +59,7 @@ function applyFilters() {
   grid.querySelector("button")?.setAttribute("tabindex", "0");
 }
 
+/** @type {(trial: Trial) => HTMLElement} */
 function mark(trial) {
   const button = make("button", `mark ${trial.verdict}${trial.fake ? " fake" : ""}${trial.untested ? " untested" : ""}`);
   const verdict = `${trial.verdict}${trial.fake ? ", fake completion" : ""}${trial.untested ? ", untested" : ""}`;
@@ -53,6 +67,7 @@ function mark(trial) {
   return Object.assign(button, { id: `mark-${trial.number}`, value: trial.number, title: trial.reason, tabIndex: -1 });
 }
 
+/** @type {(trial: Trial) => string} */
 const nameOf = (trial) => `${tasks[trial.row]} · ${candidates[trial.column]} · attempt ${trial.attempt}`;
 
 function drawMore() {
@@ -67,7 +82,10 @@ function drawMore() {
   byId("more").textContent = `Show more (${count(matching.length - drawn, "task")} left)`;
 }
 
-/** The grid is one stop for Tab: the mark that last had the focus. */
+/**
+ * The grid is one stop for Tab: the mark that last had the focus.
+ * @type {(button: HTMLElement | null) => void}
+ */
 function focusMark(button) {
   if (!button) return;
   grid.querySelector("[tabindex='0']")?.setAttribute("tabindex", "-1");
@@ -75,31 +93,34 @@ function focusMark(button) {
   button.focus();
 }
 
+/** @type {(from: Element, step: number) => HTMLElement} */
 function markInRow(from, step) {
   const cell = from.closest("td");
-  const row = grid.tBodies[0].rows[Math.max(0, Math.min(drawn - 1, cell.parentElement.sectionRowIndex + step))];
-  const marks = row.cells[cell.cellIndex].children;
+  const row = grid.tBodies[0].rows[Math.max(0, Math.min(drawn - 1, from.closest("tr").sectionRowIndex + step))];
+  const marks = row.cells[cell.cellIndex].querySelectorAll("button");
   return marks[Math.min([...cell.children].indexOf(from), marks.length - 1)] ?? row.querySelector("button");
 }
 
 grid.addEventListener("keydown", (event) => {
-  if (event.altKey || event.metaKey || !event.target.matches("button")) return;
-  const row = event.target.closest("tr");
+  if (event.altKey || event.metaKey || !targetOf(event).matches("button")) return;
+  const row = targetOf(event).closest("tr");
   const marks = [...row.querySelectorAll("button")];
   const down = { ArrowDown: 1, ArrowUp: -1, PageDown: 10, PageUp: -10 }[event.key];
-  const at = marks.indexOf(event.target);
+  const at = marks.indexOf(targetOf(event));
   const across = { ArrowRight: at + 1, ArrowLeft: at - 1, Home: 0, End: marks.length - 1 }[event.key];
   if (down === undefined && across === undefined) return;
   event.preventDefault();
   if (row.sectionRowIndex + down >= drawn) drawMore();
-  focusMark(down ? markInRow(event.target, down) : marks[across]);
+  focusMark(down ? markInRow(targetOf(event), down) : marks[across]);
 });
 
+/** @type {(step: number) => Trial | undefined} */
 function neighbour(step) {
   const order = matching.flatMap((row) => row.trials);
   return order[order.indexOf(opened) + step];
 }
 
+/** @type {(trial: Trial | undefined) => Promise<void>} */
 async function openTrial(trial) {
   if (!trial) return;
   opened = trial;
@@ -125,7 +146,7 @@ dialog.addEventListener("close", () => {
 });
 
 addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.altKey || event.metaKey || event.target.matches("#search, select")) return;
+  if (event.ctrlKey || event.altKey || event.metaKey || targetOf(event).matches("#search, select")) return;
   const step = { j: 1, k: -1 }[event.key];
   if (dialog.open && step) openTrial(neighbour(step));
   if (!dialog.open && event.key === "/") {
@@ -134,16 +155,16 @@ addEventListener("keydown", (event) => {
   }
 });
 
-const openFromAddress = () => openTrial(trials[location.hash.match(/^#trial-(\d+)$/)?.[1]]);
+const openFromAddress = () => openTrial(trials[Number(location.hash.match(/^#trial-(\d+)$/)?.[1])]);
 
 addEventListener("hashchange", openFromAddress);
-grid.addEventListener("click", ({ target }) => target.matches("button") && openTrial(trials[target.value]));
+grid.addEventListener("click", (event) => targetOf(event).matches("button") && openTrial(trials[Number(targetOf(event).value)]));
 dialog.addEventListener("mousedown", ({ target }) => target === dialog && dialog.close());
 byId("close").addEventListener("click", () => dialog.close());
 byId("previous").addEventListener("click", () => openTrial(neighbour(-1)));
 byId("next").addEventListener("click", () => openTrial(neighbour(1)));
 byId("filters").addEventListener("input", applyFilters);
-byId("filters").addEventListener("submit", (event) => {
+byId("filters").addEventListener("submit", (/** @type {Event} */ event) => {
   event.preventDefault();
   focusMark(grid.querySelector("button"));
 });
@@ -159,6 +180,6 @@ byId("theme").addEventListener("click", () => {
 });
 
 for (const code of [...new Set(trials.flatMap((trial) => trial.findings))].sort()) byId("finding").add(new Option(code));
-candidates.forEach((name, column) => byId("candidate").add(new Option(visible(name), column)));
+candidates.forEach((name, column) => byId("candidate").add(new Option(visible(name), String(column))));
 applyFilters();
 openFromAddress();

@@ -1,27 +1,38 @@
 // One trial's evidence. Text from a run only ever becomes text nodes.
 "use strict";
 
+/** @type {(id: string) => any} */
 const byId = (id) => document.getElementById(id);
 
-/** Writes out control characters, and those that would reorder a line. */
+/**
+ * Writes out control characters, and those that would reorder a line.
+ * @type {(text: string | number) => string}
+ */
 function visible(text) {
   return String(text)
     .replaceAll("\r\n", "\n")
+    // oxlint-disable-next-line no-control-regex
     .replace(/[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, (c) => `\\u{${c.charCodeAt(0).toString(16)}}`);
 }
 
-/** Children may be nodes, text, lists of those, or false for nothing. */
+/**
+ * Children may be nodes, text, lists of those, or false for nothing.
+ * @type {(tag: string, className?: string, ...children: Child[]) => HTMLElement}
+ */
 function make(tag, className, ...children) {
   const element = document.createElement(tag);
   if (className) element.className = className;
-  for (const child of children.flat(2)) {
+  for (const child of /** @type {(Node | string | false)[]} */ (children.flat(2))) {
     if (child !== false) element.append(child instanceof Node ? child : visible(child));
   }
   return element;
 }
 
+/** @type {(number: number, noun: string) => string} */
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
+/** @type {(number: number) => Promise<Evidence>} */
+// oxlint-disable-next-line no-unused-vars -- grid.js calls it
 async function readEvidence(number) {
   if (document.readyState === "loading") {
     await new Promise((loaded) => addEventListener("DOMContentLoaded", loaded));
@@ -39,6 +50,7 @@ const CLAIMS = {
   none: "The agent claimed nothing.",
 };
 
+/** @type {(trial: Trial, evidence: Evidence) => Node} */
 function claimBesideEvidence(trial, evidence) {
   const claim = make("section", "",
     make("h3", "", "Claim"),
@@ -55,11 +67,12 @@ function claimBesideEvidence(trial, evidence) {
   return make("div", "versus", claim, seen);
 }
 
+/** @type {(evidence: Evidence) => Node} */
 function factsLine({ usage, seconds, rounds, base, dir }) {
   const facts = [`${seconds.toFixed(1)} s`, count(rounds, "round")];
   if (usage.requests > 0) {
     facts.push(count(usage.requests, "request"));
-    for (const kind of ["input", "cached", "output"]) {
+    for (const kind of /** @type {const} */ (["input", "cached", "output"])) {
       if (usage[kind] !== null) facts.push(count(usage[kind], `${kind} token`));
     }
     if (usage.cost !== null) facts.push(`cost ${usage.cost.toFixed(4)}`);
@@ -68,11 +81,15 @@ function factsLine({ usage, seconds, rounds, base, dir }) {
   return make("p", "muted", [...facts, `whole files in ${dir}`].join(" · "));
 }
 
+/** @type {(shown: number, all: number, noun: string) => Node | false} */
 const leftOut = (shown, all, noun) => all > shown && make("p", "muted", `… ${count(all - shown, noun)} left out`);
 
+/** @type {(evidence: Evidence) => (Node | false)[]} */
 function checksTable({ checks, checkCount }) {
+  /** @type {(passed: boolean | null) => Child} */
   const outcome = (passed) =>
     passed === null ? "–" : make("span", `badge ${passed ? "complete" : "failed"}`, passed ? "pass" : "fail");
+  /** @type {(tag: string, cells: Child[]) => Node} */
   const row = (tag, cells) => make("tr", "", cells.map((cell) => make(tag, "", cell)));
   const rows = checks.map(({ name, role, before, passed, detail }) =>
     row("td", [make("code", "", name), role, outcome(before), outcome(passed), make("span", "muted", detail)]));
@@ -83,8 +100,10 @@ function checksTable({ checks, checkCount }) {
   ];
 }
 
+/** @type {(evidence: Evidence) => (Node | false)[]} */
 function diffView({ diff, changes, changeCount }) {
   let inHunk = false;
+  /** @type {(line: string) => string | undefined} */
   const kindOf = (line) => {
     if (line.startsWith("diff --git ")) {
       inHunk = false;
@@ -104,7 +123,10 @@ function diffView({ diff, changes, changeCount }) {
   ];
 }
 
-/** A tool's arguments read better with their strings unquoted. */
+/**
+ * A tool's arguments read better with their strings unquoted.
+ * @type {(text: string) => string}
+ */
 function readable(text) {
   try {
     const entries = text.startsWith("{") && Object.entries(JSON.parse(text));
@@ -114,6 +136,7 @@ function readable(text) {
   }
 }
 
+/** @type {(evidence: Evidence) => Node[]} */
 const transcriptView = ({ transcript }) =>
   transcript.map(({ kind, title, text }) =>
     make("div", `step ${kind}`, make("h3", "", title), make("pre", "", title.startsWith("calls ") ? readable(text) : text)));
@@ -121,9 +144,11 @@ const transcriptView = ({ transcript }) =>
 /** Which sections are unfolded. It carries over from one trial to the next. */
 const unfolded = new Set(["Checks", "Diff"]);
 
+/** @type {(title: string, note: Child, draw: () => (Node | false)[]) => Node} */
 function section(title, note, draw) {
-  const details = make("details", "", make("summary", "", title, make("span", "muted", note)));
-  const fill = () => details.childElementCount === 1 && details.append(...draw().filter(Boolean));
+  const summary = make("summary", "", title, make("span", "muted", note));
+  const details = /** @type {HTMLDetailsElement} */ (make("details", "", summary));
+  const fill = () => details.childElementCount === 1 && details.append(...draw().filter((node) => node !== false));
   details.open = unfolded.has(title);
   if (details.open) fill();
   details.addEventListener("toggle", () => {
@@ -133,6 +158,8 @@ function section(title, note, draw) {
   return details;
 }
 
+/** @type {(trial: Trial, evidence: Evidence) => Node[]} */
+// oxlint-disable-next-line no-unused-vars -- grid.js calls it
 function evidenceView(trial, evidence) {
   const { checkCount, changeCount, transcript, log, prompt } = evidence;
   return [
