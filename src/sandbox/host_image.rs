@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::cache::{Cache, key};
 use super::files::copy_entry;
-use super::spec::Image;
+use super::spec::{Image, paths};
 use crate::error::{Context, Result, blocking};
+use crate::guest::protocol::{LOWER, UPPER};
 use crate::manifest::{ImageSource, Mount, Plan, Repo};
 
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
@@ -31,7 +32,7 @@ pub async fn prepare(cache: &Cache) -> Result<Image> {
     etc.retain(|path| path.symlink_metadata().is_ok());
     etc.sort();
     let state: Vec<_> = etc.iter().map(|path| (path, path.metadata().map_or(0, |it| it.mtime()))).collect();
-    let key = key(&state);
+    let key = key(&(env!("CARGO_PKG_VERSION"), state));
     let root = cache.entry("host", &key, |root| blocking(move || furnish(&root, &etc))).await;
     Ok(Image {
         source: ImageSource::Host,
@@ -47,6 +48,14 @@ fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
         let mode = if folder.ends_with("tmp") { 0o1777 } else { 0o755 };
         fs::set_permissions(root.join(folder), Permissions::from_mode(mode))?;
     }
+    // Made once here, they need not be made in, and removed from, every sandbox.
+    let system = mounts();
+    let ours = [paths::HOME, paths::INJECT, paths::SIGNAL, paths::RUN, paths::GUEST, LOWER, UPPER];
+    for folder in
+        ["/dev", "/proc", "/sys"].into_iter().chain(ours).chain(system.iter().map(|it| &it.path[..]))
+    {
+        fs::create_dir_all(root.join(&folder[1..]))?;
+    }
     for folder in SYSTEM {
         if let Ok(target) = fs::read_link(folder) {
             symlink(target, root.join(&folder[1..]))?;
@@ -54,7 +63,7 @@ fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
     }
     etc.iter().try_for_each(|path| copy_public(path, root))?;
     fs::write(root.join("etc/nsswitch.conf"), "passwd: files\ngroup: files\nhosts: files dns\n")?;
-    fs::write(root.join("etc/passwd"), format!("root:x:0:0::{}:/bin/sh\n", super::paths::HOME))?;
+    fs::write(root.join("etc/passwd"), format!("root:x:0:0::{}:/bin/sh\n", paths::HOME))?;
     fs::write(root.join("etc/group"), "root:x:0:\n")?;
     Ok(fs::write(root.join("etc/hosts"), "127.0.0.1 localhost\n127.0.0.1 veridiff\n")?)
 }

@@ -50,26 +50,18 @@ impl Writer {
         let run = Run { path: path.canonicalize()?, record };
         write_record(&run.path, &run.record)?;
         append(&run.path.join(RESULTS), b"")?;
-        Ok(Self {
-            run,
-            judged: HashSet::new(),
-            pins: Mutex::default(),
-            listed: Mutex::default(),
-            _lock: lock,
-        })
+        Ok(Self::holding(run, lock))
     }
 
     /// Changes nothing until [`Writer::forget_errors`].
     pub fn reopen(path: &Path) -> Result<Self> {
         let lock = lock(&folder_of(path)?)?;
         let run = Run::open(path)?;
-        Ok(Self {
-            run,
-            judged: HashSet::new(),
-            pins: Mutex::default(),
-            listed: Mutex::default(),
-            _lock: lock,
-        })
+        Ok(Self::holding(run, lock))
+    }
+
+    fn holding(run: Run, _lock: File) -> Self {
+        Self { run, judged: HashSet::new(), pins: Mutex::default(), listed: Mutex::default(), _lock }
     }
 
     /// Leaves one whole line for each trial that has a verdict. Returns the tasks that had errors.

@@ -6,6 +6,8 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use crate::error::Result;
 use crate::workspace::Globs;
 
+const MOST_KEPT: usize = 128;
+
 pub fn anchored(patterns: &[String]) -> Result<Arc<Globs>> {
     compiled(patterns, false)
 }
@@ -23,6 +25,10 @@ fn compiled(patterns: &[String], floating: bool) -> Result<Arc<Globs>> {
         return Ok(globs.clone());
     }
     let globs = Arc::new(if floating { Globs::at_any_depth(patterns) } else { Globs::new(patterns) }?);
+    // Tasks run a few at a time, so the globs of earlier ones are not needed again.
+    if known.len() >= MOST_KEPT {
+        known.clear();
+    }
     known.insert(key, globs.clone());
     Ok(globs)
 }

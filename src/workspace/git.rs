@@ -1,13 +1,24 @@
 //! Starts the git program so that no setting of the caller's changes what it does.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+
+use rustix::fs::{Access, access};
 
 use crate::error::{Problem, Result};
 
+/// By its full path, because a search of a changed `PATH` makes the runner fork, and copy its page tables.
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let is_program =
+        |file: &PathBuf| file.is_absolute() && file.is_file() && access(file, Access::EXEC_OK).is_ok();
+    std::env::split_paths(&path).map(|folder| folder.join("git")).find(is_program).unwrap_or("git".into())
+});
+
 /// With the user's settings, which reaching a remote needs. It never prompts.
 pub fn user_command(folder: &Path) -> Command {
-    let mut git = Command::new("git");
+    let mut git = Command::new(&*PROGRAM);
     // Set inside a git hook, these would point every command at the caller's repository.
     for place in "DIR WORK_TREE INDEX_FILE OBJECT_DIRECTORY COMMON_DIR NAMESPACE ALTERNATE_OBJECT_DIRECTORIES"
         .split(' ')

@@ -109,13 +109,7 @@ pub fn is_sum(text: &str) -> bool {
 
 /// A header that says nothing of the machine, the user or the time.
 pub fn plain_header(kind: EntryType, mode: u32, size: u64) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(size);
-    header.set_uid(0);
-    header.set_gid(0);
-
+    let mut header = crate::guest::layer::header(kind, mode, size);
     header.set_mtime(FIXED_TIME);
     header
 }
