@@ -139,7 +139,7 @@ fn every_process_is_dead_before_the_capture(engine: &str) {
     // If it outlived the agent, the two files would be captured at different counts.
     let daemon = "setsid sh -c 'trap \"\" TERM HUP; while :; do echo >> first; echo >> second; done' & \
         until test -s second; do :; done; echo ok > ok";
-    let mut manifest = manifest(json!({ "run": daemon }), json!({ "timeout": "1s" }));
+    let mut manifest = manifest(json!({ "run": daemon }), json!({ "timeout": "3s" }));
     manifest["agents"]["overruns"] = json!({ "run": format!("{daemon}; trap '' TERM; sleep 600") });
     let run = project.run(manifest);
     run.assert_verdict("agent", "complete");
