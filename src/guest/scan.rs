@@ -48,8 +48,8 @@ pub struct Watch {
 enum Before {
     /// The overlay's lower half is the old state, and its upper half says where to look.
     Overlay,
-    /// Each folder's entries. A stamp as new as the snapshot proves nothing, and is left out.
-    Snapshot(HashMap<PathBuf, BTreeMap<OsString, Option<Stamp>>>),
+    /// Each folder's entries.
+    Snapshot(HashMap<PathBuf, BTreeMap<OsString, Stamp>>),
 }
 
 impl Watch {
@@ -60,7 +60,7 @@ impl Watch {
         if overlay {
             return Ok(watch);
         }
-        let (mut snapshot, mut folders, now) = (HashMap::new(), vec![PathBuf::new()], file_clock());
+        let (mut snapshot, mut folders, mut newest) = (HashMap::new(), vec![PathBuf::new()], 0);
         while let Some(folder) = folders.pop() {
             let mut stamps = BTreeMap::new();
             for name in watch.names(root, &folder)? {
@@ -68,9 +68,15 @@ impl Watch {
                 if metadata.is_dir() {
                     folders.push(folder.join(&name));
                 }
-                stamps.insert(name, Some(Stamp::of(&metadata)).filter(|stamp| stamp.changed_at < now));
+                newest = newest.max(changed_at(&metadata));
+                stamps.insert(name, Stamp::of(&metadata));
             }
             snapshot.insert(folder, stamps);
+        }
+        // The clock moves in ticks of up to 10 ms, and a second write in the same one would not show.
+        let newest = newest.min(file_clock() + 10_000_000);
+        while file_clock() <= newest {
+            std::thread::sleep(std::time::Duration::from_millis(1));
         }
         watch.before = Before::Snapshot(snapshot);
         Ok(watch)
@@ -135,7 +141,7 @@ impl Watch {
                         one_filesystem && old.as_ref().is_some_and(|old| old.ino() == metadata.ino());
                     folders.push((path.clone(), old.is_some(), is_same));
                 }
-                if stamps.get(&name) != Some(&Some(Stamp::of(&metadata))) {
+                if stamps.get(&name) != Some(&Stamp::of(&metadata)) {
                     found(entry(path, &metadata))?;
                 }
             }
