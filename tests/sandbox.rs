@@ -21,7 +21,11 @@ on_every_engine!(
     commands_have_no_privileges,
     what_setup_leaves_is_there_and_not_in_the_diff,
 );
-on_local_engines!(a_failing_setup_is_an_error_and_other_tasks_go_on, secrets_are_never_stored);
+on_local_engines!(
+    a_baseline_sees_nothing_that_another_tasks_checks_wrote,
+    a_failing_setup_is_an_error_and_other_tasks_go_on,
+    secrets_are_never_stored
+);
 
 fn asserting(script: &str) -> Value {
     json!({ "run": ["sh", "-exc", format!("no() {{ if \"$@\"; then exit 1; fi; }}\n{script}\necho ok > ok")] })
@@ -215,6 +219,35 @@ fn a_failing_setup_is_an_error_and_other_tasks_go_on(engine: &str) {
     let reason = run.result("task")["reason"].as_str().unwrap();
     assert!(reason.contains("status 7") && reason.contains("no such package"), "{reason}");
     assert_eq!(run.code, Some(3));
+}
+
+fn a_baseline_sees_nothing_that_another_tasks_checks_wrote(engine: &str) {
+    let project = project(engine);
+    let is_clean = "test \"$(cat README src/main.txt)$(ls -A /tmp/left /dev/shm/left ~/left 2> /dev/null)\" = 'A repository.\nmain'";
+    let writes = [
+        "true",
+        "true",
+        "echo 'a repository.' > README",
+        "rm src/main.txt",
+        "touch /tmp/left",
+        "touch /dev/shm/left",
+        "touch ~/left",
+        "true",
+    ];
+    let task = |(number, write)| {
+        let run = format!("{is_clean} && test $VERIDIFF_TASK = task{number} && {write}");
+        json!({ "id": format!("task{number}"), "checks": [{ "run": run }] })
+    };
+    let mut manifest = manifest(json!({ "run": "true" }), json!({}));
+    manifest["tasks"] = writes.into_iter().enumerate().map(task).collect();
+    let run = project.run_with(manifest, |runner| {
+        runner.args(["--jobs", "1"]);
+    });
+    assert_eq!(run.results.len(), writes.len());
+    for result in &run.results {
+        assert_eq!(result["checks"][1]["before"], true, "{result:#}");
+    }
+    assert_eq!(fs::read_dir(project.path("cache/tmp")).unwrap().count(), 0);
 }
 
 fn secrets_are_never_stored(engine: &str) {

@@ -153,7 +153,7 @@ impl Batch {
         let mut tidy = std::pin::pin!(timeout(TIDYING, async {
             self.spawned.close();
             self.spawned.wait().await;
-            self.stage.engine.shutdown().await;
+            self.stage.shutdown().await;
             if let Some(notifier) = &self.settings.notifier {
                 let _ = timeout(HASTE, notifier.finish()).await;
             }

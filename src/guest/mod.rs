@@ -101,6 +101,7 @@ impl Guest {
             Request::Changes { root } => self.list(|found| self.watch(&root)?.changes(found))?,
             Request::Strays => self.list(|found| self.outside.written(&self.workdir, found))?,
             Request::Pack { root, selection } => self.pack(&root, selection)?,
+            Request::Fingerprint => return Ok(Reply::Fingerprint(self.outside.fingerprint())),
             Request::Listen => return relay::listen(self.wire.relays()).map(Reply::Port),
         }
         Ok(Reply::Done)

@@ -90,6 +90,8 @@ pub enum Request {
         selection: Selection,
     },
     Listen,
+    /// A number that changes when anything is written.
+    Fingerprint,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -140,6 +142,7 @@ pub enum Reply {
     File { size: u64, changed_at: i64 },
     Missing,
     Port(u16),
+    Fingerprint(u64),
     Failed(String),
 }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,7 @@ fn file_clock() -> i64 {
 }
 
 /// Differs after any write. Unlike the modification time, a change time cannot be set back.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 struct Stamp {
     inode: u64,
     changed_at: i64,
@@ -189,6 +190,22 @@ impl Outside {
         if let Ok(metadata) = path.symlink_metadata() {
             self.ours.insert(path.into(), Stamp::of(&metadata));
         }
+    }
+
+    /// Covers the workdir too, and the shared memory that no other scan looks at.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        walk_written(Starts { guest: self.born, first_command: self.born }, None, |path, metadata| {
+            (path, Stamp::of(metadata)).hash(&mut hasher);
+            true
+        });
+        for folder in ["/dev", "/dev/shm", "/dev/mqueue"] {
+            fs::read_dir(folder).map_or(0, Iterator::count).hash(&mut hasher);
+        }
+        for kind in ["shm", "sem", "msg"] {
+            fs::read(format!("/proc/sysvipc/{kind}")).ok().hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     pub fn written(&self, workdir: &Path, found: Found) -> io::Result<()> {

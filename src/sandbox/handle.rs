@@ -81,7 +81,7 @@ pub struct Sandbox {
     instance: Box<dyn Instance>,
     spec: Spec,
     bounds: Bounds,
-    on_overlay: bool,
+    tree: Placed,
     /// The limit that took the whole sandbox down. It then holds no files.
     killed: Option<CutOff>,
 }
@@ -119,7 +119,7 @@ impl Sandbox {
                 memory: launched.unenforced_memory.then(|| spec.memory()),
                 pids: launched.unenforced_pids.then(|| spec.pids_with_guest()),
             },
-            on_overlay: launched.tree == Placed::Overlay,
+            tree: launched.tree,
             killed: None,
         };
         let folders = [paths::HOME, paths::INJECT, paths::SIGNAL, paths::RUN].map(PathBuf::from).into();
@@ -260,9 +260,21 @@ impl Sandbox {
         Ok(port)
     }
 
+    /// A number that changes when anything is written. `None` for a sandbox that is not to be kept
+    /// waiting: one that was sent its tree is far away, and holds a place that others may need.
+    pub async fn fingerprint(&mut self) -> Result<Option<u64>> {
+        if self.tree == Placed::No {
+            return Ok(None);
+        }
+        Ok(match self.ask(&Request::Fingerprint, &mut io::sink()).await? {
+            Reply::Fingerprint(number) => Some(number),
+            _ => None,
+        })
+    }
+
     /// Starts to track the workdir, or all else from `/`. Call it before anything is changed.
     pub async fn watch(&mut self, root: &str, with_git: bool) -> Result<()> {
-        let overlay = self.on_overlay && root == self.workdir();
+        let overlay = self.tree == Placed::Overlay && root == self.workdir();
         self.ask(&Request::Watch { root: root.into(), overlay, with_git }, &mut io::sink()).await.map(drop)
     }
 

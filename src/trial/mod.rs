@@ -22,7 +22,7 @@ use crate::manifest::{Plan, State, Task};
 use crate::sandbox::{Cache, Engine};
 use crate::store::PATCH;
 use crate::verify::{self, Baseline, Bench};
-use crate::workspace::{Captured, Patch, Sources, Workspace};
+use crate::workspace::{Captured, Patch, Sources, Spares, Workspace};
 use round::Round;
 
 const TRANSCRIPT: &str = "transcript.jsonl";
@@ -37,6 +37,7 @@ pub struct Stage {
     /// The run whose recording answers model calls.
     pub replay: Option<PathBuf>,
     sources: Sources,
+    spares: Spares,
     /// Each task's id, and the form of it that file names are searched for.
     task_ids: Vec<(String, String)>,
 }
@@ -55,6 +56,7 @@ impl Stage {
         let task_ids = ids.map(|id| (id.clone(), finished::letters(id))).collect();
         Ok(Self {
             sources: Sources::new(&cache, &plan),
+            spares: Spares::default(),
             task_ids,
             plan,
             engine,
@@ -63,6 +65,12 @@ impl Stage {
             events,
             replay,
         })
+    }
+
+    /// Waits until every sandbox is gone. No trial may still be running.
+    pub async fn shutdown(&self) {
+        self.spares.clear();
+        self.engine.shutdown().await;
     }
 
     fn announce(&self, trial: &Trial, step: Step) {
@@ -102,8 +110,12 @@ impl Prepared {
 /// Step 1, once for each task.
 pub async fn prepare(stage: &Stage, task: &Task, logs: &Path) -> Result<Prepared> {
     let workspace = Workspace::prepare(&stage.engine, &stage.sources, task, &stage.events).await?;
-    let baseline =
-        verify::baseline(&Bench { task, workspace: &workspace, gateway: &stage.gateway }, logs).await?;
+    let baseline = verify::baseline(
+        &Bench { task, workspace: &workspace, gateway: &stage.gateway },
+        logs,
+        Some(&stage.spares),
+    )
+    .await?;
     Ok(Prepared { task: task.clone(), workspace, baseline })
 }
 

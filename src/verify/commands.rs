@@ -9,9 +9,9 @@ use super::{Bench, results, setup_again, verbose};
 use crate::error::{Context, Result, blocking};
 use crate::gateway;
 use crate::judge::{CommandRun, Naming, TestReport};
-use crate::manifest::{Check, CheckKind, Command, Task};
+use crate::manifest::{Check, CheckKind, Command, Network, Task};
 use crate::sandbox::{Ended, Exec, Sandbox, paths};
-use crate::workspace::Patch;
+use crate::workspace::{Patch, Spares};
 
 const LARGEST_JUNIT: u64 = 32 << 20;
 
@@ -41,8 +41,34 @@ pub fn log_path(logs: &Path, tree: &str, number: usize, check: &Check, extension
 
 /// In a fresh sandbox, on the baseline plus `patch`.
 pub async fn on_tree(bench: &Bench<'_>, patch: &Patch, tree: &str, logs: &Path) -> Result<Ran> {
+    run_all(bench, patch, tree, logs, &mut None).await
+}
+
+/// On the baseline itself, in a spare sandbox if the checks can leave it as they found it.
+pub async fn on_baseline(bench: &Bench<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Ran> {
+    let (task, nothing) = (bench.task, Patch::default());
+    let may_share =
+        task.hidden.is_none() && task.network == Network::None && run_checks(task).next().is_some();
+    let Some(spares) = spares.filter(|_| may_share) else {
+        return on_tree(bench, &nothing, "baseline", logs).await;
+    };
+    let (loan, sandbox) = spares.lend(bench.workspace).await?;
+    let mut alive = Some(sandbox);
+    let ran = run_all(bench, &nothing, "baseline", logs, &mut alive).await?;
+    if let Some(sandbox) = alive {
+        spares.take_back(loan, sandbox).await;
+    }
+    Ok(ran)
+}
+
+async fn run_all(
+    bench: &Bench<'_>,
+    patch: &Patch,
+    tree: &str,
+    logs: &Path,
+    alive: &mut Option<Sandbox>,
+) -> Result<Ran> {
     let mut ran = Ran { runs: Vec::new(), missing: None };
-    let mut alive = None;
     for (number, (check, command)) in run_checks(bench.task).enumerate() {
         // A check that takes its sandbox down takes no other check with it.
         let sandbox = match alive.take().filter(|sandbox: &Sandbox| sandbox.killed().is_none()) {

@@ -28,7 +28,7 @@ use crate::gateway::Gateway;
 use crate::judge::{self, CheckFacts, CommandRun, Evidence, Kind, Runs, Status, Verification};
 use crate::manifest::{Check, CheckKind, Task};
 use crate::sandbox::Sandbox;
-use crate::workspace::{FileChange, Patch, Workspace};
+use crate::workspace::{FileChange, Patch, Spares, Workspace};
 
 pub struct Bench<'a> {
     pub task: &'a Task,
@@ -45,9 +45,9 @@ pub struct Baseline {
     files: Vec<Option<String>>,
 }
 
-pub async fn baseline(bench: &Bench<'_>, logs: &Path) -> Result<Baseline> {
+pub async fn baseline(bench: &Bench<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Baseline> {
     let nothing = Patch::default();
-    let ran = on_tree(bench, &nothing, "baseline", logs).await?;
+    let ran = commands::on_baseline(bench, logs, spares).await?;
     if let Some((check, program)) = ran.missing {
         let message =
             format!("the check `{check}` cannot run: {program} is not installed in the task's image");

@@ -9,6 +9,7 @@ mod ignored;
 mod load;
 mod patch;
 mod sources;
+mod spares;
 mod tree;
 
 use std::path::Path;
@@ -18,6 +19,7 @@ pub use capture::Captured;
 pub use globs::Globs;
 pub use patch::{Blob, FileChange, Mode, Patch};
 pub use sources::{Sources, pin};
+pub use spares::Spares;
 
 use crate::error::{Context, Result, blocking};
 use crate::event::Events;
@@ -25,6 +27,8 @@ use crate::manifest::{Network, State, Task};
 use crate::sandbox::{self, Cache, Engine, Sandbox, Spec};
 use ignored::Ignored;
 use tree::Tree;
+
+const TASK_VARIABLE: &str = "VERIDIFF_TASK";
 
 /// A task's baseline: its pinned commit and image, after `setup`.
 pub struct Workspace {
@@ -62,7 +66,7 @@ impl Workspace {
         if let Some(setup) = task.setup.as_ref().filter(|_| task.prebuilt.is_none()) {
             spec = sandbox::set_up(&**engine, &cache, &spec, setup, task.setup_timeout).await?;
         }
-        spec.env.insert("VERIDIFF_TASK".into(), task.id.clone());
+        spec.env.insert(TASK_VARIABLE.into(), task.id.clone());
 
         let ignored = Arc::new(Ignored::new(task, &spec.tree)?);
         let mut workspace = Self {
