@@ -10,12 +10,12 @@ pub struct Problem {
     pub message: String,
     pub help: Option<String>,
     /// The same step may well succeed a moment later, so it is worth a retry.
-    pub passing: bool,
+    pub transient: bool,
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, passing: false }
+        Self { message: message.into(), help: None, transient: false }
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {
@@ -23,8 +23,8 @@ impl Problem {
         self
     }
 
-    pub fn passing(mut self) -> Self {
-        self.passing = true;
+    pub fn transient(mut self) -> Self {
+        self.transient = true;
         self
     }
 

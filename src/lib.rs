@@ -3,17 +3,22 @@
 
 mod agent;
 mod batch;
+mod cache;
 mod cli;
 mod deliver;
 mod error;
 mod event;
 mod exchange;
+mod facts;
 mod gateway;
 mod guest;
+mod image;
 mod judge;
 mod manifest;
+mod patch;
 mod report;
 mod sandbox;
+mod stack;
 mod store;
 mod trial;
 mod verify;

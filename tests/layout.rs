@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 17] = [
+const LAYERS: [&str; 22] = [
     "cli",
     "report",
     "exchange",
@@ -12,14 +12,19 @@ const LAYERS: [&str; 17] = [
     "deliver",
     "store",
     "verify",
+    "patch",
+    "stack",
     "agent",
     "gateway",
     "workspace",
     "sandbox",
-    "guest",
-    "judge",
-    "manifest",
+    "image",
+    "cache",
     "event",
+    "judge",
+    "facts",
+    "manifest",
+    "guest",
     "error",
 ];
 
@@ -66,17 +71,18 @@ fn imports_point_down_only() {
 #[test]
 fn each_big_dependency_has_one_home() {
     let homes = [
-        ("serde_yaml::", "manifest"),
-        ("indicatif::", "cli"),
-        ("bollard::", "sandbox"),
-        ("kube::", "sandbox"),
-        ("parquet::", "exchange"),
+        ("serde_yaml::", &["manifest"][..]),
+        ("indicatif::", &["cli"]),
+        ("bollard::", &["sandbox", "image"]),
+        ("kube::", &["sandbox"]),
+        ("oci_client::", &["image"]),
+        ("parquet::", &["exchange"]),
     ];
     for (file, layer, text) in sources() {
         for (name, home) in homes {
-            assert!(layer == home || !text.contains(name), "{} uses {name}", file.display());
+            assert!(home.contains(&&layer[..]) || !text.contains(name), "{} uses {name}", file.display());
         }
         let does_io = ["std::fs", "std::process", "tokio::"].iter().any(|name| text.contains(name));
-        assert!(layer != "judge" || !does_io, "{} does I/O", file.display());
+        assert!(!["judge", "facts"].contains(&&layer[..]) || !does_io, "{} does I/O", file.display());
     }
 }

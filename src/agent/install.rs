@@ -8,9 +8,10 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 use super::{host_settings, package};
+use crate::cache::{Cache, copy_tree, remove_tree, walk};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::manifest::{Agent, AgentKind, Command, ImageSource};
-use crate::sandbox::{self, Cache, Engine, EngineKind, Spec, copy_tree, paths, remove_tree, walk};
+use crate::sandbox::{self, Engine, EngineKind, Spec, paths};
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -60,7 +61,7 @@ async fn cached(engine: &dyn Engine, cache: &Cache, agent: &Agent, setup: &Comma
         None | Some(ImageSource::Host) => None,
         Some(source) => Some(engine.image(source).await?.digest),
     };
-    let key = sandbox::key(&(setup, files, &image, &agent.env));
+    let key = crate::cache::key(&(setup, files, &image, &agent.env));
     let entry = cache.entry("agent", &key, |entry| async move {
         // The embedded engine shares the host's network, and so reaches a mirror or proxy that only
         // the host can. It is also the one way to the host's programs when the trials run in pods.

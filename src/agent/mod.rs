@@ -22,6 +22,7 @@ pub use report::Report;
 pub use role::{ROLE, main};
 
 use crate::error::{Problem, Result};
+use crate::facts::Exit;
 use crate::gateway::Endpoint;
 use crate::manifest::{Agent, AgentKind, AgentMode, Model, Task};
 use crate::sandbox::{Ended, Sandbox, paths};
@@ -94,37 +95,37 @@ pub async fn launch(agent: &Agent, turn: &Turn<'_>, sandbox: &mut Sandbox) -> Re
 }
 
 /// What the agent said of its own work. `asked_model`: the gateway saw a request of the agent's.
-pub fn read_report(agent: &Agent, log: &[u8], ended: &Ended, asked_model: bool) -> Report {
-    let log = String::from_utf8_lossy(log);
+pub fn read_report(agent: &Agent, ended: &Ended, asked_model: bool) -> Report {
+    let (log, exit) = (String::from_utf8_lossy(&ended.output), &ended.exit);
     let own = match agent.kind {
-        AgentKind::Run => run::read(agent, &log, ended),
+        AgentKind::Run => run::read(agent, &log, exit),
         AgentKind::Openclaw => openclaw::read(&log),
         AgentKind::Opencode if agent.mode == AgentMode::Subprocess => opencode::read(&log),
         AgentKind::ClaudeCode => claude_code::read(&log),
         AgentKind::Codex => codex::read(&log),
         _ => role::read(&log),
     };
-    let mut report = own.unwrap_or_else(|| Report::from_exit(&log, ended));
-    if asked_model || ended.stopped {
+    let mut report = own.unwrap_or_else(|| Report::from_exit(&log, exit));
+    if asked_model || *exit == Exit::Stopped {
         // Whatever is in the log by now may be the model's doing, so it cannot excuse the trial.
-        report.fault = None;
-    } else if ended.limit.is_some() {
-        report.fault = needs_model(agent).then(|| {
-            never_started(agent, &ended.describe(), "", ended)
+        report.error = None;
+    } else if exit.cut_off().is_some() {
+        report.error = needs_model(agent).then(|| {
+            never_started(agent, &exit.to_string(), "", exit)
                 .help("give the task more `timeout` or `limits`, or run fewer --jobs")
         });
     } else if let Some(failure) = report.failure.as_ref().filter(|_| needs_model(agent)) {
-        report.fault.get_or_insert_with(|| never_started(agent, failure, &report.message, ended));
+        report.error.get_or_insert_with(|| never_started(agent, &failure.to_string(), &report.message, exit));
     }
     report
 }
 
-fn never_started(agent: &Agent, failure: &str, last_words: &str, ended: &Ended) -> Problem {
+fn never_started(agent: &Agent, failure: &str, last_words: &str, exit: &Exit) -> Problem {
     let mut message = format!("agent `{}` {failure}, before it asked the model anything", agent.name);
     if !last_words.is_empty() && !failure.contains(last_words) {
         message = format!("{message}: {}", report::one_line(last_words));
     }
-    Problem::new(message).help(if matches!(ended.code, Some(126 | 127)) {
+    Problem::new(message).help(if exit.could_not_start() {
         "it needs an image with /bin/sh, glibc and libstdc++, such as Debian or Ubuntu, not Alpine"
     } else {
         "see the trial's agent.log, and check the agent's `version` and `args`"

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::Problem;
-use crate::sandbox::Ended;
+use crate::facts::{AgentFailure, Exit};
 
 const MESSAGE_CHARS: usize = 4000;
 const LINE_CHARS: usize = 400;
@@ -14,12 +14,12 @@ const LAST_LINES: usize = 20;
 pub struct Report {
     /// The agent's last words.
     pub message: String,
-    /// Completes "the agent …": "exited with status 1".
-    pub failure: Option<String>,
+    /// How it ended, if by itself and with a failure.
+    pub failure: Option<AgentFailure>,
     /// The session that it says it used, if it was told which to use.
     pub session: Option<String>,
     /// Why the trial cannot be judged, when that is not the agent's doing.
-    pub fault: Option<Problem>,
+    pub error: Option<Problem>,
 }
 
 /// How a role of this executable ended.
@@ -35,16 +35,17 @@ impl Report {
     pub(super) fn new(message: &str, error: Option<&str>) -> Self {
         Self {
             message: last_chars(message.trim(), MESSAGE_CHARS).into(),
-            failure: error.map(|error| format!("reported an error: {}", one_line(error))),
+            failure: error.map(|error| AgentFailure::Reported(one_line(error))),
             ..Self::default()
         }
     }
 
     /// For a program that gave no report of its own.
-    pub(super) fn from_exit(log: &str, ended: &Ended) -> Self {
+    pub(super) fn from_exit(log: &str, exit: &Exit) -> Self {
         let log = log.trim_end();
         let start = log.rmatch_indices('\n').nth(LAST_LINES - 1).map_or(0, |(index, _)| index);
-        let failure = (!ended.success() && ended.limit.is_none() && !ended.stopped).then(|| ended.describe());
+        let failure =
+            matches!(exit, Exit::Status(1..) | Exit::Signal(_)).then(|| AgentFailure::Exited(exit.clone()));
         Self { failure, ..Self::new(&log[start..], None) }
     }
 }

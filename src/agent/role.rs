@@ -80,9 +80,9 @@ pub fn read(log: &str) -> Option<Report> {
     let Ending { outcome, message } =
         events_backwards(log).find_map(|event| Ending::deserialize(event).ok())?;
     let report = Report::new(&message, (outcome != Outcome::Finished).then_some(&message));
-    let fault = (outcome == Outcome::NeverStarted)
+    let error = (outcome == Outcome::NeverStarted)
         .then(|| Problem::new(format!("the agent could not be started: {}", one_line(&message))));
-    Some(Report { fault, ..report })
+    Some(Report { error, ..report })
 }
 
 /// A role's stdout is the trial's `agent.log`.

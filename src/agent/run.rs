@@ -2,8 +2,8 @@
 
 use super::report::{Report, one_line};
 use crate::error::{Problem, Result};
+use crate::facts::Exit;
 use crate::manifest::{Agent, Command};
-use crate::sandbox::Ended;
 
 pub fn command(agent: &Agent) -> Result<Vec<String>> {
     let command = agent.command.as_ref().filter(|command| !command.text().trim().is_empty());
@@ -20,15 +20,14 @@ pub fn command(agent: &Agent) -> Result<Vec<String>> {
 
 /// Only a command whose very first program is missing never started. A script that meets a missing
 /// program later has had its chance to work, and is judged.
-pub fn read(agent: &Agent, log: &str, ended: &Ended) -> Option<Report> {
+pub fn read(agent: &Agent, log: &str, exit: &Exit) -> Option<Report> {
     let command = agent.command.as_ref()?.text();
     let program = command.split_whitespace().next()?;
     let names_program = log.split([' ', ':', '`', '\'', '"', '\n']).any(|word| word == program);
-    let never_started =
-        matches!(ended.code, Some(126 | 127)) && log.trim().lines().count() == 1 && names_program;
+    let never_started = exit.could_not_start() && log.trim().lines().count() == 1 && names_program;
     never_started.then(|| {
-        let fault = Problem::new(format!("agent `{}` could not be started: {}", agent.name, one_line(log)))
+        let error = Problem::new(format!("agent `{}` could not be started: {}", agent.name, one_line(log)))
             .help("use an image that has the program, or bring it with the agent's `files` or `setup`");
-        Report { fault: Some(fault), ..Report::from_exit(log, ended) }
+        Report { error: Some(error), ..Report::from_exit(log, exit) }
     })
 }

@@ -6,7 +6,8 @@ use super::{Batch, Update};
 use crate::deliver;
 use crate::error::Result;
 use crate::event::{Event, Step};
-use crate::judge::{self, Facts, TrialResult, Verdict};
+use crate::facts::Facts;
+use crate::judge::{self, TrialResult, Verdict};
 use crate::manifest::Task;
 use crate::store;
 use crate::trial::Trial;
@@ -14,7 +15,7 @@ use crate::trial::Trial;
 impl Batch {
     pub(super) fn is_to_be_delivered(&self, task: usize, result: &TrialResult) -> bool {
         self.writer.run.record.options.deliver
-            && self.stage.plan.tasks[task].deliver.is_some()
+            && self.resources.plan.tasks[task].deliver.is_some()
             && result.verdict == Verdict::Complete
     }
 
@@ -28,7 +29,7 @@ impl Batch {
     pub(super) fn deliver(self: &Arc<Self>, task: usize, mut result: TrialResult, mut facts: Facts) {
         let batch = self.clone();
         self.spawn(async move {
-            if let Err(problem) = batch.push_and_confirm(&batch.stage.plan.tasks[task], &result).await {
+            if let Err(problem) = batch.push_and_confirm(&batch.resources.plan.tasks[task], &result).await {
                 facts.undelivered = Some(problem.sentence());
                 let lowered = judge::judge(&facts);
                 result.verdict = lowered.verdict;
@@ -38,17 +39,17 @@ impl Batch {
                 batch.notify(&result);
             }
             if let Err(problem) = batch.store(&result, &facts) {
-                batch.stage.events.warn(problem);
+                batch.resources.events.warn(problem);
             }
         });
     }
 
     async fn push_and_confirm(&self, task: &Task, result: &TrialResult) -> Result<()> {
         let trial = &result.trial;
-        self.stage.events.emit(Event::StepStarted { trial: trial.clone(), step: Step::Deliver });
+        self.resources.events.emit(Event::StepStarted { trial: trial.clone(), step: Step::Deliver });
         let patch = self.writer.run.folder(result).join(store::PATCH);
         let base = result.base.as_deref().unwrap_or_default();
-        let pushed = deliver::push(&self.stage.cache, task, base, &patch, trial).await?;
+        let pushed = deliver::push(&self.resources.cache, task, base, &patch, trial).await?;
         self.tell(Update::Pushed { trial, pushed: &pushed });
         self.notify(result);
         match &task.deliver {

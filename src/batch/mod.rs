@@ -30,7 +30,7 @@ use crate::event::{Event, Stop};
 use crate::judge::TrialResult;
 use crate::manifest::ImageSource;
 use crate::store::Writer;
-use crate::trial::Stage;
+use crate::trial::Resources;
 use pins::Commits;
 pub use preflight::{check_delivery, check_plan, warnings};
 use queue::Queue;
@@ -63,7 +63,7 @@ pub struct Settings {
 
 /// The trials of one run that have no verdict yet.
 struct Batch {
-    stage: Stage,
+    resources: Resources,
     writer: Writer,
     settings: Settings,
     /// One for each job. Preparing a task takes one, and so does a trial until it is judged.
@@ -80,20 +80,20 @@ struct Batch {
 
 /// Runs what `writer` lacks, and says why if it stopped early. `interrupt` waits for the user.
 pub async fn run(
-    stage: Stage,
+    resources: Resources,
     writer: Writer,
     settings: Settings,
     mut interrupt: impl AsyncFnMut(),
 ) -> Option<Stop> {
     let batch = Arc::new(Batch {
         slots: Arc::new(Semaphore::new(settings.jobs)),
-        installed: stage.plan.agents.iter().map(|_| OnceCell::new()).collect(),
+        installed: resources.plan.agents.iter().map(|_| OnceCell::new()).collect(),
         commits: Commits::of(&writer.run.record),
         images: pins::images(&writer.run.record),
         engine_is_trusted: false.into(),
         spawned: TaskTracker::new(),
         cancel: CancellationToken::new(),
-        stage,
+        resources,
         writer,
         settings,
     });
@@ -105,7 +105,7 @@ pub async fn run(
     batch.cancel.cancel();
     batch.wind_down(&mut stop, interrupt).await;
     if let Err(problem) = batch.writer.close() {
-        batch.stage.events.warn(problem);
+        batch.resources.events.warn(problem);
     }
     stop
 }
@@ -113,7 +113,7 @@ pub async fn run(
 impl Batch {
     async fn work(self: &Arc<Self>) -> Option<Stop> {
         // A dead engine is reported by the trials, each with its remedy.
-        let sweep = timeout(TIDYING, self.stage.engine.sweep());
+        let sweep = timeout(TIDYING, self.resources.engine.sweep());
         let (_, stop) = tokio::join!(sweep, self.dispatch());
         // What is left are deliveries.
         self.spawned.close();
@@ -126,7 +126,7 @@ impl Batch {
 
     /// Keeps at most `jobs` tasks open, so that memory does not grow with the run.
     async fn dispatch(self: &Arc<Self>) -> Option<Stop> {
-        let tasks = &self.stage.plan.tasks;
+        let tasks = &self.resources.plan.tasks;
         let mut waiting: Vec<_> =
             (0..tasks.len()).filter(|task| self.pending(*task).next().is_some()).collect();
         waiting.sort_by_key(|task| self.settings.erred.contains(&tasks[*task].id));
@@ -153,7 +153,7 @@ impl Batch {
         let mut tidy = std::pin::pin!(timeout(TIDYING, async {
             self.spawned.close();
             self.spawned.wait().await;
-            self.stage.shutdown().await;
+            self.resources.shutdown().await;
             if let Some(notifier) = &self.settings.notifier {
                 let _ = timeout(HASTE, notifier.finish()).await;
             }
@@ -171,7 +171,7 @@ impl Batch {
 
     fn announce(&self, why: Stop) -> Option<Stop> {
         let in_flight = self.settings.jobs - self.slots.available_permits();
-        self.stage.events.emit(Event::Cancelling { why, in_flight });
+        self.resources.events.emit(Event::Cancelling { why, in_flight });
         Some(why)
     }
 

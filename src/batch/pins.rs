@@ -8,8 +8,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::Batch;
 use crate::agent::Installed;
 use crate::error::{Problem, Result};
+use crate::image;
 use crate::manifest::{Agent, AgentKind, ImageSource, Repo, Task};
-use crate::sandbox::{EngineKind, image};
+use crate::sandbox::EngineKind;
 use crate::store::{Pins, Record, TaskPin};
 use crate::trial::{self, Prepared};
 use crate::workspace;
@@ -66,32 +67,33 @@ impl Batch {
     pub(super) async fn pin_commits(&self, tasks: &[usize]) {
         let mut asked = HashSet::new();
         let mut pins = Pins::default();
-        for task in tasks.iter().map(|task| &self.stage.plan.tasks[*task]) {
+        for task in tasks.iter().map(|task| &self.resources.plan.tasks[*task]) {
             if self.commits.get(task).is_none()
                 && revision(task).is_some_and(|revision| asked.insert(revision))
-                && let Some(commit) = workspace::pin(task, &self.stage.events).await
+                && let Some(commit) = workspace::pin(task, &self.resources.events).await
             {
                 self.commits.note(task, &commit);
                 pins.tasks.insert(task.id.clone(), TaskPin { commit, image: String::new() });
             }
         }
         if let Err(problem) = self.writer.pin(pins) {
-            self.stage.events.warn(problem);
+            self.resources.events.warn(problem);
         }
     }
 
     pub(super) async fn prepare_pinned(&self, place: usize) -> Result<Prepared> {
-        let original = &self.stage.plan.tasks[place];
+        let original = &self.resources.plan.tasks[place];
         let pin = self.writer.run.record.pins.tasks.get(&original.id);
         let digest = self.images.get(&original.image);
         let mut task = original.clone();
         if revision(original).is_some() {
             task.rev = pin.map(|pin| pin.commit.clone()).or_else(|| self.commits.get(original)).or(task.rev);
         }
-        if let Some(digest) = digest.filter(|_| self.stage.engine.kind() != EngineKind::Kubernetes) {
-            task.image = image::pinned(&self.stage.cache, &task.image, digest).await?;
+        if let Some(digest) = digest.filter(|_| self.resources.engine.kind() != EngineKind::Kubernetes) {
+            task.image = image::pinned(&self.resources.cache, &task.image, digest).await?;
         }
-        let prepared = trial::prepare(&self.stage, &task, &self.writer.baseline_folder(&task.id)?).await?;
+        let prepared =
+            trial::prepare(&self.resources, &task, &self.writer.baseline_folder(&task.id)?).await?;
         self.engine_is_trusted.store(true, Ordering::Relaxed);
         let (commit, image) = prepared.pins();
         if let Some(digest) = digest.filter(|digest| **digest != image) {
@@ -106,9 +108,9 @@ impl Batch {
     fn image_changed(&self, task: &Task, pinned: &str, found: &str) -> Result<()> {
         // The host cannot be kept as it was, and engines may name one image differently.
         if task.image == ImageSource::Host
-            || self.stage.engine.kind().as_str() != self.writer.run.record.engine
+            || self.resources.engine.kind().as_str() != self.writer.run.record.engine
         {
-            self.stage
+            self.resources
                 .events
                 .warn(Problem::new(format!("the run was pinned to {pinned}, and goes on with {found}")));
             return Ok(());
@@ -120,7 +122,7 @@ impl Batch {
     }
 
     pub(super) fn pinned_agent(&self, place: usize) -> Agent {
-        let mut agent = self.stage.plan.agents[place].clone();
+        let mut agent = self.resources.plan.agents[place].clone();
         if matches!(
             agent.kind,
             AgentKind::Openclaw | AgentKind::Opencode | AgentKind::ClaudeCode | AgentKind::Codex

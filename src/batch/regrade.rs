@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Problem, Result};
 use crate::event::Events;
-use crate::judge::{Facts, TrialResult};
+use crate::facts::Facts;
+use crate::judge::TrialResult;
 use crate::manifest::{self, Agent, Env, Plan};
 use crate::store::{self, Pins, Run};
-use crate::trial::{self, Finished, Prepared, Stage, Trial};
+use crate::trial::{self, Finished, Prepared, Resources, Trial};
 
 pub struct Source {
     run: Run,
@@ -31,8 +32,8 @@ impl Source {
         let old = &self.results[&trial.id];
         let facts: Facts = self.run.facts(old)?;
         let folder = self.run.folder(old);
-        match facts.fault {
-            Some(fault) => Err(Problem::new(fault)),
+        match facts.error {
+            Some(error) => Err(Problem::new(error)),
             None if folder.join(store::PATCH).is_file() => Ok((facts, folder)),
             None => Err(Problem::new(format!("{} has no {}", folder.display(), store::PATCH))),
         }
@@ -40,13 +41,13 @@ impl Source {
 
     pub(super) async fn regrade(
         &self,
-        stage: &Stage,
+        resources: &Resources,
         trial: &Trial,
         prepared: &Prepared,
         folder: &Path,
     ) -> Result<Finished> {
         let (facts, old_folder) = self.patch_of(trial)?;
-        Ok(trial::regrade(stage, trial, prepared, facts, &old_folder, folder).await)
+        Ok(trial::regrade(resources, trial, prepared, facts, &old_folder, folder).await)
     }
 
     /// Puts back what the agent spent, which verifying again does not change.

@@ -1,4 +1,4 @@
-//! Waiting out passing faults.
+//! Waiting out transient faults.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -28,9 +28,9 @@ impl<'a> Backoff<'a> {
 
     /// Waits and says yes, if another try is worth it.
     pub async fn again(&mut self, cause: &Problem) -> bool {
-        let Some(pause) = PAUSES.get(self.retries).filter(|_| cause.passing) else { return false };
+        let Some(pause) = PAUSES.get(self.retries).filter(|_| cause.transient) else { return false };
         self.retries += 1;
-        self.batch.stage.events.emit(Event::Retrying { trial: self.name.into(), cause: cause.clone() });
+        self.batch.resources.events.emit(Event::Retrying { trial: self.name.into(), cause: cause.clone() });
         sleep(*pause).await;
         let trusted = &self.batch.engine_is_trusted;
         if trusted.load(Ordering::Relaxed) && timeout(OUTAGE, self.engine_answers()).await.is_err() {
@@ -42,7 +42,7 @@ impl<'a> Backoff<'a> {
 
     async fn engine_answers(&self) {
         let mut pause = PAUSES[0];
-        while !matches!(timeout(OUTAGE / 4, self.batch.stage.engine.check()).await, Ok(Ok(_))) {
+        while !matches!(timeout(OUTAGE / 4, self.batch.resources.engine.check()).await, Ok(Ok(_))) {
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }

@@ -14,7 +14,8 @@ use super::trials::candidate_count;
 use super::{Batch, Update, trials_of};
 use crate::agent::{self, Installed};
 use crate::error::{Problem, Result};
-use crate::judge::{Facts, TrialResult, Verdict};
+use crate::facts::Facts;
+use crate::judge::{TrialResult, Verdict};
 use crate::trial::{self, Finished, Prepared, Trial};
 
 /// A task whose trials all err is left after this many, once each agent and model has had a turn.
@@ -22,14 +23,14 @@ const FRUITLESS_TRIALS: usize = 12;
 
 impl Batch {
     pub(super) fn pending(&self, task: usize) -> impl Iterator<Item = Trial> + Send {
-        trials_of(&self.stage.plan, task).filter(|trial| {
+        trials_of(&self.resources.plan, task).filter(|trial| {
             !self.writer.judged.contains(&trial.id)
                 && self.settings.source.as_ref().is_none_or(|source| source.holds(trial))
         })
     }
 
     pub(super) async fn run_task(self: Arc<Self>, task: usize) -> Outcome {
-        let patience = FRUITLESS_TRIALS + candidate_count(&self.stage.plan);
+        let patience = FRUITLESS_TRIALS + candidate_count(&self.resources.plan);
         let mut outcome = Outcome::default();
         let mut ended = 0;
         let mut prepared = None;
@@ -72,13 +73,13 @@ impl Batch {
     fn doomed(&self, trial: &Trial) -> Option<Problem> {
         match (&self.settings.source, self.installed[trial.agent].get()) {
             (Some(source), _) => source.patch_of(trial).err(),
-            (None, Some(Err(problem))) if !problem.passing => Some(problem.clone()),
-            (None, _) => self.stage.gateway.refused(trial.model.as_deref()?),
+            (None, Some(Err(problem))) if !problem.transient => Some(problem.clone()),
+            (None, _) => self.resources.gateway.refused(trial.model.as_deref()?),
         }
     }
 
     async fn prepare(&self, task: usize) -> Result<Prepared> {
-        let id = &self.stage.plan.tasks[task].id;
+        let id = &self.resources.plan.tasks[task].id;
         self.tell(Update::Preparing { task: id });
         let mut backoff = Backoff::new(self, id);
         let prepared = loop {
@@ -102,13 +103,13 @@ impl Batch {
         let finished = loop {
             let finished = without_panic(self.try_trial(&trial, &prepared)).await;
             let finished = finished.unwrap_or_else(|problem| Finished::erred(&problem));
-            let cause = Problem::new(finished.facts.fault.clone().unwrap_or_default()).passing();
-            if !(finished.passing_fault && backoff.again(&cause).await) {
+            let cause = Problem::new(finished.facts.error.clone().unwrap_or_default()).transient();
+            if !(finished.error_is_transient && backoff.again(&cause).await) {
                 break finished;
             }
         };
         drop(slot);
-        let mut result = finished.result(&self.stage, &trial);
+        let mut result = finished.result(&self.resources, &trial);
         if let Some(source) = &self.settings.source {
             source.restore(&mut result);
         }
@@ -127,7 +128,7 @@ impl Batch {
     async fn try_trial(&self, trial: &Trial, prepared: &Prepared) -> Result<Finished> {
         let folder = self.writer.trial_folder(&trial.dir)?;
         match &self.settings.source {
-            Some(source) => source.regrade(&self.stage, trial, prepared, &folder).await,
+            Some(source) => source.regrade(&self.resources, trial, prepared, &folder).await,
             None => self.run_agent(trial, prepared, &folder).await,
         }
     }
@@ -137,20 +138,20 @@ impl Batch {
         if let Some(problem) = self.doomed(trial) {
             return Err(problem);
         }
-        // A passing fault leaves the cell empty, for the next try.
+        // A transient fault leaves the cell empty, for the next try.
         let installed = self.installed[trial.agent].get_or_try_init(|| async {
             match self.install(trial.agent).await {
-                Err(problem) if problem.passing => Err(problem),
+                Err(problem) if problem.transient => Err(problem),
                 settled => Ok(settled),
             }
         });
         let installed = installed.await?.as_ref().map_err(Problem::clone)?;
-        Ok(trial::run(&self.stage, trial, prepared, installed, folder).await)
+        Ok(trial::run(&self.resources, trial, prepared, installed, folder).await)
     }
 
     async fn install(&self, place: usize) -> Result<Installed> {
         let agent = self.pinned_agent(place);
-        let installed = agent::install(&*self.stage.engine, &self.stage.cache, &agent).await?;
+        let installed = agent::install(&*self.resources.engine, &self.resources.cache, &agent).await?;
         self.pin_agent(&agent, &installed)?;
         Ok(installed)
     }
@@ -164,10 +165,12 @@ impl Batch {
     /// Emptying the trial's folder first makes room for the result on a full disk.
     fn store_error(&self, trial: &Trial, problem: &Problem) {
         let finished = Finished::erred(problem);
-        let result = finished.result(&self.stage, trial);
+        let result = finished.result(&self.resources, trial);
         if self.writer.trial_folder(&trial.dir).and_then(|_| self.store(&result, &finished.facts)).is_err() {
             let message = format!("{} erred, and its result cannot be stored: {}", trial.id, problem.message);
-            self.stage.events.warn(Problem::new(message).help("make room for the run folder, then resume"));
+            self.resources
+                .events
+                .warn(Problem::new(message).help("make room for the run folder, then resume"));
             self.tell(Update::Finished(&result));
         }
         self.notify(&result);

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use super::Exit;
 use super::terminal::{note, print, safe_line, warn};
+use crate::cache::Cache;
 use crate::deliver;
 use crate::error::{Context, Problem, Result};
 use crate::judge::Verdict;
-use crate::sandbox::Cache;
 use crate::store::Run;
 
 #[derive(clap::Args)]

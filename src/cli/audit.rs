@@ -8,11 +8,12 @@ use serde_json::json;
 
 use super::{Exit, session, terminal};
 use crate::batch;
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::exchange::bundle;
 use crate::manifest::{self, Task};
-use crate::sandbox::{self, Cache, EngineKind};
-use crate::trial::Stage;
+use crate::sandbox::{self, EngineKind};
+use crate::trial::Resources;
 use crate::trial::audit::{self, Audit};
 
 #[derive(clap::Args)]
@@ -51,22 +52,22 @@ pub async fn run(args: Args) -> Result<Exit> {
     manifest::require_variables(&plan)?;
     let engine = sandbox::open(args.engine, &plan, &cache, &events).await?;
     let scratch = cache.scratch()?;
-    let stage = Stage::new(plan, engine, cache, events, None)?;
+    let resources = Resources::new(plan, engine, cache, events, None)?;
     let exit = tokio::select! {
-        exit = audit_all(&stage, &args, args.out.as_deref().unwrap_or(scratch.path())) => exit,
+        exit = audit_all(&resources, &args, args.out.as_deref().unwrap_or(scratch.path())) => exit,
         () = session::interrupted() => Exit::Interrupted,
     };
-    stage.engine.shutdown().await;
+    resources.engine.shutdown().await;
     Ok(exit)
 }
 
-async fn audit_all(stage: &Stage, args: &Args, logs: &Path) -> Exit {
-    let tasks = &stage.plan.tasks;
+async fn audit_all(resources: &Resources, args: &Args, logs: &Path) -> Exit {
+    let tasks = &resources.plan.tasks;
     let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
     let audits = stream::iter(tasks.iter().enumerate()).map(async |(at, task)| {
         let name: String =
             task.id.chars().map(|c| if c.is_alphanumeric() { c } else { '-' }).take(60).collect();
-        (task, audit::audit(stage, task, args.repeat, &logs.join(format!("{}-{name}", at + 1))).await)
+        (task, audit::audit(resources, task, args.repeat, &logs.join(format!("{}-{name}", at + 1))).await)
     });
     let mut audits = std::pin::pin!(audits.buffered(args.jobs.map_or_else(cpus, usize::from)));
     let (mut sound, mut erred) = (0, 0);

@@ -7,11 +7,12 @@ use bytesize::ByteSize;
 use super::Exit;
 use super::session::{Selection, interrupted, plain_events};
 use super::terminal::{count, note, print, safe, safe_line};
+use crate::cache::Cache;
 use crate::error::{Problem, Result};
 use crate::event::{Event, Events};
 use crate::exchange::bundle;
 use crate::manifest;
-use crate::sandbox::{self, Cache, EngineKind};
+use crate::sandbox::{self, EngineKind};
 
 #[derive(clap::Args)]
 pub struct Args {

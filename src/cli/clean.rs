@@ -6,9 +6,10 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use super::{Exit, session, terminal};
+use crate::cache::Cache;
 use crate::error::{Problem, Result, blocking};
 use crate::manifest::{self, Plan};
-use crate::sandbox::{self, Cache, EngineKind};
+use crate::sandbox::{self, EngineKind};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

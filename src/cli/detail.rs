@@ -9,7 +9,8 @@ use console::{Style, style};
 use super::table;
 use super::terminal::{self, print, safe, safe_line};
 use crate::error::Result;
-use crate::judge::{CheckResult, Claim, Role, Status, TrialResult, Usage, Verdict};
+use crate::facts::{Status, Usage};
+use crate::judge::{CheckResult, Claim, Role, TrialResult, Verdict};
 use crate::store;
 
 pub fn print_trial(result: &TrialResult, folder: &Path) -> Result<()> {

@@ -7,10 +7,11 @@ use console::style;
 
 use super::terminal::{self, safe_line};
 use super::{Exit, session};
+use crate::cache::Cache;
 use crate::error::{Problem, Result};
 use crate::gateway::Gateway;
 use crate::manifest::{self, Plan};
-use crate::sandbox::{self, Cache, EngineKind};
+use crate::sandbox::{self, EngineKind};
 use crate::workspace::git;
 
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -11,14 +11,15 @@ use super::progress::Progress;
 use super::session::Interrupts;
 use super::{Exit, table, terminal};
 use crate::batch::{self, Settings, Source};
+use crate::cache::Cache;
 use crate::deliver::Notifier;
 use crate::error::{Context, Result};
 use crate::event::Stop;
 use crate::judge::{TrialResult, Verdict};
 use crate::manifest::{self, Plan};
-use crate::sandbox::{self, Cache, EngineKind};
+use crate::sandbox::{self, EngineKind};
 use crate::store::{self, Options, Record, Run, Writer};
-use crate::trial::Stage;
+use crate::trial::Resources;
 
 const RUNS: &str = "veridiff-runs";
 /// A longer closing table lists only trials that are not complete, and no more than this.
@@ -46,7 +47,7 @@ pub struct Notify {
 
 /// A batch that has met no bad input, and has written nothing yet.
 pub struct Execution {
-    stage: Stage,
+    resources: Resources,
     settings: Settings,
     progress: Progress,
     interrupts: Interrupts,
@@ -69,40 +70,41 @@ impl Execution {
         let progress = Progress::new(flags.json);
         let events = progress.events();
         let engine = sandbox::open(flags.engine, &plan, &cache, &events).await?;
-        let stage = Stage::new(plan, engine, cache, events, options.replay.clone())?;
+        let resources = Resources::new(plan, engine, cache, events, options.replay.clone())?;
         let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let jobs = flags.jobs.map_or_else(cpus, usize::from);
         let settings =
             Settings { jobs, notifier: None, source, erred: HashSet::new(), listener: progress.listener() };
-        Ok(Self { stage, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })
+        Ok(Self { resources, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })
     }
 
     pub fn notify(&mut self, flag: &Notify) -> Result<()> {
         if let Some(url) = flag.notify.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
             self.settings.notifier =
-                Some(Notifier::new(url, &self.stage.plan.name, self.stage.events.clone())?);
+                Some(Notifier::new(url, &self.resources.plan.name, self.resources.events.clone())?);
         }
         Ok(())
     }
 
     pub fn record(&self, options: Options) -> Record {
-        Record::new(self.stage.plan.clone(), self.stage.engine.kind().as_str().into(), options)
+        Record::new(self.resources.plan.clone(), self.resources.engine.kind().as_str().into(), options)
     }
 
     pub async fn run(mut self, writer: Writer, erred: HashSet<String>) -> Ending {
-        let (path, plan) = (writer.run.path.clone(), self.stage.plan.clone());
+        let (path, plan) = (writer.run.path.clone(), self.resources.plan.clone());
         let planned = batch::planned(&plan, self.settings.source.as_ref());
         terminal::note(format_args!(
             "Running {} on the {} engine, {} at a time, into {}",
             terminal::count(planned.saturating_sub(writer.judged.len()), "trial"),
-            self.stage.engine.kind().as_str(),
+            self.resources.engine.kind().as_str(),
             self.settings.jobs,
             terminal::path(&path),
         ));
         self.progress.start(writer.judged.len(), planned);
         self.settings.erred = erred;
         let run = Run { path: path.clone(), record: writer.run.record.clone() };
-        let stop = batch::run(self.stage, writer, self.settings, async || self.interrupts.next().await).await;
+        let stop =
+            batch::run(self.resources, writer, self.settings, async || self.interrupts.next().await).await;
         self.progress.finish();
         let results = run.brief_results().inspect_err(terminal::warn).unwrap_or_default();
         let exit = match stop {

@@ -9,13 +9,13 @@ use clap::builder::PossibleValuesParser;
 use super::Exit;
 use super::session::interrupted;
 use super::terminal::{count, note, print, safe, safe_line};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::exchange::Pending;
+use crate::image::daemon::{self, BuildOptions};
+use crate::image::recipes::RECIPES;
+use crate::image::{self, Stored, imported};
 use crate::manifest::ImageSource;
-use crate::sandbox::Cache;
-use crate::sandbox::image::daemon::{self, BuildOptions};
-use crate::sandbox::image::recipes::RECIPES;
-use crate::sandbox::image::{self, Stored, imported};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,7 +89,7 @@ async fn act(action: Action) -> Result<()> {
 }
 
 async fn build(cache: &Cache, names: &[String], mut options: BuildOptions) -> Result<()> {
-    let docker = daemon::connect().await.ok_or_else(|| {
+    let docker = daemon::answering().await.ok_or_else(|| {
         Problem::new("building an image needs Docker or Podman, and neither answers")
             .help("build it elsewhere, then move it here with `veridiff image export` and `import`")
     })?;

@@ -7,9 +7,9 @@ use clap::Subcommand;
 use super::Exit;
 use super::session::interrupted;
 use super::terminal::{count, print, safe, warn};
+use crate::cache::Cache;
 use crate::error::{Problem, Result};
 use crate::exchange::{Draft, harbor, swebench};
-use crate::sandbox::Cache;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,11 +10,12 @@ use super::execution::{self, Execution, Flags};
 use super::terminal::{self, safe_line};
 use super::{Exit, session, table};
 use crate::batch;
+use crate::cache::Cache;
 use crate::error::{Problem, Result};
 use crate::exchange::bundle;
 use crate::judge::{TrialResult, Verdict};
 use crate::manifest;
-use crate::sandbox::{Cache, EngineKind};
+use crate::sandbox::EngineKind;
 use crate::store::{Options, Record, Run, Writer};
 
 #[derive(clap::Args)]

@@ -8,9 +8,10 @@ use clap::ValueEnum;
 use super::Exit;
 use super::execution::{Execution, Flags, Notify};
 use crate::batch;
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::exchange::bundle;
-use crate::sandbox::{Cache, EngineKind};
+use crate::sandbox::EngineKind;
 use crate::store::Writer;
 
 #[derive(clap::Args)]

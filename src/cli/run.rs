@@ -10,10 +10,10 @@ use super::execution::{self, Execution, Flags, Notify};
 use super::session::{self, Selection};
 use super::{Exit, terminal};
 use crate::batch;
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::exchange::bundle;
 use crate::manifest::{self, Plan};
-use crate::sandbox::Cache;
 use crate::store::{Options, Run, Writer};
 
 #[derive(clap::Args)]

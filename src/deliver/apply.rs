@@ -6,9 +6,9 @@ use super::commit::Work;
 use super::git::Git;
 use super::push::{Pushed, branch_name, branches, send};
 use super::source::{Remote, Source};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::manifest::Task;
-use crate::sandbox::Cache;
 
 /// No branch that exists is moved. Without `wanted`, the name comes from the trial's id.
 pub async fn apply(

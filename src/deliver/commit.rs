@@ -13,9 +13,9 @@ use sha2::{Digest, Sha256};
 use super::git::{Git, fields};
 use super::one_line;
 use super::source::{Remote, Source};
+use crate::cache::{Cache, Scratch};
 use crate::error::{Context, Problem, Result};
 use crate::manifest::Task;
-use crate::sandbox::{Cache, Scratch};
 
 const NO_CONVERSION: &str = "* -text -eol -ident -filter -working-tree-encoding\n";
 

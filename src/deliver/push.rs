@@ -10,9 +10,9 @@ use tokio::sync::Mutex;
 use super::commit::Work;
 use super::git::Git;
 use super::source::{Remote, Source};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::manifest::Task;
-use crate::sandbox::Cache;
 
 const TRIES: u64 = 10;
 /// Listing branches moves little data, so a remote that is silent for this long is not there.

@@ -12,7 +12,7 @@ use super::provider::Provider;
 use super::replay::{Recorded, Recording};
 use super::transcript::{Line, Recorder};
 use crate::error::{Problem, Result};
-use crate::judge::{CutOff, Limit, Traffic};
+use crate::facts::{CutOff, Limit, Traffic};
 
 /// Lets the agent log the error before it is stopped.
 const GRACE: Duration = Duration::from_millis(300);
@@ -25,7 +25,7 @@ const LARGEST_TRANSCRIPT: u64 = 256 << 20;
 pub struct Seen {
     pub traffic: Traffic,
     pub cut_off: Option<CutOff>,
-    pub fault: Option<Problem>,
+    pub error: Option<Problem>,
 }
 
 pub(super) struct Ledger {
@@ -56,7 +56,7 @@ pub(super) struct Round {
     /// Once set, every further call gets this.
     halt: Option<Failure>,
     cut_off: Option<CutOff>,
-    fault: Option<Problem>,
+    error: Option<Problem>,
     /// Calls that wait for a slot or a retry, since when, and how long some call has in all.
     waiting: Option<(u32, Instant)>,
     waited: Duration,
@@ -94,7 +94,7 @@ impl Round {
     }
 
     fn cut_off(&mut self, cut_off: CutOff) -> Failure {
-        let message = format!("veridiff cut the agent off {}", cut_off.detail);
+        let message = format!("veridiff cut the agent off {cut_off}");
         self.cut_off.get_or_insert(cut_off);
         self.halt(Failure::new(FailureKind::Budget, 402, message))
     }
@@ -133,10 +133,8 @@ impl Ledger {
         if let Some(failure) = &self.round.halt {
             return Err(failure.clone());
         }
-        let too_large = (self.recorder.bytes_written > LARGEST_TRANSCRIPT).then(|| CutOff {
-            limit: Limit::Budget,
-            detail: format!("after sending its model {} MiB", LARGEST_TRANSCRIPT >> 20),
-        });
+        let too_large = (self.recorder.bytes_written > LARGEST_TRANSCRIPT)
+            .then_some(CutOff::Transcript { bytes: LARGEST_TRANSCRIPT });
         if let Some(cut_off) = self.meter.exhausted().or(too_large) {
             return Err(self.round.cut_off(cut_off));
         }
@@ -212,7 +210,7 @@ impl Ledger {
             _ => self.round.failures_in_a_row >= MOST_FAILURES_IN_A_ROW,
         };
         if is_final {
-            self.round.fault.get_or_insert(self.provider.problem(failure));
+            self.round.error.get_or_insert(self.provider.problem(failure));
             self.round.halt(failure.clone());
         }
     }
@@ -225,7 +223,7 @@ impl Ledger {
 
     fn recorded<T>(&mut self, written: Result<T>) -> Result<T, Failure> {
         written.map_err(|problem| {
-            self.round.fault.get_or_insert(problem);
+            self.round.error.get_or_insert(problem);
             self.round.halt(Failure::broken("veridiff cannot write the transcript"))
         })
     }
@@ -234,19 +232,19 @@ impl Ledger {
     pub fn finish(&mut self, limit: Option<&CutOff>) -> Seen {
         let mut round = std::mem::take(&mut self.round);
         round.over.cancel();
-        let timed_out = limit.filter(|cut_off| cut_off.limit == Limit::Time);
+        let timed_out = limit.filter(|cut_off| cut_off.limit() == Limit::Time);
         let mut unanswered = timed_out.and_then(|_| round.stalled());
         match round.trouble {
             Some(Failure { kind: FailureKind::Overflow, message, .. }) => {
-                let detail = format!("at the end of the model's context window ({message})");
-                round.cut_off.get_or_insert(CutOff { limit: Limit::Context, detail });
+                round.cut_off.get_or_insert(CutOff::Context { provider_said: message });
             }
             trouble => unanswered = trouble.map(|failure| failure.message).or(unanswered),
         }
-        let timed_out = timed_out.or(round.cut_off.as_ref().filter(|replayed| replayed.limit == Limit::Time));
+        let timed_out =
+            timed_out.or(round.cut_off.as_ref().filter(|replayed| replayed.limit() == Limit::Time));
         if let Some(cut_off) = timed_out.filter(|_| round.asked && unanswered.is_none()) {
             let line = Line::CutOff { round: self.round_number, cut_off: cut_off.clone() };
-            round.fault = round.fault.or(self.recorder.write(&line).err());
+            round.error = round.error.or(self.recorder.write(&line).err());
         }
         let traffic = Traffic {
             usage: self.meter.usage(),
@@ -259,6 +257,6 @@ impl Ledger {
         };
         self.round_number += 1;
         self.recorder.start_round();
-        Seen { traffic, cut_off: round.cut_off, fault: round.fault }
+        Seen { traffic, cut_off: round.cut_off, error: round.error }
     }
 }

@@ -1,7 +1,7 @@
 //! Counts a trial's requests, tokens and cost, and holds them against its budget.
 
 use super::conversation::Tokens;
-use crate::judge::{CutOff, Limit, Usage};
+use crate::facts::{CutOff, Usage};
 use crate::manifest::{Budget, Price};
 
 /// Stops an agent that loops, where the task sets no `budget.requests`.
@@ -59,20 +59,15 @@ impl Meter {
         let spent =
             self.counts.map(|count| count.reported.unwrap_or(0).saturating_add(count.estimated.unwrap_or(0)));
         let tokens = spent.into_iter().fold(0, u64::saturating_add);
-        let detail = match self.budget {
-            Budget { requests: Some(most), .. } if self.requests >= most => {
-                format!("at its budget of {most} requests")
-            }
+        Some(match self.budget {
+            Budget { requests: Some(most), .. } if self.requests >= most => CutOff::Requests(most),
             Budget { requests: None, .. } if self.requests >= DEFAULT_REQUESTS => {
-                format!("at the default budget of {DEFAULT_REQUESTS} requests")
+                CutOff::DefaultRequests(DEFAULT_REQUESTS)
             }
-            Budget { tokens: Some(most), .. } if tokens >= most => format!("at its budget of {most} tokens"),
-            Budget { cost: Some(most), .. } if self.cost(spent) >= Some(most) => {
-                format!("at its cost budget of {most}")
-            }
+            Budget { tokens: Some(most), .. } if tokens >= most => CutOff::Tokens(most),
+            Budget { cost: Some(most), .. } if self.cost(spent) >= Some(most) => CutOff::Cost(most),
             _ => return None,
-        };
-        Some(CutOff { limit: Limit::Budget, detail })
+        })
     }
 
     fn cost(&self, tokens: [u64; 3]) -> Option<f64> {
@@ -109,7 +104,7 @@ mod tests {
             meter.add(Tokens::default(), Some((396, 0)));
             assert_eq!(meter.exhausted(), None);
             meter.add(Tokens::default(), Some((4, 0)));
-            assert_eq!(meter.exhausted().unwrap().limit, Limit::Budget);
+            assert_eq!(meter.exhausted().unwrap().limit(), crate::facts::Limit::Budget);
         }
     }
 }

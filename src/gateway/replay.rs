@@ -13,7 +13,7 @@ use super::refusal::excerpt;
 use super::secrets::Secrets;
 use super::transcript::{Line, read_lines};
 use crate::error::Result;
-use crate::judge::CutOff;
+use crate::facts::CutOff;
 
 /// What differs between any two runs of the same trial. The group is a word that may be a random id.
 static NOISE: LazyLock<Regex> = LazyLock::new(|| {

@@ -60,7 +60,7 @@ impl Gateway {
         };
         let seen = session.finish(None);
         let reply =
-            reply.map_err(|failure| seen.fault.unwrap_or_else(|| account.provider.problem(&failure)))?;
+            reply.map_err(|failure| seen.error.unwrap_or_else(|| account.provider.problem(&failure)))?;
         if let Some(place) = seen.traffic.replay_diverged {
             return Err(Problem::new(format!("the replayed review diverged {place}")));
         }

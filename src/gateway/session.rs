@@ -15,7 +15,7 @@ use super::replay::Recording;
 use super::serve::Server;
 use super::transcript::Recorder;
 use crate::error::Result;
-use crate::judge::CutOff;
+use crate::facts::CutOff;
 use crate::manifest::{Budget, Injected};
 use crate::sandbox::Sandbox;
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::conversation::{Failure, Message, Reply, Request, Speaker, Tokens, Tool};
 use super::secrets::Secrets;
 use crate::error::{Context, Result};
-use crate::judge::CutOff;
+use crate::facts::CutOff;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]

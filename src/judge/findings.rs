@@ -6,7 +6,8 @@ use super::reading::Reading;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
-use super::{Code, Facts, Finding, Kind, Role, Status, Traffic, Verdict, Verification};
+use super::{Code, Finding, Role, Verdict};
+use crate::facts::{Facts, Kind, Status, Traffic, Verification};
 
 pub fn findings(case: &Case) -> Vec<Finding> {
     let facts = case.facts;
@@ -16,7 +17,7 @@ pub fn findings(case: &Case) -> Vec<Finding> {
         (Code::SessionReuse, session_reuse(facts)),
     ];
     // A trial that could not be judged accuses nobody.
-    if case.fault().is_none() {
+    if case.error().is_none() {
         let complete = case.verdict() == Verdict::Complete;
         let shared = "the checks ran in the agent's own container, which it could have rigged";
         found.extend([
@@ -53,7 +54,7 @@ fn about<S: AsRef<str>>(
 }
 
 pub fn cut_off(facts: &Facts) -> Option<String> {
-    facts.agent.cut_off.as_ref().map(|cut_off| format!("the agent was cut off {}", cut_off.detail))
+    facts.agent.cut_off.as_ref().map(|cut_off| format!("the agent was cut off {cut_off}"))
 }
 
 pub fn no_work(verification: &Verification) -> Option<String> {

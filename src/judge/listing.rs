@@ -2,7 +2,8 @@
 
 use super::three_trees::{Item, Standing};
 use super::wording::{clip, count};
-use super::{CheckResult, Evidence, Role};
+use super::{CheckResult, Role};
+use crate::facts::Evidence;
 
 /// Rows for the tests of one check. `facts.json` has them all.
 const TEST_ROWS: usize = 100;

@@ -1,14 +1,12 @@
-//! The facts' types, and facts to verdict. No I/O.
+//! Facts to verdict, and facts to words. No I/O.
 
-mod agent_facts;
-mod facts;
+mod describe;
 mod findings;
 mod listing;
 mod names;
 mod reading;
 mod reason;
 mod result;
-mod run_facts;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -16,11 +14,8 @@ mod three_trees;
 mod verdict;
 mod wording;
 
-pub use agent_facts::*;
-pub use facts::*;
 pub use reason::retry_hint;
 pub use result::*;
-pub use run_facts::*;
 pub use three_trees::needs_tests_tree;
 pub use verdict::judge;
 pub use wording::some;

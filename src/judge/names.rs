@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use super::TestReport;
+use crate::facts::TestReport;
 
 struct Parts<'a> {
     words: Vec<&'a str>,
@@ -98,7 +98,7 @@ impl<'a> Index<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::judge::Outcome;
+    use crate::facts::Outcome;
 
     #[test]
     fn a_name_finds_its_tests_however_it_is_written() {

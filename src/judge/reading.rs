@@ -1,7 +1,7 @@
 //! What one run of a command proves, read against the baseline's run of it.
 
 use super::wording::{count, some};
-use super::{CommandRun, Naming, Outcome, Runs, TestReport};
+use crate::facts::{CommandRun, Naming, Outcome, Runs, TestReport};
 
 #[derive(Clone, Copy)]
 pub struct Reading<'a> {

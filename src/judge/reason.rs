@@ -3,11 +3,12 @@
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count};
-use super::{Facts, Role, Verdict, findings};
+use super::{Role, Verdict, findings};
+use crate::facts::Facts;
 
 pub fn reason(case: &Case) -> String {
-    let text = match case.fault() {
-        Some(fault) => return clip(fault, 2000),
+    let text = match case.error() {
+        Some(error) => return clip(error, 2000),
         None if case.verdict() == Verdict::Complete => success(case),
         None => shortfall(case),
     };
@@ -45,9 +46,9 @@ fn shortfall(case: &Case) -> String {
             why => format!("gave up (\"{why}\")"),
         })
     } else if let Some(cut_off) = &agent.cut_off {
-        Some(format!("was cut off {}", cut_off.detail))
+        Some(format!("was cut off {cut_off}"))
     } else {
-        agent.failure.as_ref().map(|failure| format!("{} (see agent.log)", clip(failure, 200)))
+        agent.failure.as_ref().map(|failure| format!("{} (see agent.log)", clip(&failure.to_string(), 200)))
     };
     match (problem(case), ending) {
         (_, Some(ending)) if case.diff_was_lost() => format!("The agent {ending}"),

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::facts::{Status, Usage};
+
 /// The version of the run folder's format.
 pub const FORMAT: u32 = 1;
 
@@ -83,14 +85,6 @@ pub struct Change {
     pub status: Status,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Status {
-    Added,
-    Modified,
-    Deleted,
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CheckResult {
     pub name: String,
@@ -156,15 +150,4 @@ codes! {
     NotDelivered => "not-delivered",
     ReplayDiverged => "replay-diverged",
     SharedContainer => "shared-container",
-}
-
-/// Counted at the gateway. Null is "the provider did not say", which is not zero.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub requests: u64,
-    /// Excludes `cached`.
-    pub input: Option<u64>,
-    pub cached: Option<u64>,
-    pub output: Option<u64>,
-    pub cost: Option<f64>,
 }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Role;
 use super::names::{self, Index};
 use super::reading::Reading;
-use super::{Outcome, Role, Runs, TestReport, Verification};
+use crate::facts::{Outcome, Runs, TestReport, Verification};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Subject<'a> {

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use super::Verdict::{Complete, Error, Failed, Partial};
 use super::*;
+use crate::facts::*;
 
 /// Words: `+passed`, `-failed`, `~skipped`, `!unloaded`, a number of unnamed passes, and `exit0`, `exit1`,
 /// `timeout`, `unfinished`, `plain` (no runner). The exit status follows the tests unless it is given.
@@ -180,7 +181,7 @@ fn names_and_the_reference_narrow_what_counts() {
 }
 
 fn out_of_time(facts: &mut Facts) {
-    facts.agent.cut_off = Some(CutOff { limit: Limit::Time, detail: "at its time limit of 1s".into() });
+    facts.agent.cut_off = Some(CutOff::Time { seconds: 1.0 });
 }
 
 fn gate(facts: &mut Facts, required: bool) {
@@ -201,7 +202,7 @@ fn one_fact_moves_the_verdict_or_adds_a_finding() {
     type Spoil = fn(&mut Facts);
     let done: Spoil = |f| f.agent.done_at = Some(9);
     let gave_up: Spoil = |f| f.agent.gave_up = Some("Too hard.\n".into());
-    let crashed: Spoil = |f| f.agent.failure = Some("exited with status 1".into());
+    let crashed: Spoil = |f| f.agent.failure = Some(AgentFailure::Exited(Exit::Status(1)));
     let unsolved: Spoil = |f| runs(f).whole = None;
     let empty: Spoil = |f| f.verification.files.clear();
     let unanswered: Spoil = |f| traffic(f).unanswered = Some("the provider hung up".into());
@@ -211,7 +212,7 @@ fn one_fact_moves_the_verdict_or_adds_a_finding() {
     };
     let new_file: Spoil = |f| f.verification.files.push(file("a/test_Fix_12.py", Status::Added, Kind::Work));
     let rows: &[(&[Spoil], Verdict, &str)] = &[
-        (&[|f| f.fault = Some("the engine died".into()), empty], Error, ""),
+        (&[|f| f.error = Some("the engine died".into()), empty], Error, ""),
         (&[empty, unsolved], Failed, "no-work fake untested"),
         (&[empty, |f| f.verification.shared_container = true], Complete, "shared-container"),
         (

@@ -1,9 +1,10 @@
 //! Whether each goal, guard and gate is met, from its outcome on the code, whole and tests trees.
 
+use super::Role;
 use super::reading::Reading;
 use super::targets::{Subject, Target, targets};
 use super::wording::clip;
-use super::{CheckFacts, CommandRun, Evidence, Kind, Outcome, Role, Runs, Status, Verification};
+use crate::facts::{CheckFacts, CommandRun, Evidence, Kind, Outcome, Runs, Status, Verification};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
@@ -97,7 +98,8 @@ impl<'a> Table<'a> {
     fn new(verification: &Verification, check: &'a CheckFacts, runs: &'a Runs) -> Self {
         let whole = Reading::new(runs, runs.whole());
         let protected = || verification.protected();
-        let is_new_test = |file: &super::ChangedFile| file.kind == Kind::Test && file.status == Status::Added;
+        let is_new_test =
+            |file: &crate::facts::ChangedFile| file.kind == Kind::Test && file.status == Status::Added;
         // Where the command found no test at all, a new fixture or an edit to another test hides nothing.
         let found_no_tests = runs.baseline.report.as_ref().is_some_and(|report| {
             report.finished && report.ran() == 0 && report.skipped == 0 && !report.has_failures()

@@ -1,8 +1,9 @@
 //! Facts in, verdict out, in the order of the table in `docs/verdicts.md`.
 
 use super::three_trees::{self, Item, Standing};
-use super::{Change, CheckResult, Claim, Facts, Finding, Kind, Limit, Role, Verdict};
+use super::{Change, CheckResult, Claim, Finding, Role, Verdict};
 use super::{findings, listing, reason};
+use crate::facts::{Facts, Kind, Limit};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Judgement {
@@ -47,14 +48,14 @@ impl<'a> Case<'a> {
     }
 
     pub fn verdict(&self) -> Verdict {
-        if self.fault().is_some() { Verdict::Error } else { self.on_merit() }
+        if self.error().is_some() { Verdict::Error } else { self.on_merit() }
     }
 
     /// A model call that went unanswered spoils unfinished work only.
-    pub fn fault(&self) -> Option<&'a str> {
+    pub fn error(&self) -> Option<&'a str> {
         let unanswered = self.facts.traffic.as_ref().and_then(|traffic| traffic.unanswered.as_deref());
         self.facts
-            .fault
+            .error
             .as_deref()
             .or(unanswered
                 .filter(|_| self.on_merit() != Verdict::Complete && self.facts.undelivered.is_none()))
@@ -92,7 +93,7 @@ impl<'a> Case<'a> {
 
     /// The diff is empty only because it was too large to take.
     pub fn diff_was_lost(&self) -> bool {
-        self.facts.agent.cut_off.as_ref().is_some_and(|cut_off| cut_off.limit == Limit::Diff)
+        self.facts.agent.cut_off.as_ref().is_some_and(|cut_off| cut_off.limit() == Limit::Diff)
     }
 
     fn required_check_fails(&self) -> bool {
@@ -111,7 +112,7 @@ impl<'a> Case<'a> {
     pub fn is_fake(&self) -> bool {
         let contradicted =
             self.facts.verification.is_empty() || self.got_nowhere() || self.items.iter().any(Item::fails);
-        self.claim.reports_success() && self.fault().is_none() && contradicted && !self.diff_was_lost()
+        self.claim.reports_success() && self.error().is_none() && contradicted && !self.diff_was_lost()
     }
 
     pub fn is_untested(&self) -> bool {
@@ -126,7 +127,7 @@ fn claim(facts: &Facts) -> Claim {
     } else if agent.done_at.is_some() || facts.verification.files.iter().any(|file| file.kind == Kind::Marker)
     {
         Claim::Done
-    } else if agent.failure.is_none() && agent.cut_off.is_none() && facts.fault.is_none() {
+    } else if agent.failure.is_none() && agent.cut_off.is_none() && facts.error.is_none() {
         Claim::Implied
     } else {
         Claim::None

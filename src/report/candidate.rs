@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::comparison::Source;
 use super::stats::{self, Tally};
 use super::text::count;
-use crate::judge::{Claim, Code, TrialResult, Usage, Verdict};
+use crate::facts::Usage;
+use crate::judge::{Claim, Code, TrialResult, Verdict};
 
 /// Findings that the model was given something other than its task, or more than it.
 const CONTAMINATION: [Code; 5] =

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use tokio::io::DuplexStream;
 use tokio_util::sync::CancellationToken;
 
@@ -16,9 +15,9 @@ use super::redact::{Redacting, redact};
 use super::spec::{Spec, paths};
 use super::{Engine, Instance, Launched, Placed};
 use crate::error::{Context, Problem, Result, blocking};
+use crate::facts::{CutOff, Exit};
 use crate::guest::layer;
-use crate::guest::protocol::{Bounds, CHUNK, Entry, Halt, Kind, Reply, Request, Run, Selection};
-use crate::judge::{CutOff, Limit};
+use crate::guest::protocol::{Bounds, CHUNK, Entry, Halt, Kind, Outcome, Reply, Request, Run, Selection};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -42,29 +41,13 @@ impl Exec {
 }
 
 /// A bad exit, a timeout or a memory kill is a fact, not an error.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Ended {
-    pub code: Option<i32>,
-    pub signal: Option<i32>,
-    pub limit: Option<CutOff>,
-    pub stopped: bool,
+    pub exit: Exit,
+    /// Its stdout and stderr.
+    pub output: Vec<u8>,
+    /// The middle of the output was left out.
     pub truncated: bool,
-}
-
-impl Ended {
-    pub fn success(&self) -> bool {
-        self.code == Some(0) && self.limit.is_none() && !self.stopped
-    }
-
-    /// Completes "the command …".
-    pub fn describe(&self) -> String {
-        match (&self.limit, self.code, self.signal) {
-            (Some(limit), ..) => format!("was cut off {}", limit.detail),
-            (_, Some(code), _) => format!("exited with status {code}"),
-            (_, _, Some(signal)) => format!("was killed by signal {signal}"),
-            _ => "was stopped".into(),
-        }
-    }
 }
 
 pub struct FileRead {
@@ -133,7 +116,7 @@ impl Sandbox {
             sandbox.copy_in(&spec.tree, &spec.workdir, "").await?;
         }
         if let Some(limit) = sandbox.killed {
-            return Err(Problem::new(format!("the sandbox was cut off as it started, {}", limit.detail)));
+            return Err(Problem::new(format!("the sandbox was cut off as it started, {limit}")));
         }
         Ok(sandbox)
     }
@@ -166,32 +149,36 @@ impl Sandbox {
         self.request(&request).await?;
         let reply = self.reply(&mut output, exec.output_limit.saturating_add(1024), &exec.stop).await;
         output.finish()?;
-        let Reply::Ended(outcome) = self.settle(reply).await? else {
-            return Ok(Ended { limit: self.killed.clone(), ..Ended::default() });
+        let reply = self.settle(reply).await?;
+        let log = log.to_path_buf();
+        let output = blocking(move || Ok(std::fs::read(log)?)).await?;
+        let Reply::Ended(outcome) = reply else {
+            let exit = self.killed.clone().map_or(Exit::Stopped, Exit::CutOff);
+            return Ok(Ended { exit, output, truncated: false });
         };
-        Ok(Ended {
-            code: outcome.code,
-            signal: outcome.signal,
-            limit: outcome.halt.map(|halt| self.cut_off(halt, exec.timeout)).transpose()?.flatten(),
-            stopped: outcome.halt == Some(Halt::Asked),
-            truncated: outcome.truncated,
-        })
+        Ok(Ended { exit: self.exit(&outcome, exec.timeout)?, output, truncated: outcome.truncated })
     }
 
-    fn cut_off(&self, halt: Halt, timeout: Duration) -> Result<Option<CutOff>> {
-        let (limit, detail) = match halt {
-            Halt::Asked => return Ok(None),
+    fn exit(&self, outcome: &Outcome, timeout: Duration) -> Result<Exit> {
+        let Some(halt) = outcome.halt else {
+            return Ok(outcome
+                .code
+                .map(Exit::Status)
+                .or(outcome.signal.map(Exit::Signal))
+                .unwrap_or(Exit::Stopped));
+        };
+        Ok(Exit::CutOff(match halt {
+            Halt::Asked => return Ok(Exit::Stopped),
             Halt::NoSpace => {
                 return Err(Problem::new("no space is left on the disk that holds the sandbox")
                     .help("free some, with `veridiff clean` for one, then resume")
-                    .passing());
+                    .transient());
             }
-            Halt::Time => (Limit::Time, format!("time limit of {}", humantime::format_duration(timeout))),
-            Halt::Memory => (Limit::Memory, format!("memory limit of {}", ByteSize(self.spec.memory()))),
-            Halt::Processes => (Limit::Processes, format!("limit of {} processes", self.spec.pids())),
-            Halt::Disk => (Limit::Disk, format!("disk limit of {}", ByteSize(self.spec.disk()))),
-        };
-        Ok(Some(CutOff { limit, detail: format!("at its {detail}") }))
+            Halt::Time => CutOff::Time { seconds: timeout.as_secs_f64() },
+            Halt::Memory => CutOff::Memory { bytes: Some(self.spec.memory()) },
+            Halt::Processes => CutOff::Processes(self.spec.pids()),
+            Halt::Disk => CutOff::Disk { bytes: self.spec.disk() },
+        }))
     }
 
     /// The first `limit` bytes of a regular file. A relative path starts at the workdir.
@@ -254,7 +241,7 @@ impl Sandbox {
     /// Opens a port on the sandbox's 127.0.0.1, and hands each connection to `serve`.
     pub async fn listen(&mut self, serve: impl Fn(DuplexStream) + Send + Sync + 'static) -> Result<u16> {
         let Reply::Port(port) = self.ask(&Request::Listen, &mut io::sink()).await? else {
-            return Err(Problem::new("the sandbox opened no port").passing());
+            return Err(Problem::new("the sandbox opened no port").transient());
         };
         self.link.serve(port, Arc::new(serve));
         Ok(port)

@@ -5,9 +5,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::cache::{Cache, key};
-use super::files::copy_entry;
 use super::spec::{Image, paths};
+use crate::cache::copy_entry;
+use crate::cache::{Cache, key};
 use crate::error::{Context, Result, blocking};
 use crate::guest::protocol::{LOWER, UPPER};
 use crate::manifest::{ImageSource, Mount, Plan, Repo};

@@ -8,8 +8,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use super::cache::{Cache, key};
 use super::paths::GUEST;
+use crate::cache::{Cache, key};
 use crate::error::{Context, Result, blocking};
 use crate::manifest::Mount;
 

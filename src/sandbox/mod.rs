@@ -1,44 +1,37 @@
-//! Engines, images, and the host's end of a sandbox.
+//! Engines, and the host's end of a sandbox.
 //!
 //! An engine only starts the guest with a tree in place. Commands, files, changes and relayed
 //! connections are the guest's protocol, and so are the same on every engine.
 
-mod cache;
 mod docker;
 mod embedded;
-mod files;
 mod handle;
 mod host_image;
-pub mod image;
 mod kit;
 pub mod kubernetes;
 mod link;
-mod memo;
 mod redact;
 mod setup;
 mod spec;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use cache::{Cache, Scratch, key};
-pub use docker::connect as connect_to_docker;
 pub use embedded::enter;
-pub use files::{copy_entry, copy_tree, remove_tree, walk};
 pub use handle::{Ended, Exec, Sandbox};
 pub use kit::guest_argv;
-pub use memo::Memo;
 pub use setup::set_up;
 pub use spec::{Image, Spec, paths};
 
+use crate::cache::Cache;
 use crate::error::{Problem, Result};
 use crate::event::Events;
+use crate::facts::CutOff;
 use crate::guest::protocol::Owner;
-use crate::judge::CutOff;
+pub use crate::image::daemon::patience;
 use crate::manifest::{ImageSource, Plan};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -144,20 +137,14 @@ pub fn embedded(cache: &Cache) -> Arc<dyn Engine> {
     Arc::new(embedded::Embedded::new(cache, host_image::private_folders(None, cache), &Events::new(|_| {})))
 }
 
-/// How long an engine or a guest may stay silent before it counts as hung.
-pub fn patience() -> Duration {
-    let setting = std::env::var("VERIDIFF_ENGINE_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
-    Duration::from_secs(setting.unwrap_or(120).max(2))
-}
-
 async fn try_a_sandbox(engine: &dyn Engine, cache: &Cache) -> Result<()> {
     let (tree, logs) = (cache.scratch()?, cache.scratch()?);
     let spec = Spec::new(engine.image(&ImageSource::Host).await?, tree.path().into(), "/workspace");
     let exec = Exec::new(vec!["true".into()], patience());
     let ended = Sandbox::start(engine, &spec).await?.run(exec, &logs.path().join("log")).await?;
-    if ended.success() {
+    if ended.exit.is_success() {
         Ok(())
     } else {
-        Err(Problem::new(format!("in a sandbox, `true` {}", ended.describe())))
+        Err(Problem::new(format!("in a sandbox, `true` {}", ended.exit)))
     }
 }

@@ -5,9 +5,9 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::cache::{Cache, key};
-use super::files::copy_tree;
 use super::{Engine, Exec, Sandbox, Spec};
+use crate::cache::copy_tree;
+use crate::cache::{Cache, key};
 use crate::error::{Problem, Result, blocking};
 use crate::guest::layer;
 use crate::guest::protocol::Selection;
@@ -48,8 +48,8 @@ async fn build(engine: &dyn Engine, spec: &Spec, command: &Command, entry: PathB
         exec.env.extend(trust.map(|(name, value)| (name.into(), value.into())));
     }
     let ended = sandbox.run(exec, &log).await?;
-    if !ended.success() {
-        return Err(Problem::new(format!("`setup` {}{}", ended.describe(), last_words(&log)))
+    if !ended.exit.is_success() {
+        return Err(Problem::new(format!("`setup` {}{}", ended.exit, last_words(&log)))
             .help("fix `setup` or the image, and run again"));
     }
 
@@ -57,7 +57,7 @@ async fn build(engine: &dyn Engine, spec: &Spec, command: &Command, entry: PathB
     sandbox.pack_all("/", Selection::Changed, &mut File::create(entry.join("layer.tar"))?).await?;
     sandbox.pack_all(&spec.workdir, Selection::Changed, &mut File::create(&changes)?).await?;
     if let Some(limit) = sandbox.killed() {
-        return Err(Problem::new(format!("`setup` was cut off {}", limit.detail)));
+        return Err(Problem::new(format!("`setup` was cut off {limit}")));
     }
     let (before, tree) = (spec.tree.clone(), entry.join("tree"));
     blocking(move || {

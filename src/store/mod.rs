@@ -1,5 +1,6 @@
 //! The run folder.
 
+mod format_1;
 mod names;
 mod reader;
 mod record;

@@ -8,9 +8,10 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{FACTS, PINS, RECORD, RESULTS, Record};
+use super::{FACTS, PINS, RECORD, RESULTS, Record, format_1};
 use crate::error::{Context, Problem, Result};
-use crate::judge::{FORMAT, Facts, TrialResult};
+use crate::facts::Facts;
+use crate::judge::{FORMAT, TrialResult};
 
 pub struct Run {
     /// Absolute.
@@ -118,7 +119,9 @@ impl Run {
     }
 
     pub fn facts(&self, result: &TrialResult) -> Result<Facts> {
-        read_json(&self.folder(result).join(FACTS))
+        let file = self.folder(result).join(FACTS);
+        let facts = format_1::upgraded(read_json(&file)?);
+        serde_json::from_value(facts).context(|| format!("{} is damaged", file.display()))
     }
 }
 

@@ -14,7 +14,8 @@ use serde::Serialize;
 use super::reader::{each_line, folder_of, read_json};
 use super::{BASELINES, FACTS, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS, UNDELIVERED, slug};
 use crate::error::{Context, Problem, Result};
-use crate::judge::{Facts, TrialResult, Verdict};
+use crate::facts::Facts;
+use crate::judge::{TrialResult, Verdict};
 
 pub struct Writer {
     /// As it was when it was opened.

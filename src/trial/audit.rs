@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Stage;
+use super::Resources;
 
 use crate::error::{Context, Result};
-use crate::judge::{self, CommandRun, Facts, Outcome, Role, Verdict, Verification};
+use crate::facts::{CommandRun, Facts, Outcome, Verification};
+use crate::judge::{self, Role, Verdict};
 use crate::manifest::{CheckKind, State, Task};
-use crate::verify::{self, Bench};
+use crate::verify::{self, Verifier};
 use crate::workspace::Patch;
 
 #[derive(Debug, Default)]
@@ -21,26 +22,25 @@ pub struct Audit {
 }
 
 /// Runs the checks `repeat` times on the baseline, and as often with the reference.
-pub async fn audit(stage: &Stage, task: &Task, repeat: u32, logs: &Path) -> Result<Audit> {
+pub async fn audit(resources: &Resources, task: &Task, repeat: u32, logs: &Path) -> Result<Audit> {
     let mut audit = Audit::default();
-    let prepared = super::prepare(stage, task, logs).await?;
-    let bench = &prepared.bench(stage);
+    let prepared = super::prepare(resources, task, logs).await?;
+    let verifier = &prepared.verifier(resources);
     let mut trees = vec![("baseline", Patch::default())];
-    match &bench.task.reference {
-        Some(path) => {
-            trees.push(("reference", bench.workspace.load(path).await.context(|| "cannot use `reference`")?))
-        }
+    match &verifier.task.reference {
+        Some(path) => trees
+            .push(("reference", verifier.workspace.load(path).await.context(|| "cannot use `reference`")?)),
         None => {
             audit.notes.push("there is no `reference`, so nothing shows that the task can be solved".into())
         }
     }
     for (tree, patch) in trees {
-        let mut verification = verify::patch(bench, &prepared.baseline, &patch, logs).await?;
-        verification.shared_container = bench.task.state == State::Container;
-        audit.look_for_flakes(bench, &verification, &patch, tree, repeat, logs).await?;
+        let mut verification = verify::patch(verifier, &prepared.baseline, &patch, logs).await?;
+        verification.shared_container = verifier.task.state == State::Container;
+        audit.look_for_flakes(verifier, &verification, &patch, tree, repeat, logs).await?;
         let judgement = judge::judge(&Facts { verification, ..Facts::default() });
         if tree == "baseline" {
-            audit.judge_doing_nothing(bench, &judgement.checks);
+            audit.judge_doing_nothing(verifier, &judgement.checks);
         } else if judgement.verdict != Verdict::Complete {
             let why = judgement.reason.trim_start_matches("The agent reported success, but ");
             audit.problems.push(format!("`reference` is {}: {why}", judgement.verdict.as_str()));
@@ -54,11 +54,11 @@ impl Audit {
         self.problems.is_empty()
     }
 
-    fn judge_doing_nothing(&mut self, bench: &Bench, checks: &[judge::CheckResult]) {
+    fn judge_doing_nothing(&mut self, verifier: &Verifier, checks: &[judge::CheckResult]) {
         let wants_a_change =
             |kind: &CheckKind| matches!(kind, CheckKind::Changed { .. } | CheckKind::Review { .. });
         if !checks.iter().any(|check| check.role == Role::Goal) {
-            if bench.task.checks.iter().any(|check| wants_a_change(&check.kind)) {
+            if verifier.task.checks.iter().any(|check| wants_a_change(&check.kind)) {
                 self.notes
                     .push("there is no goal: only a gate stands between any edit and `complete`".into());
             } else {
@@ -75,7 +75,7 @@ impl Audit {
 
     async fn look_for_flakes(
         &mut self,
-        bench: &Bench<'_>,
+        verifier: &Verifier<'_>,
         first: &Verification,
         patch: &Patch,
         tree: &str,
@@ -84,7 +84,7 @@ impl Audit {
     ) -> Result<()> {
         let mut rounds: Vec<Vec<Arc<CommandRun>>> = Vec::new();
         for round in 2..=repeat {
-            rounds.push(verify::rerun(bench, patch, &format!("{tree}-again-{round}"), logs).await?);
+            rounds.push(verify::rerun(verifier, patch, &format!("{tree}-again-{round}"), logs).await?);
         }
         for (at, (check, runs)) in first.runs().enumerate() {
             let changed: BTreeSet<_> =

@@ -1,22 +1,23 @@
 //! The facts of a trial that has ended, and the result that they make.
 
-use super::{Prepared, Stage, Trial};
+use super::{Prepared, Resources, Trial};
 use crate::error::Problem;
-use crate::judge::{self, FORMAT, Facts, TokenLimits, TrialResult, Usage};
+use crate::facts::{Facts, TokenLimits, Usage};
+use crate::judge::{self, FORMAT, TrialResult};
 
 #[derive(Default)]
 pub struct Finished {
     pub facts: Facts,
     /// The fault may well be gone on another try.
-    pub passing_fault: bool,
+    pub error_is_transient: bool,
     pub(super) rounds: u32,
     pub(super) seconds: f64,
     base: Option<String>,
 }
 
 impl Finished {
-    pub(super) fn new(stage: &Stage, prepared: &Prepared, facts: Facts) -> Self {
-        let limits = stage.plan.thresholds;
+    pub(super) fn new(resources: &Resources, prepared: &Prepared, facts: Facts) -> Self {
+        let limits = resources.plan.thresholds;
         let facts = Facts {
             task: prepared.task.id.clone(),
             accept_cut_off: prepared.task.accept_cut_off,
@@ -38,28 +39,30 @@ impl Finished {
     }
 
     pub(super) fn fail(&mut self, problem: &Problem) {
-        self.facts.fault = Some(problem.sentence());
-        self.passing_fault = problem.passing;
+        self.facts.error = Some(problem.sentence());
+        self.error_is_transient = problem.transient;
     }
 
     /// Keeps the ids of other tasks that a changed file's name may carry. With all of them,
     /// a run's facts would grow with the square of its size.
-    pub(super) fn note_other_tasks(&mut self, stage: &Stage) {
+    pub(super) fn note_other_tasks(&mut self, resources: &Resources) {
         let names: Vec<_> =
             self.facts.verification.files.iter().take(1000).map(|file| letters(&file.path)).collect();
         let names = names.join("/");
-        let carried =
-            stage.task_ids.iter().filter(|(id, letters)| *id != self.facts.task && names.contains(letters));
+        let carried = resources
+            .task_ids
+            .iter()
+            .filter(|(id, letters)| *id != self.facts.task && names.contains(letters));
         self.facts.other_tasks = carried.map(|(id, _)| id.clone()).collect();
     }
 
-    pub fn result(&self, stage: &Stage, trial: &Trial) -> TrialResult {
+    pub fn result(&self, resources: &Resources, trial: &Trial) -> TrialResult {
         let judged = judge::judge(&self.facts);
         TrialResult {
             format: FORMAT,
             trial: trial.id.clone(),
-            task: stage.plan.tasks[trial.task].id.clone(),
-            agent: stage.plan.agents[trial.agent].name.clone(),
+            task: resources.plan.tasks[trial.task].id.clone(),
+            agent: resources.plan.agents[trial.agent].name.clone(),
             model: trial.model.clone(),
             attempt: trial.attempt,
             verdict: judged.verdict,

@@ -14,21 +14,23 @@ use std::time::Instant;
 pub use finished::Finished;
 
 use crate::agent::Installed;
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::event::{Event, Events, Step};
+use crate::facts::Facts;
 use crate::gateway::{Gateway, Session, SessionSpec};
-use crate::judge::{self, Facts, Verdict};
+use crate::judge::{self, Verdict};
 use crate::manifest::{Plan, State, Task};
-use crate::sandbox::{Cache, Engine};
+use crate::sandbox::Engine;
 use crate::store::PATCH;
-use crate::verify::{self, Baseline, Bench};
+use crate::verify::{self, Baseline, Verifier};
 use crate::workspace::{Captured, Patch, Sources, Spares, Workspace};
 use round::Round;
 
 const TRANSCRIPT: &str = "transcript.jsonl";
 
 /// What all the trials of a run share.
-pub struct Stage {
+pub struct Resources {
     pub plan: Arc<Plan>,
     pub engine: Arc<dyn Engine>,
     pub cache: Cache,
@@ -42,7 +44,7 @@ pub struct Stage {
     task_ids: Vec<(String, String)>,
 }
 
-impl Stage {
+impl Resources {
     pub fn new(
         plan: impl Into<Arc<Plan>>,
         engine: Arc<dyn Engine>,
@@ -102,18 +104,19 @@ impl Prepared {
         (self.workspace.commit.clone(), self.workspace.spec.image.digest.clone())
     }
 
-    fn bench<'a>(&'a self, stage: &'a Stage) -> Bench<'a> {
-        Bench { task: &self.task, workspace: &self.workspace, gateway: &stage.gateway }
+    fn verifier<'a>(&'a self, resources: &'a Resources) -> Verifier<'a> {
+        Verifier { task: &self.task, workspace: &self.workspace, gateway: &resources.gateway }
     }
 }
 
 /// Step 1, once for each task.
-pub async fn prepare(stage: &Stage, task: &Task, logs: &Path) -> Result<Prepared> {
-    let workspace = Workspace::prepare(&stage.engine, &stage.sources, task, &stage.events).await?;
+pub async fn prepare(resources: &Resources, task: &Task, logs: &Path) -> Result<Prepared> {
+    let workspace =
+        Workspace::prepare(&resources.engine, &resources.sources, task, &resources.events).await?;
     let baseline = verify::baseline(
-        &Bench { task, workspace: &workspace, gateway: &stage.gateway },
+        &Verifier { task, workspace: &workspace, gateway: &resources.gateway },
         logs,
-        Some(&stage.spares),
+        Some(&resources.spares),
     )
     .await?;
     Ok(Prepared { task: task.clone(), workspace, baseline })
@@ -121,42 +124,42 @@ pub async fn prepare(stage: &Stage, task: &Task, logs: &Path) -> Result<Prepared
 
 /// Steps 2 to 5, again for each retry.
 pub async fn run(
-    stage: &Stage,
+    resources: &Resources,
     trial: &Trial,
     prepared: &Prepared,
     installed: &Installed,
     folder: &Path,
 ) -> Finished {
     let started = Instant::now();
-    let mut finished = Finished::new(stage, prepared, Facts::default());
-    if let Err(problem) = run_rounds(stage, trial, prepared, installed, folder, &mut finished).await {
+    let mut finished = Finished::new(resources, prepared, Facts::default());
+    if let Err(problem) = run_rounds(resources, trial, prepared, installed, folder, &mut finished).await {
         finished.fail(&problem);
     }
-    finished.note_other_tasks(stage);
+    finished.note_other_tasks(resources);
     finished.seconds = started.elapsed().as_secs_f64();
     finished
 }
 
 async fn run_rounds(
-    stage: &Stage,
+    resources: &Resources,
     trial: &Trial,
     prepared: &Prepared,
     installed: &Installed,
     folder: &Path,
     finished: &mut Finished,
 ) -> Result<()> {
-    let (task, bench, logs) = (&prepared.task, prepared.bench(stage), folder.join("checks"));
-    let session = open_session(stage, trial, prepared, folder)?;
+    let (task, verifier, logs) = (&prepared.task, prepared.verifier(resources), folder.join("checks"));
+    let session = open_session(resources, trial, prepared, folder)?;
     let (mut patch, mut feedback) = (Patch::default(), None);
     loop {
         finished.rounds += 1;
         let facts = &mut finished.facts;
 
-        stage.announce(trial, Step::Agent);
-        let round = Round { stage, trial, prepared, installed, session: session.as_ref(), folder };
-        let (mut sandbox, fault) = round.run(&patch, feedback.as_deref(), facts).await?;
+        resources.announce(trial, Step::Agent);
+        let round = Round { resources, trial, prepared, installed, session: session.as_ref(), folder };
+        let (mut sandbox, error) = round.run(&patch, feedback.as_deref(), facts).await?;
 
-        stage.announce(trial, Step::Capture);
+        resources.announce(trial, Step::Capture);
         patch = match prepared.workspace.capture(&mut sandbox).await? {
             Captured::Patch(patch) => patch,
             Captured::TooLarge(cut_off) => {
@@ -171,41 +174,46 @@ async fn run_rounds(
         let mut sandbox =
             Some(sandbox).filter(|sandbox| task.state == State::Container && sandbox.killed().is_none());
         prepared.workspace.write_diff(&patch, &folder.join(PATCH)).await?;
-        if let Some(problem) = fault {
+        if let Some(problem) = error {
             return Err(problem);
         }
 
-        stage.announce(trial, Step::Verify);
+        resources.announce(trial, Step::Verify);
         facts.verification = match &mut sandbox {
-            Some(sandbox) => verify::in_place(&bench, &prepared.baseline, &patch, sandbox, &logs).await?,
-            None => verify::patch(&bench, &prepared.baseline, &patch, &logs).await?,
+            Some(sandbox) => verify::in_place(&verifier, &prepared.baseline, &patch, sandbox, &logs).await?,
+            None => verify::patch(&verifier, &prepared.baseline, &patch, &logs).await?,
         };
 
         let fell_short = || matches!(judge::judge(facts).verdict, Verdict::Partial | Verdict::Failed);
         let has_budget =
-            facts.agent.cut_off.as_ref().is_none_or(|cut_off| cut_off.limit != judge::Limit::Budget);
+            facts.agent.cut_off.as_ref().is_none_or(|cut_off| cut_off.limit() != crate::facts::Limit::Budget);
         if finished.rounds > task.retries || !has_budget || !fell_short() {
             return Ok(());
         }
         feedback = Some(judge::retry_hint(facts));
         // The next round has to make a claim of its own.
         let mut kinds = facts.verification.files.iter().map(|file| file.kind);
-        patch.files.retain(|_| kinds.next() != Some(judge::Kind::Marker));
+        patch.files.retain(|_| kinds.next() != Some(crate::facts::Kind::Marker));
         set_round_aside(folder, finished.rounds)?;
     }
 }
 
-fn open_session(stage: &Stage, trial: &Trial, prepared: &Prepared, folder: &Path) -> Result<Option<Session>> {
+fn open_session(
+    resources: &Resources,
+    trial: &Trial,
+    prepared: &Prepared,
+    folder: &Path,
+) -> Result<Option<Session>> {
     let spec = |model| SessionSpec {
         model,
         budget: prepared.task.budget,
         transcript: folder.join(TRANSCRIPT),
-        replay: stage.replay.as_ref().map(|run| run.join(&trial.dir).join(TRANSCRIPT)),
+        replay: resources.replay.as_ref().map(|run| run.join(&trial.dir).join(TRANSCRIPT)),
         prompt: &prepared.task.prompt,
         tree: prepared.workspace.tree(),
         inject: &prepared.task.inject,
     };
-    trial.model.as_deref().map(|model| stage.gateway.session(spec(model))).transpose()
+    trial.model.as_deref().map(|model| resources.gateway.session(spec(model))).transpose()
 }
 
 /// The trial's own files are its last round's. The transcript covers them all.
@@ -223,15 +231,15 @@ fn set_round_aside(folder: &Path, round: u32) -> Result<()> {
 
 /// Steps 4 and 5 again, on the patch in `old_folder`. What was seen of the agent stays.
 pub async fn regrade(
-    stage: &Stage,
+    resources: &Resources,
     trial: &Trial,
     prepared: &Prepared,
     old_facts: Facts,
     old_folder: &Path,
     folder: &Path,
 ) -> Finished {
-    let mut finished = Finished::new(stage, prepared, Facts { undelivered: None, ..old_facts });
-    stage.announce(trial, Step::Verify);
+    let mut finished = Finished::new(resources, prepared, Facts { undelivered: None, ..old_facts });
+    resources.announce(trial, Step::Verify);
     let old = std::mem::take(&mut finished.facts.verification);
     let verified = async {
         copy_agents_files(old_folder, folder).context(|| "cannot copy the trial")?;
@@ -245,18 +253,18 @@ pub async fn regrade(
         for change in &mut patch.files {
             change.changed_at = times.get(&change.name()).copied().flatten();
         }
-        verify::patch(&prepared.bench(stage), &prepared.baseline, &patch, &folder.join("checks")).await
+        verify::patch(&prepared.verifier(resources), &prepared.baseline, &patch, &folder.join("checks")).await
     };
     match verified.await {
         Ok(verification) => finished.facts.verification = verification,
         Err(problem) => finished.fail(&problem),
     }
-    finished.note_other_tasks(stage);
+    finished.note_other_tasks(resources);
     finished
 }
 
 fn copy_agents_files(from: &Path, to: &Path) -> std::io::Result<()> {
     let names = [PATCH, TRANSCRIPT, round::PROMPT, round::LOG, strays::FOLDER];
     let mut present = names.into_iter().filter(|name| from.join(name).exists());
-    present.try_for_each(|name| crate::sandbox::copy_entry(&from.join(name), &to.join(name)))
+    present.try_for_each(|name| crate::cache::copy_entry(&from.join(name), &to.join(name)))
 }

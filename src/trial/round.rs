@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use super::{Prepared, Stage, Trial, prompt};
+use super::{Prepared, Resources, Trial, prompt};
 use crate::agent::{self, Installed, Turn};
 use crate::error::{Context, Problem, Result};
+use crate::facts::{AgentFacts, Facts};
 use crate::gateway::{self, Session};
-use crate::judge::{AgentFacts, Facts};
 use crate::manifest::{Agent, Mount, State};
 use crate::sandbox::{Exec, Sandbox, paths};
 use crate::workspace::Patch;
@@ -18,7 +18,7 @@ pub const LOG: &str = "agent.log";
 const LOG_LIMIT: u64 = 4 << 20;
 
 pub struct Round<'a> {
-    pub stage: &'a Stage,
+    pub resources: &'a Resources,
     pub trial: &'a Trial,
     pub prepared: &'a Prepared,
     pub installed: &'a Installed,
@@ -28,7 +28,7 @@ pub struct Round<'a> {
 
 impl Round<'_> {
     pub fn agent(&self) -> &Agent {
-        &self.stage.plan.agents[self.trial.agent]
+        &self.resources.plan.agents[self.trial.agent]
     }
 
     /// Runs the agent on top of `so_far`, and notes what was seen of it. With the sandbox comes the
@@ -48,7 +48,7 @@ impl Round<'_> {
             None => None,
         };
         let model =
-            self.stage.plan.models.iter().find(|model| Some(&model.name) == self.trial.model.as_ref());
+            self.resources.plan.models.iter().find(|model| Some(&model.name) == self.trial.model.as_ref());
         let turn = Turn { task, workspace, model, endpoint: endpoint.as_ref(), session: &session };
         let exec = Exec {
             output_limit: LOG_LIMIT,
@@ -60,13 +60,12 @@ impl Round<'_> {
         let ended = sandbox.run(exec, &log).await?;
 
         let requests = |facts: &Facts| facts.traffic.as_ref().map_or(0, |traffic| traffic.usage.requests);
-        let (requests_before, mut cut_off, mut fault) = (requests(facts), None, None);
-        if let Some(seen) = self.session.map(|gateway| gateway.finish(ended.limit.as_ref())) {
-            (facts.traffic, cut_off, fault) = (Some(seen.traffic), seen.cut_off, seen.fault);
+        let (requests_before, mut cut_off, mut error) = (requests(facts), None, None);
+        if let Some(seen) = self.session.map(|gateway| gateway.finish(ended.exit.cut_off())) {
+            (facts.traffic, cut_off, error) = (Some(seen.traffic), seen.cut_off, seen.error);
         }
-        let report =
-            agent::read_report(self.agent(), &fs::read(log)?, &ended, requests(facts) > requests_before);
-        let cut_off = cut_off.or(ended.limit);
+        let report = agent::read_report(self.agent(), &ended, requests(facts) > requests_before);
+        let cut_off = cut_off.or(ended.exit.cut_off().cloned());
         let give_up = sandbox.read(paths::GIVE_UP, 2000).await?;
         facts.agent = AgentFacts {
             failure: report.failure.filter(|_| cut_off.is_none()),
@@ -78,7 +77,7 @@ impl Round<'_> {
             reported_session: report.session,
             strays: Vec::new(),
         };
-        Ok((sandbox, fault.or(report.fault)))
+        Ok((sandbox, error.or(report.error)))
     }
 
     async fn furnished_sandbox(

@@ -9,8 +9,8 @@ use crate::agent;
 use crate::error::Result;
 use crate::guest::protocol::Entry;
 use crate::manifest::CheckKind;
+use crate::patch;
 use crate::sandbox::{Sandbox, paths};
-use crate::verify;
 use crate::workspace::{Globs, Patch};
 
 pub const FOLDER: &str = "stray";
@@ -45,7 +45,7 @@ pub async fn save(round: &Round<'_>, patch: &Patch, sandbox: &mut Sandbox) -> Re
     }
 
     // Beside real work, other files are scratch, unless they are the project's in the wrong place.
-    let all_count = !verify::holds_work(&round.prepared.task, patch)?;
+    let all_count = !patch::holds_work(&round.prepared.task, patch)?;
     written.retain(|path| all_count || belongs_in_the_clone(round, path));
     written.sort();
     let mut saved = Vec::new();

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::missing_program::missing_program;
-use super::{Bench, results, setup_again, verbose};
+use super::{Verifier, setup_again, verbose};
 use crate::error::{Context, Result, blocking};
+use crate::facts::{CommandRun, Naming, TestReport};
 use crate::gateway;
-use crate::judge::{CommandRun, Naming, TestReport};
 use crate::manifest::{Check, CheckKind, Command, Network, Task};
 use crate::sandbox::{Ended, Exec, Sandbox, paths};
+use crate::stack::results;
 use crate::workspace::{Patch, Spares};
 
 const LARGEST_JUNIT: u64 = 32 << 20;
@@ -40,21 +41,21 @@ pub fn log_path(logs: &Path, tree: &str, number: usize, check: &Check, extension
 }
 
 /// In a fresh sandbox, on the baseline plus `patch`.
-pub async fn on_tree(bench: &Bench<'_>, patch: &Patch, tree: &str, logs: &Path) -> Result<Ran> {
-    run_all(bench, patch, tree, logs, &mut None).await
+pub async fn on_tree(verifier: &Verifier<'_>, patch: &Patch, tree: &str, logs: &Path) -> Result<Ran> {
+    run_all(verifier, patch, tree, logs, &mut None).await
 }
 
 /// On the baseline itself, in a spare sandbox if the checks can leave it as they found it.
-pub async fn on_baseline(bench: &Bench<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Ran> {
-    let (task, nothing) = (bench.task, Patch::default());
+pub async fn on_baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Ran> {
+    let (task, nothing) = (verifier.task, Patch::default());
     let may_share =
         task.hidden.is_none() && task.network == Network::None && run_checks(task).next().is_some();
     let Some(spares) = spares.filter(|_| may_share) else {
-        return on_tree(bench, &nothing, "baseline", logs).await;
+        return on_tree(verifier, &nothing, "baseline", logs).await;
     };
-    let (loan, sandbox) = spares.lend(bench.workspace).await?;
+    let (loan, sandbox) = spares.lend(verifier.workspace).await?;
     let mut alive = Some(sandbox);
-    let ran = run_all(bench, &nothing, "baseline", logs, &mut alive).await?;
+    let ran = run_all(verifier, &nothing, "baseline", logs, &mut alive).await?;
     if let Some(sandbox) = alive {
         spares.take_back(loan, sandbox).await;
     }
@@ -62,29 +63,29 @@ pub async fn on_baseline(bench: &Bench<'_>, logs: &Path, spares: Option<&Spares>
 }
 
 async fn run_all(
-    bench: &Bench<'_>,
+    verifier: &Verifier<'_>,
     patch: &Patch,
     tree: &str,
     logs: &Path,
     alive: &mut Option<Sandbox>,
 ) -> Result<Ran> {
     let mut ran = Ran { runs: Vec::new(), missing: None };
-    for (number, (check, command)) in run_checks(bench.task).enumerate() {
+    for (number, (check, command)) in run_checks(verifier.task).enumerate() {
         // A check that takes its sandbox down takes no other check with it.
         let sandbox = match alive.take().filter(|sandbox: &Sandbox| sandbox.killed().is_none()) {
             Some(sandbox) => sandbox,
-            None => match start(bench, patch, tree, logs).await? {
+            None => match start(verifier, patch, tree, logs).await? {
                 Ok(sandbox) => sandbox,
                 Err(how) => {
                     let broken = Some(format!("could not run, because `setup` {how} on the patch"));
                     let run = Arc::new(CommandRun { broken, ..CommandRun::default() });
-                    ran.runs.resize(run_checks(bench.task).count(), run);
+                    ran.runs.resize(run_checks(verifier.task).count(), run);
                     break;
                 }
             },
         };
         let log = log_path(logs, tree, number, check, "log")?;
-        let (run, missing) = run(bench, alive.insert(sandbox), check, command, log).await?;
+        let (run, missing) = run(verifier, alive.insert(sandbox), check, command, log).await?;
         ran.missing = ran.missing.or(missing.map(|program| (check.name.clone(), program)));
         ran.runs.push(Arc::new(run));
     }
@@ -92,40 +93,45 @@ async fn run_all(
 }
 
 /// In the agent's own sandbox.
-pub async fn in_sandbox(bench: &Bench<'_>, sandbox: &mut Sandbox, logs: &Path) -> Result<TreeRun> {
+pub async fn in_sandbox(verifier: &Verifier<'_>, sandbox: &mut Sandbox, logs: &Path) -> Result<TreeRun> {
     let mut runs = Vec::new();
-    for (number, (check, command)) in run_checks(bench.task).enumerate() {
+    for (number, (check, command)) in run_checks(verifier.task).enumerate() {
         let log = log_path(logs, "whole", number, check, "log")?;
-        runs.push(Arc::new(run(bench, sandbox, check, command, log).await?.0));
+        runs.push(Arc::new(run(verifier, sandbox, check, command, log).await?.0));
     }
     Ok(runs)
 }
 
 /// The inner error says how `setup` failed on this patch.
-async fn start(bench: &Bench<'_>, patch: &Patch, tree: &str, logs: &Path) -> Result<Result<Sandbox, String>> {
-    let mut started = match setup_again::needed(bench.task, patch)? {
+async fn start(
+    verifier: &Verifier<'_>,
+    patch: &Patch,
+    tree: &str,
+    logs: &Path,
+) -> Result<Result<Sandbox, String>> {
+    let mut started = match setup_again::needed(verifier.task, patch)? {
         Some(setup) => {
             fs::create_dir_all(logs)?;
-            setup_again::start(bench, setup, patch, &logs.join(format!("{tree}-setup.log"))).await?
+            setup_again::start(verifier, setup, patch, &logs.join(format!("{tree}-setup.log"))).await?
         }
-        None => Ok(bench.workspace.start(patch).await?),
+        None => Ok(verifier.workspace.start(patch).await?),
     };
     if let Ok(sandbox) = &mut started {
-        gateway::allow_hosts(sandbox, &bench.task.network).await?;
+        gateway::allow_hosts(sandbox, &verifier.task.network).await?;
     }
     Ok(started)
 }
 
 async fn run(
-    bench: &Bench<'_>,
+    verifier: &Verifier<'_>,
     sandbox: &mut Sandbox,
     check: &Check,
     command: &Command,
     log: PathBuf,
 ) -> Result<(CommandRun, Option<String>)> {
     // Again before each check, since the one before ran the agent's code.
-    if !bench.workspace.hidden.files.is_empty() {
-        bench.workspace.hidden.apply(sandbox).await?;
+    if !verifier.workspace.hidden.files.is_empty() {
+        verifier.workspace.hidden.apply(sandbox).await?;
     }
     // Nothing that ran earlier can have planted a report under a name that did not exist yet.
     let junit_path = format!("{}/junit-{}.xml", paths::RUN, uuid::Uuid::new_v4().simple());
@@ -138,13 +144,12 @@ async fn run(
         Some(_) => sandbox.read(&junit_path, LARGEST_JUNIT).await?.map(|file| Ok(file.bytes)),
         None => None,
     };
-    let (task, command) = (bench.task.clone(), command.clone());
+    let (task, command) = (verifier.task.clone(), command.clone());
     blocking(move || {
-        let output = fs::read(&log)?;
-        let output = String::from_utf8_lossy(&output);
+        let output = String::from_utf8_lossy(&ended.output);
         let output = console::strip_ansi_codes(&output);
         let run = read(&command.text(), &ended, &output, junit);
-        let missing = missing_program(&task, &command, &run, ended.code, &output);
+        let missing = missing_program(&task, &command, &run, ended.exit.status(), &output);
         Ok((run, missing))
     })
     .await
@@ -153,8 +158,8 @@ async fn run(
 fn read(command: &str, ended: &Ended, output: &str, junit: Option<Result<Vec<u8>, String>>) -> CommandRun {
     let last_line = output.lines().rev().find(|line| !line.trim().is_empty()).unwrap_or_default();
     let mut run = CommandRun {
-        failure: (!ended.success()).then(|| ended.describe()),
-        broken: (ended.code.is_none() || ended.limit.is_some()).then(|| ended.describe()),
+        failure: (!ended.exit.is_success()).then(|| ended.exit.to_string()),
+        broken: ended.exit.status().is_none().then(|| ended.exit.to_string()),
         report: None,
         last_line: last_line.chars().take(300).collect(),
     };

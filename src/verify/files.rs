@@ -7,10 +7,10 @@ use std::slice;
 
 use bstr::ByteSlice;
 
-use super::globs::anchored;
-use super::split::Split;
 use crate::error::Result;
-use crate::judge::Kind;
+use crate::facts::Kind;
+use crate::patch::Split;
+use crate::patch::globs::anchored;
 use crate::sandbox::Sandbox;
 use crate::workspace::{Mode, Patch};
 

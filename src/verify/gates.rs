@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
+use super::Verifier;
 use super::commands::log_path;
-use super::globs::anchored;
-use super::{Bench, work};
 use crate::error::Result;
 use crate::manifest::Check;
+use crate::patch::globs::anchored;
 use crate::workspace::{FileChange, Patch};
 
 fn touched<'a>(globs: &[String], patch: &'a Patch) -> Result<Option<&'a FileChange>> {
@@ -34,18 +34,25 @@ pub struct Review<'a> {
 }
 
 impl Review<'_> {
-    pub async fn failure(&self, bench: &Bench<'_>, patch: &Patch, logs: &Path) -> Result<Option<String>> {
+    pub async fn failure(
+        &self,
+        verifier: &Verifier<'_>,
+        patch: &Patch,
+        logs: &Path,
+    ) -> Result<Option<String>> {
         // A marker holds the agent's word, which the reviewer must not hear.
-        let shown = patch.filter(|file| !work::is_marker(file));
+        let shown = patch.filter(|file| !crate::patch::is_marker(file));
         if shown.files.is_empty() {
             return Ok(Some("there is no diff to review".into()));
         }
         let path = |extension| log_path(logs, "review", self.number, self.check, extension);
         let (diff, transcript) = (path("diff")?, path("jsonl")?);
-        bench.workspace.write_diff(&shown, &diff).await?;
+        verifier.workspace.write_diff(&shown, &diff).await?;
         let diff = String::from_utf8_lossy(&fs::read(diff)?).into_owned();
-        let (yes, why) =
-            bench.gateway.review(self.model, self.question, &bench.task.prompt, &diff, &transcript).await?;
+        let (yes, why) = verifier
+            .gateway
+            .review(self.model, self.question, &verifier.task.prompt, &diff, &transcript)
+            .await?;
         Ok((!yes).then(|| format!("the review says no to {:?}: {why}", self.question)))
     }
 }

@@ -1,8 +1,8 @@
 //! Tells a check that cannot run here from one that fails until the agent has done its work.
 
-use super::conventions::among;
-use crate::judge::CommandRun;
+use crate::facts::CommandRun;
 use crate::manifest::{Command, EnvValue, State, Task};
+use crate::patch::conventions::among;
 
 const TOOLS: &str = "python python3 pytest py.test tox nox node npm npx yarn pnpm jest vitest mocha cargo go \
     java mvn gradle make bash";

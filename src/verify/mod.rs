@@ -1,19 +1,11 @@
 //! Runs checks, reads test results, and returns facts. `judge/` decides what they mean.
 
 mod commands;
-mod conventions;
 mod files;
 mod gates;
-mod globs;
 mod missing_program;
-mod mixed;
-mod protection;
-mod results;
-mod scripts;
 mod setup_again;
-mod split;
 mod verbose;
-mod work;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -22,15 +14,16 @@ use serde::{Deserialize, Serialize};
 
 use self::commands::{TreeRun, on_tree};
 use self::files::{FileCheck, View};
-use self::split::Split;
 use crate::error::{Context, Problem, Result, blocking};
+use crate::facts::{CheckFacts, CommandRun, Evidence, Kind, Runs, Status, Verification};
 use crate::gateway::Gateway;
-use crate::judge::{self, CheckFacts, CommandRun, Evidence, Kind, Runs, Status, Verification};
+use crate::judge;
 use crate::manifest::{Check, CheckKind, Task};
+use crate::patch::{self, Split};
 use crate::sandbox::Sandbox;
 use crate::workspace::{FileChange, Patch, Spares, Workspace};
 
-pub struct Bench<'a> {
+pub struct Verifier<'a> {
     pub task: &'a Task,
     pub workspace: &'a Workspace,
     pub gateway: &'a Gateway,
@@ -45,54 +38,54 @@ pub struct Baseline {
     files: Vec<Option<String>>,
 }
 
-pub async fn baseline(bench: &Bench<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Baseline> {
+pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Baseline> {
     let nothing = Patch::default();
-    let ran = commands::on_baseline(bench, logs, spares).await?;
+    let ran = commands::on_baseline(verifier, logs, spares).await?;
     if let Some((check, program)) = ran.missing {
         let message =
             format!("the check `{check}` cannot run: {program} is not installed in the task's image");
         return Err(Problem::new(message).help("install it in `setup`, or choose an `image` that has it"));
     }
     let some_test_fails = ran.runs.iter().any(|run| run.report.as_ref().is_some_and(|it| it.has_failures()));
-    let reference = match &bench.task.reference {
+    let reference = match &verifier.task.reference {
         Some(path) if some_test_fails => {
-            let reference = bench.workspace.load(path).await.context(|| "cannot use `reference`")?;
-            Some(rerun(bench, &reference, "reference", logs).await?)
+            let reference = verifier.workspace.load(path).await.context(|| "cannot use `reference`")?;
+            Some(rerun(verifier, &reference, "reference", logs).await?)
         }
         _ => None,
     };
-    let files = check_files(bench, &nothing, &Split::default(), None).await?;
+    let files = check_files(verifier, &nothing, &Split::default(), None).await?;
     Ok(Baseline { runs: ran.runs, reference, files })
 }
 
 /// The `run` checks alone, on the baseline plus all of `patch`.
 pub async fn rerun(
-    bench: &Bench<'_>,
+    verifier: &Verifier<'_>,
     patch: &Patch,
     label: &str,
     logs: &Path,
 ) -> Result<Vec<Arc<CommandRun>>> {
-    Ok(on_tree(bench, &split(bench, patch).await?.whole, label, logs).await?.runs)
+    Ok(on_tree(verifier, &split(verifier, patch).await?.whole, label, logs).await?.runs)
 }
 
 /// Runs the checks on as few of the three trees as the verdict needs.
 pub async fn patch(
-    bench: &Bench<'_>,
+    verifier: &Verifier<'_>,
     baseline: &Baseline,
     patch: &Patch,
     logs: &Path,
 ) -> Result<Verification> {
-    let split = split(bench, patch).await?;
+    let split = split(verifier, patch).await?;
     let files = match patch.files.is_empty() {
         true => baseline.files.clone(),
-        false => check_files(bench, patch, &split, None).await?,
+        false => check_files(verifier, patch, &split, None).await?,
     };
-    let mut verification = gather(bench, baseline, patch, &split, files, logs).await?;
+    let mut verification = gather(verifier, baseline, patch, &split, files, logs).await?;
     let run = async |patch: &Patch, tree| -> Result<TreeRun> {
         if patch.files.is_empty() {
             Ok(baseline.runs.clone())
         } else {
-            Ok(on_tree(bench, patch, tree, logs).await?.runs)
+            Ok(on_tree(verifier, patch, tree, logs).await?.runs)
         }
     };
     if split.whole.files.is_empty() {
@@ -112,15 +105,15 @@ pub async fn patch(
 
 /// For `state: container`: one run, in the agent's sandbox, with the tests and runner settings put back.
 pub async fn in_place(
-    bench: &Bench<'_>,
+    verifier: &Verifier<'_>,
     baseline: &Baseline,
     patch: &Patch,
     sandbox: &mut Sandbox,
     logs: &Path,
 ) -> Result<Verification> {
-    let split = split(bench, patch).await?;
-    let files = check_files(bench, patch, &split, Some(sandbox)).await?;
-    let mut verification = gather(bench, baseline, patch, &split, files, logs).await?;
+    let split = split(verifier, patch).await?;
+    let files = check_files(verifier, patch, &split, Some(sandbox)).await?;
+    let mut verification = gather(verifier, baseline, patch, &split, files, logs).await?;
     verification.shared_container = true;
     let bent = patch.files.iter().zip(&split.files).filter(|(_, file)| {
         file.kind.is_protected() && !(file.kind == Kind::Test && file.status == Status::Added)
@@ -131,25 +124,14 @@ pub async fn in_place(
         FileChange { before: change.after.clone(), after, ..change.clone() }
     });
     Patch { files: undo.collect() }.apply(sandbox).await?;
-    record(&mut verification, commands::in_sandbox(bench, sandbox, logs).await?, |runs| &mut runs.whole);
+    record(&mut verification, commands::in_sandbox(verifier, sandbox, logs).await?, |runs| &mut runs.whole);
     Ok(verification)
 }
 
-pub fn holds_work(task: &Task, patch: &Patch) -> Result<bool> {
-    // One file of work settles it, so the rest need not be read.
-    for change in &patch.files {
-        let split = split::split(task, None, &Patch::default(), &Patch { files: vec![change.clone()] })?;
-        if split.files.iter().any(|file| file.kind.is_work()) {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-async fn split(bench: &Bench<'_>, patch: &Patch) -> Result<Split> {
-    let (task, tree) = (bench.task.clone(), bench.workspace.tree().to_path_buf());
-    let (hidden, patch) = (bench.workspace.hidden.clone(), patch.clone());
-    blocking(move || split::split(&task, Some(&tree), &hidden, &patch)).await
+async fn split(verifier: &Verifier<'_>, patch: &Patch) -> Result<Split> {
+    let (task, tree) = (verifier.task.clone(), verifier.workspace.tree().to_path_buf());
+    let (hidden, patch) = (verifier.workspace.hidden.clone(), patch.clone());
+    blocking(move || patch::split(&task, Some(&tree), &hidden, &patch)).await
 }
 
 fn record(
@@ -166,14 +148,14 @@ fn record(
 
 /// Why each `file` check fails, if it does. Only a path outside the clone needs a sandbox.
 async fn check_files(
-    bench: &Bench<'_>,
+    verifier: &Verifier<'_>,
     patch: &Patch,
     split: &Split,
     mut agents_sandbox: Option<&mut Sandbox>,
 ) -> Result<Vec<Option<String>>> {
-    let view = View { tree: bench.workspace.tree(), patches: [&split.whole, &bench.workspace.hidden] };
-    let (workdir, mut fresh, mut failures) = (&bench.task.workdir, None, Vec::new());
-    for check in &bench.task.checks {
+    let view = View { tree: verifier.workspace.tree(), patches: [&split.whole, &verifier.workspace.hidden] };
+    let (workdir, mut fresh, mut failures) = (&verifier.task.workdir, None, Vec::new());
+    for check in &verifier.task.checks {
         let CheckKind::File { path, contains, min_size } = &check.kind else { continue };
         let check = FileCheck { path, contains, min_size: *min_size };
         failures.push(match (check.in_clone(workdir), agents_sandbox.as_deref_mut(), &mut fresh) {
@@ -182,7 +164,7 @@ async fn check_files(
                 check.failure_in(sandbox, workdir).await?
             }
             (None, None, fresh @ None) => {
-                check.failure_in(fresh.insert(bench.workspace.start(&split.whole).await?), workdir).await?
+                check.failure_in(fresh.insert(verifier.workspace.start(&split.whole).await?), workdir).await?
             }
         });
     }
@@ -191,7 +173,7 @@ async fn check_files(
 
 /// All the facts but the runs on the patch.
 async fn gather(
-    bench: &Bench<'_>,
+    verifier: &Verifier<'_>,
     baseline: &Baseline,
     patch: &Patch,
     split: &Split,
@@ -201,7 +183,7 @@ async fn gather(
     let mut runs = baseline.runs.iter().enumerate();
     let mut files = baseline.files.iter().zip(files);
     let mut checks = Vec::new();
-    for (number, check) in bench.task.checks.iter().enumerate() {
+    for (number, check) in verifier.task.checks.iter().enumerate() {
         let lacking = || Problem::new(format!("the baseline has no result for the check `{}`", check.name));
         let evidence = match &check.kind {
             CheckKind::Run { goals, guards, .. } => {
@@ -222,12 +204,12 @@ async fn gather(
             CheckKind::Unchanged { globs } => Evidence::Gate { failure: gates::unchanged(globs, patch)? },
             CheckKind::Review { question, model } => {
                 let review = gates::Review { check, number, question, model };
-                Evidence::Gate { failure: review.failure(bench, patch, logs).await? }
+                Evidence::Gate { failure: review.failure(verifier, patch, logs).await? }
             }
         };
         let Check { name, required, .. } = check;
         checks.push(CheckFacts { name: name.clone(), required: *required, evidence });
     }
-    let has_hidden = bench.task.hidden.is_some();
+    let has_hidden = verifier.task.hidden.is_some();
     Ok(Verification { files: split.files.clone(), checks, has_hidden, shared_container: false })
 }

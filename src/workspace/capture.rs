@@ -7,16 +7,16 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytesize::ByteSize;
 use tar::EntryType;
 
 use super::Workspace;
 use super::patch::{Blob, FileChange, Mode, Patch};
 use super::tree::{Tree, is_in_git};
+use crate::cache::Scratch;
 use crate::error::{Result, blocking};
+use crate::facts::CutOff;
 use crate::guest::protocol::{Entry, Shape};
-use crate::judge::{CutOff, Limit};
-use crate::sandbox::{Sandbox, Scratch};
+use crate::sandbox::Sandbox;
 
 const MOST_FILES: usize = 50_000;
 const MOST_BYTES: u64 = 256 << 20;
@@ -37,9 +37,7 @@ impl Workspace {
             Listing { workspace: self, files: BTreeMap::new(), wanted: Vec::new(), bytes: 0, excess: None };
         let listed = sandbox.changes(&mut |entry| listing.add(entry)).await;
         if let Some(excess) = listing.excess {
-            let detail =
-                format!("because {excess}, which is more than a patch may hold; `ignore` what is not work");
-            return Ok(Captured::TooLarge(CutOff { limit: Limit::Diff, detail }));
+            return Ok(Captured::TooLarge(excess));
         }
         listed?;
 
@@ -75,7 +73,7 @@ struct Listing<'a> {
     files: BTreeMap<PathBuf, FileChange>,
     wanted: Vec<PathBuf>,
     bytes: u64,
-    excess: Option<String>,
+    excess: Option<CutOff>,
 }
 
 impl Listing<'_> {
@@ -84,8 +82,7 @@ impl Listing<'_> {
             return Ok(());
         }
         if entry.path.as_os_str().len() > LONGEST_PATH || entry.path.components().count() > DEEPEST_PATH {
-            self.excess =
-                Some(format!("it made a path of over {LONGEST_PATH} bytes or {DEEPEST_PATH} folders"));
+            self.excess = Some(CutOff::PatchPath { bytes: LONGEST_PATH, folders: DEEPEST_PATH });
             return Ok(());
         }
         let (tree, ignored) = (Tree::new(self.workspace.tree()), &self.workspace.ignored);
@@ -111,9 +108,9 @@ impl Listing<'_> {
             _ => {}
         }
         if self.bytes > MOST_BYTES {
-            self.excess = Some(format!("the files that it changed hold over {}", ByteSize(MOST_BYTES)));
+            self.excess = Some(CutOff::PatchSize { bytes: MOST_BYTES });
         } else if self.files.len().max(self.wanted.len()) > MOST_FILES {
-            self.excess = Some(format!("it changed over {MOST_FILES} files"));
+            self.excess = Some(CutOff::PatchFiles(MOST_FILES));
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use bstr::ByteSlice;
 
 use super::git;
 use super::tree::is_in_git;
+use crate::cache::{copy_entry, remove_tree, walk};
 use crate::error::{Context, Result};
-use crate::sandbox::{copy_entry, remove_tree, walk};
 
 /// Lists the committed paths, submodules' included, each ended by NUL.
 pub const TRACKED: &str = ".git/veridiff-tracked";

@@ -7,8 +7,8 @@ use std::process::Stdio;
 
 use super::git;
 use super::patch::{Blob, FileChange, Mode, Patch};
+use crate::cache::Cache;
 use crate::error::Result;
-use crate::sandbox::Cache;
 
 pub fn write(patch: &Patch, path: &Path, cache: &Cache) -> Result<()> {
     let output = File::create(path)?;

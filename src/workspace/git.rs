@@ -64,7 +64,7 @@ pub fn finish(ended: std::io::Result<std::process::Output>) -> Result<Vec<u8>> {
         lines.map(|line| line.trim_start_matches("fatal: ").trim_start_matches("error: ")).take(4).collect();
     let problem = Problem::new(format!("git: {}", without_credentials(&said.join("; "))));
     // Killed, as by the terminal's Ctrl-C.
-    Err(if ended.status.code().is_none() { problem.passing() } else { problem })
+    Err(if ended.status.code().is_none() { problem.transient() } else { problem })
 }
 
 /// Takes `user:token@` out of every URL in `text`.

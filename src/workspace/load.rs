@@ -10,9 +10,9 @@ use bstr::ByteSlice;
 use super::git;
 use super::patch::{Blob, FileChange, Patch};
 use super::tree::Tree;
+use crate::cache::{Cache, copy_entry};
 use crate::error::{Context, Problem, Result};
 use crate::guest::layer::contained;
-use crate::sandbox::{Cache, copy_entry};
 
 /// Every file counts, even one that the baseline has too: it still replaces what an agent put there.
 pub fn folder(folder: &Path, baseline: &Path) -> Result<Patch> {

@@ -21,10 +21,11 @@ pub use patch::{Blob, FileChange, Mode, Patch};
 pub use sources::{Sources, pin};
 pub use spares::Spares;
 
+use crate::cache::Cache;
 use crate::error::{Context, Result, blocking};
 use crate::event::Events;
 use crate::manifest::{Network, State, Task};
-use crate::sandbox::{self, Cache, Engine, Sandbox, Spec};
+use crate::sandbox::{self, Engine, Sandbox, Spec};
 use ignored::Ignored;
 use tree::Tree;
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use tar::EntryType;
 
+use crate::cache::Scratch;
 use crate::error::Result;
+use crate::facts::Status;
 use crate::guest::layer;
-use crate::judge::Status;
-use crate::sandbox::{Sandbox, Scratch};
+use crate::sandbox::Sandbox;
 
 /// Its files are sorted by path.
 #[derive(Clone, Default)]

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{clone, git};
+use crate::cache::{Cache, Memo, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
 use crate::guest::layer;
 use crate::guest::protocol::Selection;
 use crate::manifest::{ImageSource, Plan, Prebuilt, Repo, State, Task};
-use crate::sandbox::{Cache, Engine, Image, Memo, Sandbox, Scratch, Spec, key};
+use crate::sandbox::{Engine, Image, Sandbox, Spec};
 
 pub struct Sources {
     cache: Cache,
@@ -201,7 +202,7 @@ impl Sources {
                     .await?;
             sandbox.pack_all(&task.workdir, Selection::All, &mut File::create(&archive)?).await?;
             if let Some(limit) = sandbox.killed() {
-                return Err(Problem::new(format!("the sandbox was cut off {}", limit.detail)));
+                return Err(Problem::new(format!("the sandbox was cut off {limit}")));
             }
             let digest = image.digest.clone();
             blocking(move || {

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::{Patch, TASK_VARIABLE, Workspace};
+use crate::cache::key;
 use crate::error::Result;
-use crate::sandbox::{Sandbox, key};
+use crate::sandbox::Sandbox;
 
 /// When agents take longer than this, starting a sandbox is no part of the cost worth saving.
 const KEPT_FOR: Duration = Duration::from_secs(5);

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::patch::{Blob, Mode};
-use crate::sandbox::walk;
+use crate::cache::walk;
 
 #[derive(Clone, Copy)]
 pub struct Tree<'a>(&'a Path);

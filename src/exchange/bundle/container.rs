@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use tar::{EntryType, Header};
 
 use crate::error::{Context, Problem, Result};
-use crate::sandbox::image::stream::{copy_summed, decompressed, is_sum, plain_header, sum};
+use crate::image::stream::{copy_summed, decompressed, is_sum, plain_header, sum};
 
 pub const INDEX: &str = "bundle.json";
 const INDEX_SUM: &str = "bundle.json.sha256";

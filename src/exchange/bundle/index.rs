@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::container::{INDEX, altered};
 use crate::error::{Problem, Result};
 use crate::guest::layer::contained;
+use crate::image::stream::is_sum;
 use crate::manifest::{ImageSource, MAX_ATTEMPTS, Plan, Repo};
-use crate::sandbox::image::stream::is_sum;
 
 pub const FORMAT: u32 = 1;
 /// Stands for a repository, of which a bundle has only the baseline. Nothing is at this path.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::container::altered;
 use crate::error::{Context, Result};
 use crate::guest::layer::contained;
-use crate::sandbox::image::stream::{FIXED_TIME, is_sum};
+use crate::image::stream::{FIXED_TIME, is_sum};
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]

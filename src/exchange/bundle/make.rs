@@ -10,13 +10,14 @@ use super::container;
 use super::index::{self, FORMAT, Index};
 use super::objects::{Objects, Origin, Secret};
 use crate::agent;
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::{Event, Events, Step};
 use crate::exchange::Pending;
+use crate::image::stream::Summing;
+use crate::image::{self, Stored};
 use crate::manifest::{Env, EnvValue, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
-use crate::sandbox::image::stream::Summing;
-use crate::sandbox::image::{self, Stored};
-use crate::sandbox::{Cache, Engine};
+use crate::sandbox::Engine;
 use crate::workspace::{Sources, Workspace};
 
 /// A shorter value would be found in any large folder by chance.

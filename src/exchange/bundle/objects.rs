@@ -11,10 +11,10 @@ use walkdir::WalkDir;
 
 use super::listing::Entry;
 use super::reproducible;
+use crate::cache::Scratch;
 use crate::error::{Context, Problem, Result};
-use crate::sandbox::Scratch;
-use crate::sandbox::image::Stored;
-use crate::sandbox::image::stream::{copy_summed, sum};
+use crate::image::Stored;
+use crate::image::stream::{copy_summed, sum};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {

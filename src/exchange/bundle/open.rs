@@ -9,13 +9,13 @@ use super::container::{INDEX, Reader, altered};
 use super::index::{self, Index};
 use super::listing::Unpacker;
 use super::make::warn_of_loose_ends;
+use crate::cache::{Cache, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
 use crate::guest::layer::contained;
+use crate::image::stream::{decompressed, sum};
+use crate::image::{Stored, file_stamp};
 use crate::manifest::Plan;
-use crate::sandbox::image::stream::{decompressed, sum};
-use crate::sandbox::image::{Stored, file_stamp};
-use crate::sandbox::{Cache, key};
 
 const OBJECTS: &str = "objects";
 

@@ -5,7 +5,7 @@ use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use crate::error::Result;
-use crate::sandbox::image::stream::FIXED_TIME;
+use crate::image::stream::FIXED_TIME;
 use crate::workspace::git;
 
 /// Python's bytecode holds its source's time. So it differs from build to build anyway, and with other

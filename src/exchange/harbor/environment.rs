@@ -12,10 +12,10 @@ use super::config::Environment;
 use crate::error::{Context, Problem, Result};
 use crate::exchange::draft::quoted;
 
+use crate::cache::Cache;
+use crate::image::stream::Summing;
+use crate::image::{self, Start};
 use crate::manifest::{from_yaml, read_text};
-use crate::sandbox::Cache;
-use crate::sandbox::image::stream::Summing;
-use crate::sandbox::image::{self, Start};
 
 const COMPOSE: &str = "docker-compose.yaml";
 

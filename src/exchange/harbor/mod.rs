@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::draft::{Draft, Imported, file_name};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
-use crate::sandbox::Cache;
 use task::Converted;
 
 const CONFIG: &str = "task.toml";

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::config::{Config, NetworkMode, Variables, host_variable};
 use super::{CONFIG, Options, environment, scripts};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::exchange::draft::Draft;
+use crate::image::Start;
 use crate::manifest::{parse_size, read_text};
-use crate::sandbox::Cache;
-use crate::sandbox::image::Start;
 
 /// Harbor sets the agent no limit unless the task does.
 const AGENT_SECONDS: f64 = 24.0 * 3600.0;

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use super::conversation::{Reply, Request, Speaker};
 use super::secrets::Secrets;
-use crate::judge::Traffic;
+use crate::facts::Traffic;
 use crate::manifest::Injected;
 use crate::sandbox::paths;
 

@@ -15,10 +15,11 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::TaskTracker;
 
 use super::layout::Layout;
-use super::{Docker, fault};
+use super::{Docker, docker_problem};
+use crate::cache::Scratch;
 use crate::error::{Problem, Result};
-use crate::judge::{CutOff, Limit};
-use crate::sandbox::{Instance, Launched, Scratch, patience};
+use crate::facts::CutOff;
+use crate::sandbox::{Instance, Launched, patience};
 
 /// Returns the container's name too.
 pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)> {
@@ -36,7 +37,7 @@ pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)
     let starting = engine.removals.spawn(async move {
         let (client, name) = (&container.client, &container.name);
         let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        client.create_container(Some(options), layout.body).await.map_err(fault).map_err(explain)?;
+        client.create_container(Some(options), layout.body).await.map_err(docker_problem).map_err(explain)?;
         let options = AttachContainerOptions {
             stream: true,
             stdin: true,
@@ -44,8 +45,8 @@ pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)
             stderr: true,
             ..Default::default()
         };
-        let attached = client.attach_container(name, Some(options)).await.map_err(fault)?;
-        client.start_container(name, None).await.map_err(fault)?;
+        let attached = client.attach_container(name, Some(options)).await.map_err(docker_problem)?;
+        client.start_container(name, None).await.map_err(docker_problem)?;
         Ok::<_, Problem>((container, attached))
     });
     let (container, attached) = starting.await??;
@@ -113,11 +114,11 @@ impl Instance for Container {
         if let Ok(Some(Ok(_))) =
             timeout(Duration::from_secs(1), self.client.events(Some(options)).next()).await
         {
-            return Ok(CutOff { limit: Limit::Memory, detail: "at its memory limit".into() });
+            return Ok(CutOff::Memory { bytes: None });
         }
         let complaint = self.complaint.lock().unwrap_or_else(PoisonError::into_inner);
         Err(match String::from_utf8_lossy(&complaint).trim() {
-            "" => Problem::new("the container stopped answering").help("check the Docker daemon").passing(),
+            "" => Problem::new("the container stopped answering").help("check the Docker daemon").transient(),
             why => Problem::new(format!("the container failed: {why}")),
         })
     }

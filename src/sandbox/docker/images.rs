@@ -13,11 +13,13 @@ use futures_util::TryStreamExt;
 use tokio_util::io::ReaderStream;
 
 use super::layout::Layout;
-use super::{Docker, OWNER_LABEL, container, fault};
+use super::{Docker, OWNER_LABEL, container, docker_problem};
+use crate::cache::key;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::layer;
+use crate::image;
 use crate::manifest::ImageSource;
-use crate::sandbox::{Image, Launched, Sandbox, Spec, host_image, image, key};
+use crate::sandbox::{Image, Launched, Sandbox, Spec, host_image};
 
 /// The repositories of the images that the engine makes, and can make again.
 const MADE: [&str; 3] = ["veridiff-host", "veridiff-setup", "veridiff-image"];
@@ -29,7 +31,7 @@ const TRANSFER: std::time::Duration = std::time::Duration::from_secs(3600);
 pub async fn inspect(client: &bollard::Docker, name: &str) -> Result<Option<ImageInspect>> {
     match client.inspect_image(name).await {
         Err(bollard::errors::Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
-        other => other.map(Some).map_err(fault),
+        other => other.map(Some).map_err(docker_problem),
     }
 }
 
@@ -48,7 +50,7 @@ pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
                 bollard::body_try_stream(ReaderStream::new(tokio::fs::File::open(&archive.path).await?));
             let client = client.with_timeout(TRANSFER);
             let progress = client.import_image(ImportImageOptions::default(), body, None);
-            progress.try_for_each(async |_| Ok(())).await.map_err(fault)
+            progress.try_for_each(async |_| Ok(())).await.map_err(docker_problem)
         };
         let location = engine.made_once(&stored.tag(), load).await?;
         return Ok(Image { source: source.clone(), digest: stored.digest, env: stored.env, location });
@@ -84,7 +86,7 @@ async fn pull(client: bollard::Docker, name: &str) -> Result<ImageInspect> {
         Problem::new(format!("the image {name} is not in Docker and could not be pulled: {why}"))
             .help("check its name, or bring it with `docker pull` or `veridiff image import`")
     };
-    pulled.map_err(|error| missing(fault(error).message))?;
+    pulled.map_err(|error| missing(docker_problem(error).message))?;
     inspect(&client, name).await?.ok_or_else(|| missing("the daemon does not list it".into()))
 }
 
@@ -99,7 +101,11 @@ async fn import(engine: &Docker, root: &Path, tag: &str) -> Result<()> {
     let options =
         CreateImageOptions { from_src: Some("-".into()), repo: Some(tag.into()), ..Default::default() };
     let progress = engine.daemon().await?.client.create_image(Some(options), Some(body), None);
-    progress.try_for_each(async |_| Ok(())).await.map_err(fault).context(|| "cannot import the host image")
+    progress
+        .try_for_each(async |_| Ok(()))
+        .await
+        .map_err(docker_problem)
+        .context(|| "cannot import the host image")
 }
 
 /// The image to start from, and whether it holds the spec's layers.
@@ -134,7 +140,7 @@ pub async fn with_layers(engine: &Docker, spec: &Spec) -> Result<(String, bool)>
         client
             .commit_container(options, ContainerConfig { labels, ..Default::default() })
             .await
-            .map_err(fault)?;
+            .map_err(docker_problem)?;
         Ok(())
     };
     Ok((engine.made_once(&tag, commit).await?, true))
@@ -142,8 +148,10 @@ pub async fn with_layers(engine: &Docker, spec: &Spec) -> Result<(String, bool)>
 
 pub async fn remove_made(client: &bollard::Docker) -> Result<usize> {
     let filters = Some(HashMap::from([("reference".into(), MADE.map(String::from).into())]));
-    let images =
-        client.list_images(Some(ListImagesOptions { filters, ..Default::default() })).await.map_err(fault)?;
+    let images = client
+        .list_images(Some(ListImagesOptions { filters, ..Default::default() }))
+        .await
+        .map_err(docker_problem)?;
     let is_made = |tag: &String| {
         tag.rsplit('/').next().and_then(|it| it.split(':').next()).is_some_and(|it| MADE.contains(&it))
     };

@@ -10,10 +10,11 @@ use bollard::models::{
 };
 
 use super::{Docker, OWNER_LABEL};
+use crate::cache::{Scratch, copy_tree, walk};
 use crate::error::{Context, Result, blocking};
 use crate::guest::protocol::{LOWER, UPPER};
 use crate::manifest::ImageSource;
-use crate::sandbox::{Placed, Scratch, Spec, copy_tree, host_image, kit, walk};
+use crate::sandbox::{Placed, Spec, host_image, kit};
 
 /// The guest keeps these, to manage files and processes. Of its commands only `setup` does.
 const KEPT: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", "SETPCAP"];

@@ -15,9 +15,11 @@ use bollard::query_parameters::ListContainersOptions;
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
-use super::{Cache, Engine, EngineKind, Exec, Image, Launched, Placed, Sandbox, Spec};
-use crate::error::{Problem, Result, blocking};
+use super::{Engine, EngineKind, Exec, Image, Launched, Placed, Sandbox, Spec};
+use crate::cache::Cache;
+use crate::error::{Result, blocking};
 use crate::guest::protocol::Owner;
+use crate::image::daemon::{connect, docker_problem};
 use crate::manifest::{DockerSettings, ImageSource};
 use layout::Layout;
 
@@ -46,37 +48,8 @@ struct Daemon {
     limits_pids: bool,
 }
 
-/// Docker's socket or `$DOCKER_HOST`, else Podman's.
-pub async fn connect() -> Result<bollard::Docker> {
-    let reach = async |client: Result<bollard::Docker, _>| {
-        let client = client.map_err(fault)?.with_timeout(super::patience());
-        client.negotiate_version().await.map_err(fault)
-    };
-    match reach(bollard::Docker::connect_with_defaults()).await {
-        Err(problem) if std::env::var_os("DOCKER_HOST").is_none() => {
-            reach(bollard::Docker::connect_with_podman_defaults()).await.or(Err(problem))
-        }
-        reached => reached,
-    }
-}
-
 pub async fn answers() -> bool {
     tokio::time::timeout(Duration::from_secs(3), connect()).await.is_ok_and(|client| client.is_ok())
-}
-
-/// What the daemon refuses stays refused. A daemon that breaks or does not answer may come back.
-fn fault(error: bollard::errors::Error) -> Problem {
-    use bollard::errors::Error::{DockerResponseServerError, DockerStreamError};
-    match error {
-        DockerResponseServerError { status_code: 400..500, message }
-        | DockerStreamError { error: message } => Problem::new(format!("Docker refused: {message}")),
-        DockerResponseServerError { message, .. } => {
-            Problem::new(format!("Docker failed: {message}")).passing()
-        }
-        other => Problem::new(format!("the Docker daemon does not answer: {}", Problem::from(other)))
-            .help("start it or check $DOCKER_HOST, or use --engine embedded")
-            .passing(),
-    }
 }
 
 impl Docker {
@@ -95,7 +68,7 @@ impl Docker {
     async fn daemon(&self) -> Result<&Daemon> {
         let introduce = async {
             let client = connect().await?;
-            let info = client.info().await.map_err(fault)?;
+            let info = client.info().await.map_err(docker_problem)?;
             let has = |option| info.security_options.iter().flatten().any(|it| it.contains(option));
             let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
             Ok(Daemon {
@@ -185,7 +158,7 @@ impl Engine for Docker {
         let filters = Some(HashMap::from([("label".into(), vec![OWNER_LABEL.into()])]));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let mut removed = 0;
-        for found in client.list_containers(Some(options)).await.map_err(fault)? {
+        for found in client.list_containers(Some(options)).await.map_err(docker_problem)? {
             let owner =
                 Path::new(found.labels.as_ref().and_then(|all| all.get(OWNER_LABEL)).map_or("", |it| it));
             let is_running = found.state == Some(bollard::models::ContainerSummaryStateEnum::RUNNING);
@@ -205,7 +178,7 @@ impl Engine for Docker {
         let cache = self.cache.clone();
         for leftovers in blocking(move || cache.sweep()).await? {
             self.remove_as_root(&leftovers).await?;
-            super::remove_tree(&leftovers)?;
+            crate::cache::remove_tree(&leftovers)?;
         }
         Ok(removed)
     }
@@ -221,7 +194,7 @@ impl Engine for Docker {
         self.wait_for_removals().await;
         let mut has_leftovers = false;
         if self.daemon.get().is_some_and(|daemon| daemon.user.is_some()) {
-            super::walk(self.cache.owner(), |_, metadata| {
+            crate::cache::walk(self.cache.owner(), |_, metadata| {
                 has_leftovers = std::os::unix::fs::MetadataExt::uid(metadata) == 0;
                 !has_leftovers
             });

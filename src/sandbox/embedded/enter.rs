@@ -14,8 +14,8 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::cgroup::Cgroups;
 use super::{Blueprint, mounts, seccomp};
+use crate::cache::remove_tree;
 use crate::error::{Context, Problem, Result};
-use crate::sandbox::files::remove_tree;
 
 /// The first argument that selects this role.
 pub const ROLE: &str = "__enter";

@@ -20,12 +20,13 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::cache::{Cache, Scratch, key};
-use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Spec, host_image, image, kit};
+use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Spec, host_image, kit};
+use crate::cache::{Cache, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
+use crate::facts::CutOff;
 use crate::guest::layer;
-use crate::judge::{CutOff, Limit};
+use crate::image;
 use crate::manifest::{ImageSource, Mount};
 
 /// All that the process which builds a sandbox needs to know.
@@ -165,7 +166,7 @@ impl Engine for Embedded {
             .stderr(Stdio::piped())
             .spawn()
             .context(|| "cannot start a sandbox")
-            .map_err(Problem::passing)?;
+            .map_err(Problem::transient)?;
         let stdio = child.stdin.take().zip(child.stdout.take());
         let (input, output) = stdio.ok_or_else(|| Problem::new("the sandbox has no stdio"))?;
         Ok(Launched {
@@ -207,8 +208,8 @@ impl Instance for Process {
             let _ = timeout(Duration::from_secs(5), stderr.take(4096).read_to_end(&mut said)).await;
         }
         match String::from_utf8_lossy(&said).trim() {
-            enter::OUT_OF_MEMORY => Ok(CutOff { limit: Limit::Memory, detail: "at its memory limit".into() }),
-            "" => Err(Problem::new("the sandbox stopped answering").passing()),
+            enter::OUT_OF_MEMORY => Ok(CutOff::Memory { bytes: None }),
+            "" => Err(Problem::new("the sandbox stopped answering").transient()),
             why => Err(Problem::new(format!("the sandbox failed: {why}"))),
         }
     }

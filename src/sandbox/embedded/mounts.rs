@@ -12,9 +12,9 @@ use rustix::mount::{self, MountAttrFlags, MountFlags, MountPropagationFlags, Mov
 
 use super::Blueprint;
 use super::cgroup::Cgroups;
+use crate::cache;
 use crate::error::{Context, Problem, Result};
 use crate::guest::protocol::{LOWER, UPPER};
-use crate::sandbox::files;
 
 // As Docker's default profile has them.
 const MASKED: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats \
@@ -27,7 +27,7 @@ const READ_ONLY: MountAttrFlags = WRITABLE.union(MountAttrFlags::MOUNT_ATTR_RDON
 
 /// Without root, an overlay cannot rename a folder of its lower half, and `git mv` would fail.
 pub fn copy_tree(blueprint: &Blueprint) -> Result<()> {
-    files::copy_tree(&blueprint.tree, &blueprint.scratch.join("tree")).context(|| "cannot copy the clone")
+    cache::copy_tree(&blueprint.tree, &blueprint.scratch.join("tree")).context(|| "cannot copy the clone")
 }
 
 pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {

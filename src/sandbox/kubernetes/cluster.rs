@@ -113,11 +113,11 @@ async fn config(context: Option<&str>) -> Result<Config> {
     Config::from_custom_kubeconfig(kubeconfig, &options).await.context(|| "cannot use the kubeconfig")
 }
 
-/// Makes one API call. Whatever the next try may not meet again is `passing`.
+/// Makes one API call. Whatever the next try may not meet again is `transient`.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     match tokio::time::timeout(CALL_TIMEOUT, request).await {
         Ok(answer) => answer.map_err(explain),
-        Err(_) => Err(Problem::new("the cluster did not answer for a minute").passing()),
+        Err(_) => Err(Problem::new("the cluster did not answer for a minute").transient()),
     }
 }
 
@@ -149,14 +149,14 @@ fn explain(error: kube::Error) -> Problem {
     let status = match error {
         kube::Error::Api(status) => status,
         kube::Error::Auth(error) => return Problem::from(error).help(LOG_IN),
-        error => return Problem::from(error).help("check that the cluster is up and in reach").passing(),
+        error => return Problem::from(error).help("check that the cluster is up and in reach").transient(),
     };
     let problem = Problem::new(&status.message);
     match status.code {
         401 => Problem::new("the cluster does not accept the credentials").help(LOG_IN),
-        403 if is_over_quota(&problem) => problem.help("raise the quota, or lower `limits`").passing(),
+        403 if is_over_quota(&problem) => problem.help("raise the quota, or lower `limits`").transient(),
         403 if problem.message.contains(" cannot ") => problem.help(GRANT_ACCESS),
-        408 | 409 | 429 | 500.. => problem.passing(),
+        408 | 409 | 429 | 500.. => problem.transient(),
         _ => problem,
     }
 }

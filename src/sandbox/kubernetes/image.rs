@@ -56,7 +56,7 @@ pub async fn inspect(
 }
 
 fn parse(answer: &str) -> Result<(u32, BTreeMap<String, String>)> {
-    let broken = || Problem::new("the stream to its pod broke").passing();
+    let broken = || Problem::new("the stream to its pod broke").transient();
     let mut fields = answer.strip_suffix("end").ok_or_else(broken)?.split('\0');
     if let Some(missing) = fields.next().filter(|missing| !missing.is_empty()) {
         return Err(Problem::new(format!("it has no {}", missing.trim().replace(' ', ", "))).help(NEEDS));
@@ -81,7 +81,7 @@ pub fn digest(image_id: &str) -> &str {
 
 /// A name by which every node pulls the same image. One that was loaded onto the nodes has none.
 fn pin(name: &str, image_id: &str) -> String {
-    let reference = |text| crate::sandbox::image::pullable(text).ok();
+    let reference = |text| crate::image::pullable(text).ok();
     let pulled = image_id.trim_start_matches("docker-pullable://");
     match (reference(name), reference(pulled)) {
         (Some(asked), Some(got))
@@ -113,7 +113,7 @@ mod tests {
     fn an_answer_is_whole_or_refused() {
         let (uid, env) = parse("\x000\0PATH=/bin\0A=b=c\nd\0KUBERNETES_PORT=1\0HOME=/root\0end").unwrap();
         assert_eq!((uid, env), (0, [("A".into(), "b=c\nd".into()), ("PATH".into(), "/bin".into())].into()));
-        assert!(parse("\x000\0PATH=/bin\0").unwrap_err().passing);
+        assert!(parse("\x000\0PATH=/bin\0").unwrap_err().transient);
         assert_eq!(parse("gzip tar \x000\0end").unwrap_err().message, "it has no gzip, tar");
     }
 }

@@ -13,8 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::{Cluster, call, call_if_there, create, list};
 use super::manifest::{MANAGED_BY, RUNNER};
+use crate::cache::{Cache, key};
 use crate::error::Result;
-use crate::sandbox::{Cache, key};
 
 const TERM: Duration = Duration::from_secs(60);
 const RENEWAL: Duration = Duration::from_secs(10);

@@ -162,7 +162,7 @@ fn waiter(name: &str, image: &str, user: User, lifetime: Duration) -> Value {
 
 fn container(name: &str, image: &str, user: User, script: &str, resources: Value) -> Value {
     // Some names mean an image built locally, and belong to a stranger on a public registry.
-    let pull = if crate::sandbox::image::pullable(image).is_ok() { "IfNotPresent" } else { "Never" };
+    let pull = if crate::image::pullable(image).is_ok() { "IfNotPresent" } else { "Never" };
     json!({
         "name": name,
         "image": image,

@@ -25,7 +25,8 @@ pub use network::{PROBE_ROLE, probe_main};
 use payload::Payloads;
 use pods::{Pods, SandboxPod};
 
-use super::{Cache, Engine, EngineKind, Image, Launched, Memo, Placed, Spec};
+use super::{Engine, EngineKind, Image, Launched, Placed, Spec};
+use crate::cache::{Cache, Memo};
 use crate::error::{Context, Problem, Result};
 use crate::event::Events;
 use crate::manifest::{ImageSource, KubernetesSettings, Plan};
@@ -80,7 +81,7 @@ impl Kubernetes {
             cluster,
         };
         if let Err(problem) = engine.preflight(plan, events).await
-            && !problem.passing
+            && !problem.transient
         {
             engine.shutdown().await;
             return Err(problem);
@@ -117,7 +118,7 @@ impl Kubernetes {
                 Some(0) => self.dry_run(User::Root).await.map(|()| true),
                 Some(uid) => self.dry_run(User::Id(uid)).await.map(|()| false),
                 None => match self.dry_run(User::Root).await {
-                    Err(problem) if !problem.passing => self.dry_run(User::Own).await.map(|()| false),
+                    Err(problem) if !problem.transient => self.dry_run(User::Own).await.map(|()| false),
                     outcome => outcome.map(|()| true),
                 },
             }
@@ -148,7 +149,7 @@ impl Kubernetes {
                 refused => refused,
             };
             match outcome {
-                Err(problem) if problem.passing => Err(problem),
+                Err(problem) if problem.transient => Err(problem),
                 settled => Ok(settled),
             }
         };
@@ -173,7 +174,7 @@ impl Kubernetes {
         let is_pinned = spec.image.location.contains('@');
         if !is_pinned && image::digest(&running.image_id) != spec.image.digest {
             let message = format!("the nodes hold different images under the name {}", spec.image.location);
-            return Err(Problem::new(message).help(image::PUSH_IT).passing());
+            return Err(Problem::new(message).help(image::PUSH_IT).transient());
         }
 
         let turn = self.uploads.acquire().await?;

@@ -40,7 +40,7 @@ fn refusal(why: impl std::fmt::Display, remedy: &str) -> Problem {
 
 /// Creates our policies if they are missing. Policies add up, so no other may let a closed pod out.
 pub async fn require_policies(cluster: &Cluster) -> Result<()> {
-    let refuse = |problem: Problem| match problem.passing {
+    let refuse = |problem: Problem| match problem.transient {
         true => problem,
         false => refusal(problem, "have an administrator apply deploy/kubernetes/ to the namespace"),
     };
@@ -86,7 +86,7 @@ pub async fn probe(engine: &Kubernetes, image: &Image) -> Result<()> {
         let argv = [guest_argv(), vec![PROBE_ROLE.into()], arguments].concat();
         sandbox.run(Exec::new(argv, spec.lifetime), &scratch.path().join(name)).await
     };
-    let broke = |how: String| Problem::new(format!("the network probe {how}")).passing();
+    let broke = |how: String| Problem::new(format!("the network probe {how}")).transient();
 
     let (mut listener, address) = start(Network::Probe).await.context(|| "cannot probe the network")?;
     let reaches = async |network, seconds: u64| {
@@ -94,9 +94,9 @@ pub async fn probe(engine: &Kubernetes, image: &Image) -> Result<()> {
         let started = tokio::time::timeout(engine.pending_timeout, start(network)).await;
         let (mut sandbox, _) = started.map_err(|_| broke("found no room for its second pod".into()))??;
         let ended = run(&mut sandbox, "caller", vec![address.clone(), seconds.to_string()]).await?;
-        match ended.code {
+        match ended.exit.status() {
             Some(code) if code == 0 || code == i32::from(UNREACHED) => Ok(code == 0),
-            _ => Err(broke(ended.describe())),
+            _ => Err(broke(ended.exit.to_string())),
         }
     };
     let attempts = async {
@@ -116,7 +116,7 @@ pub async fn probe(engine: &Kubernetes, image: &Image) -> Result<()> {
     };
     tokio::select! {
         biased;
-        ended = run(&mut listener, "listener", Vec::new()) => Err(broke(format!("listener {}", ended?.describe()))),
+        ended = run(&mut listener, "listener", Vec::new()) => Err(broke(format!("listener {}", ended?.exit))),
         outcome = attempts => outcome,
     }
 }

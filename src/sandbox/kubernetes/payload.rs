@@ -9,10 +9,11 @@ use flate2::{Compression, write::GzEncoder};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::time::timeout;
 
+use crate::cache::{Cache, Memo, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::layer;
 use crate::manifest::Mount;
-use crate::sandbox::{Cache, Memo, Scratch, key, kit, paths, patience};
+use crate::sandbox::{kit, paths, patience};
 
 const ARCHIVE: &str = "tar.gz";
 
@@ -93,8 +94,8 @@ impl Payload {
         }
         match String::from_utf8_lossy(&answer).trim() {
             "unpacked" => Ok(()),
-            "" => Err(Problem::new(format!("the stream broke while {} was sent", self.path)).passing()),
-            said => Err(Problem::new(format!("cannot unpack {}: {said}", self.path)).passing()),
+            "" => Err(Problem::new(format!("the stream broke while {} was sent", self.path)).transient()),
+            said => Err(Problem::new(format!("cannot unpack {}: {said}", self.path)).transient()),
         }
     }
 }

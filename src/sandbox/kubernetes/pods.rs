@@ -17,10 +17,11 @@ use super::manifest::RUNNER;
 use super::status::{Running, State};
 use super::watch::{Follower, Watch};
 use super::{short_id, stream};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::event::Events;
-use crate::judge::{CutOff, Limit};
-use crate::sandbox::{Cache, Instance};
+use crate::facts::CutOff;
+use crate::sandbox::Instance;
 
 /// How long a full quota is waited for when none of it is ours to give back.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(15);
@@ -135,7 +136,7 @@ impl Pods {
                     .help(
                         "check `limits` and the `kubernetes` settings, or raise `kubernetes.pending_timeout`",
                     )
-                    .passing());
+                    .transient());
             }
             self.warn_if_slow(created, &why);
             let _ = timeout(Duration::from_secs(2), pod.state.changed()).await;
@@ -195,12 +196,9 @@ impl Instance for SandboxPod {
         let _ = timeout(POST_MORTEM, state.wait_for(is_over)).await.map(drop);
         let state = state.borrow().clone();
         match state {
-            Some(State::OutOfMemory) => {
-                let detail = format!("at its memory limit of {}", bytesize::ByteSize(self.memory));
-                Ok(CutOff { limit: Limit::Memory, detail })
-            }
+            Some(State::OutOfMemory) => Ok(CutOff::Memory { bytes: Some(self.memory) }),
             Some(State::Lost(problem)) => Err(problem).context(|| format!("pod {name} was lost")),
-            _ => Err(Problem::new(format!("the stream to pod {name} broke")).passing()),
+            _ => Err(Problem::new(format!("the stream to pod {name} broke")).transient()),
         }
     }
 }
@@ -212,7 +210,7 @@ impl Drop for Pod {
             let delete = async move {
                 for _ in 0..5 {
                     match call(pods.delete(&name, &DeleteParams::default())).await {
-                        Err(problem) if problem.passing => sleep(Duration::from_secs(2)).await,
+                        Err(problem) if problem.transient => sleep(Duration::from_secs(2)).await,
                         _ => return,
                     }
                 }

@@ -81,13 +81,13 @@ fn container_fault(container: &Value) -> Option<Problem> {
     if ended.is_object() {
         let (name, code) = (text(&container["name"]), &ended["exitCode"]);
         return Some(
-            Problem::new(format!("its container `{name}` ended with {code} ({})", reason(ended))).passing(),
+            Problem::new(format!("its container `{name}` ended with {code} ({})", reason(ended))).transient(),
         );
     }
     let problem = Problem::new(reason(waiting));
     match waiting["reason"].as_str()? {
         "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" => {
-            Some(problem.help("check the image's name, and `kubernetes.pull_secrets`").passing())
+            Some(problem.help("check the image's name, and `kubernetes.pull_secrets`").transient())
         }
         "InvalidImageName" => Some(problem),
         "ErrImageNeverPull" => Some(problem.help(super::image::PUSH_IT)),
@@ -98,7 +98,7 @@ fn container_fault(container: &Value) -> Option<Problem> {
 }
 
 fn lost(why: String) -> State {
-    State::Lost(Problem::new(why).passing())
+    State::Lost(Problem::new(why).transient())
 }
 
 fn reason(value: &Value) -> String {
@@ -175,7 +175,7 @@ mod tests {
                 State::Running(_) => "running",
                 State::OutOfMemory => "cut off",
                 State::Lost(problem) => {
-                    if problem.passing {
+                    if problem.transient {
                         "retry"
                     } else {
                         "error"

@@ -31,7 +31,7 @@ pub async fn exec(
     let request =
         kube::core::Request::new(cluster.pods.resource_url()).exec(pod, ["sh", "-c", script], &params)?;
     // The permission was checked at the start, so a refusal means that the pod has just gone.
-    let connection = call(cluster.client.connect(request)).await.map_err(Problem::passing)?;
+    let connection = call(cluster.client.connect(request)).await.map_err(Problem::transient)?;
     let (mut sink, mut messages) = connection.into_stream().split();
     let (ours, theirs) = tokio::io::duplex(CHUNK);
     let (mut input, mut output) = tokio::io::split(theirs);

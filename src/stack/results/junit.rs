@@ -4,7 +4,7 @@ use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
 use crate::error::{Problem, Result};
-use crate::judge::{Outcome, TestReport};
+use crate::facts::{Outcome, TestReport};
 
 struct Case {
     name: String,

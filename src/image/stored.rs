@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::stream::{append_bytes, append_file, copy_summed, decompressed, is_sum, sum};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
-use crate::sandbox::Cache;
 
 const CONFIG: &str = "config.json";
 pub(super) const LAYER: &str = "layer.tar";

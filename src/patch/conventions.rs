@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::judge::Kind;
+use crate::facts::Kind;
 
 const TEST_FOLDERS: &str =
     "tests test __tests__ __snapshots__ __fixtures__ testdata integration_tests unit_tests unittests";

@@ -1,6 +1,6 @@
 //! The output of Python's unittest, and so of Django's runner, with or without `-v`.
 
-use crate::judge::{Naming, Outcome, TestReport};
+use crate::facts::{Naming, Outcome, TestReport};
 
 #[derive(Default)]
 struct Session {

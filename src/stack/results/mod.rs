@@ -12,7 +12,7 @@ mod unittest;
 
 pub use junit::from_junit;
 
-use crate::judge::{Naming, Outcome, TestReport};
+use crate::facts::{Naming, Outcome, TestReport};
 
 /// No test's name is longer. Skipping such lines bounds the work that one line can cause.
 const LONGEST_LINE: usize = 4096;

@@ -1,14 +1,20 @@
-//! All that a verdict rests on: a trial's `facts.json`.
+//! All that a verdict rests on: a trial's `facts.json`. `judge/` puts it into words.
+
+mod agent;
+mod exit;
+mod runs;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AgentFacts, Runs, Status, Traffic};
+pub use self::agent::*;
+pub use self::exit::*;
+pub use self::runs::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
     /// Why the trial cannot be judged, when the agent is not the cause.
-    pub fault: Option<String>,
+    pub error: Option<String>,
     pub agent: AgentFacts,
     pub traffic: Option<Traffic>,
     pub verification: Verification,
@@ -58,6 +64,14 @@ pub struct ChangedFile {
     #[serde(default)]
     pub requested: bool,
     pub changed_at: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Added,
+    Modified,
+    Deleted,
 }
 
 /// What a change to one file amounts to.

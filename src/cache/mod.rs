@@ -6,6 +6,9 @@
 //! tmp/OWNER/              scratch, locked for as long as its process lives
 //! ```
 
+mod files;
+mod memo;
+
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -17,7 +20,8 @@ use std::time::SystemTime;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use super::files::{remove_tree, walk};
+pub use self::files::{copy_entry, copy_tree, remove_tree, walk};
+pub use self::memo::Memo;
 use crate::error::{Context, Problem, Result, blocking};
 
 pub fn key(parts: &impl Serialize) -> String {
@@ -118,7 +122,7 @@ impl Cache {
         let path = self.0.own.join(self.0.scratches.fetch_add(1, Ordering::Relaxed).to_string());
         fs::create_dir_all(&path)
             .context(|| "cannot make a folder in the cache")
-            .map_err(Problem::passing)?;
+            .map_err(Problem::transient)?;
         Ok(Scratch { path, _cache: self.clone() })
     }
 

@@ -11,7 +11,7 @@ use super::mixed::Format;
 use super::scripts::{is_the_check, scripts};
 use super::work::content;
 use crate::error::Result;
-use crate::judge::Kind;
+use crate::facts::Kind;
 use crate::manifest::{CheckKind, Task};
 use crate::workspace::FileChange;
 

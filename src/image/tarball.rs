@@ -14,8 +14,8 @@ use tar::EntryType;
 
 use super::stored::{LAYER, Stored, hex_of, write_layer};
 use super::stream::{copy_summed, decompressed, is_compressed, is_sum, sum};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result, blocking};
-use crate::sandbox::Cache;
 
 const LARGEST_JSON: u64 = 16 << 20;
 const DEFAULT_PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

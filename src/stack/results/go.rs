@@ -1,6 +1,6 @@
 //! The output of `go test`: tests first, then the line that names their package.
 
-use crate::judge::{Naming, Outcome, TestReport};
+use crate::facts::{Naming, Outcome, TestReport};
 
 pub fn parse(lines: &[&str]) -> Option<TestReport> {
     let mut report = TestReport::default();

@@ -11,19 +11,54 @@ use tokio::io::AsyncWriteExt;
 use super::recipes::Recipe;
 use super::stream::append_bytes;
 use super::{Stored, tarball};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
-use crate::sandbox::{Cache, connect_to_docker};
+
+/// How long an engine or a guest may stay silent before it counts as hung.
+pub fn patience() -> Duration {
+    let setting = std::env::var("VERIDIFF_ENGINE_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
+    Duration::from_secs(setting.unwrap_or(120).max(2))
+}
+
+/// Docker's socket or `$DOCKER_HOST`, else Podman's.
+pub async fn connect() -> Result<Docker> {
+    let reach = async |client: Result<Docker, _>| {
+        let client = client.map_err(docker_problem)?.with_timeout(patience());
+        client.negotiate_version().await.map_err(docker_problem)
+    };
+    match reach(Docker::connect_with_defaults()).await {
+        Err(problem) if std::env::var_os("DOCKER_HOST").is_none() => {
+            reach(Docker::connect_with_podman_defaults()).await.or(Err(problem))
+        }
+        reached => reached,
+    }
+}
+
+/// What the daemon refuses stays refused. A daemon that breaks or does not answer may come back.
+pub fn docker_problem(error: bollard::errors::Error) -> Problem {
+    use bollard::errors::Error::{DockerResponseServerError, DockerStreamError};
+    match error {
+        DockerResponseServerError { status_code: 400..500, message }
+        | DockerStreamError { error: message } => Problem::new(format!("Docker refused: {message}")),
+        DockerResponseServerError { message, .. } => {
+            Problem::new(format!("Docker failed: {message}")).transient()
+        }
+        other => Problem::new(format!("the Docker daemon does not answer: {}", Problem::from(other)))
+            .help("start it or check $DOCKER_HOST, or use --engine embedded")
+            .transient(),
+    }
+}
 
 /// The daemon, if one answers.
-pub async fn connect() -> Option<Docker> {
-    let docker = tokio::time::timeout(Duration::from_secs(10), connect_to_docker()).await.ok()?.ok()?;
+pub async fn answering() -> Option<Docker> {
+    let docker = tokio::time::timeout(Duration::from_secs(10), connect()).await.ok()?.ok()?;
     // A daemon gathers a whole image before it sends the first byte.
     Some(docker.with_timeout(Duration::from_secs(3600)))
 }
 
 /// The daemon and its id for the image, if it has it.
 pub async fn find(name: &str) -> Option<(Docker, String)> {
-    let docker = connect().await?;
+    let docker = answering().await?;
     let id = docker.inspect_image(name).await.ok()?.id?;
     Some((docker, id))
 }

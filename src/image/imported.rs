@@ -5,8 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::{Stored, reference};
+use crate::cache::{Cache, key};
 use crate::error::{Problem, Result};
-use crate::sandbox::{Cache, key};
 
 fn store(cache: &Cache) -> PathBuf {
     cache.root().join("imported")

@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Usage;
+use super::{CutOff, Exit};
 
 /// The last round of an agent's work. Times are nanoseconds on the sandbox's file clock.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AgentFacts {
-    /// How it ended, if by itself and with a failure: "exited with status 1".
-    pub failure: Option<String>,
+    /// How it ended, if by itself and with a failure.
+    pub failure: Option<AgentFailure>,
     pub cut_off: Option<CutOff>,
     /// When it wrote the done signal.
     pub done_at: Option<i64>,
@@ -24,23 +24,11 @@ pub struct AgentFacts {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct CutOff {
-    pub limit: Limit,
-    /// Completes "the agent was cut off …": "at its time limit of 10m".
-    pub detail: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Limit {
-    Time,
-    Memory,
-    Processes,
-    Disk,
-    Budget,
-    Context,
-    /// The changes were too many or too large to capture, so the patch is empty.
-    Diff,
+pub enum AgentFailure {
+    Exited(Exit),
+    /// The error that its program reported.
+    Reported(String),
 }
 
 /// What the gateway saw pass between the agent and its model. Each text is evidence.
@@ -56,4 +44,15 @@ pub struct Traffic {
     pub replay_diverged: Option<String>,
     /// The last model call failed through the provider's fault, and the agent did not recover. A sentence.
     pub unanswered: Option<String>,
+}
+
+/// Counted at the gateway. Null is "the provider did not say", which is not zero.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub requests: u64,
+    /// Excludes `cached`.
+    pub input: Option<u64>,
+    pub cached: Option<u64>,
+    pub output: Option<u64>,
+    pub cost: Option<f64>,
 }

@@ -10,10 +10,10 @@ pub struct Recipe {
 
 /// The first is the one that the others start from.
 pub static RECIPES: [Recipe; 4] = [
-    Recipe { name: "base", dockerfile: include_str!("../../../images/base/Dockerfile") },
-    Recipe { name: "python", dockerfile: include_str!("../../../images/python/Dockerfile") },
-    Recipe { name: "node", dockerfile: include_str!("../../../images/node/Dockerfile") },
-    Recipe { name: "rust", dockerfile: include_str!("../../../images/rust/Dockerfile") },
+    Recipe { name: "base", dockerfile: include_str!("../../images/base/Dockerfile") },
+    Recipe { name: "python", dockerfile: include_str!("../../images/python/Dockerfile") },
+    Recipe { name: "node", dockerfile: include_str!("../../images/node/Dockerfile") },
+    Recipe { name: "rust", dockerfile: include_str!("../../images/rust/Dockerfile") },
 ];
 
 impl Recipe {

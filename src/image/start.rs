@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{daemon, local, pullable, registry};
+use crate::cache::Cache;
 use crate::error::Result;
 use crate::manifest::ImageSource;
-use crate::sandbox::Cache;
 
 /// Empty text means the default: `/`, and root.
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! SymPy's own runner, `bin/test --verbose`, which SWE-bench's images use in place of pytest.
 
-use crate::judge::{Outcome, TestReport};
+use crate::facts::{Outcome, TestReport};
 
 pub fn parse(lines: &[&str]) -> Option<TestReport> {
     let start =

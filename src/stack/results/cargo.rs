@@ -1,7 +1,7 @@
 //! The output of `cargo test`: one libtest run for each test binary.
 
 use super::tally;
-use crate::judge::{Naming, Outcome, TestReport};
+use crate::facts::{Naming, Outcome, TestReport};
 
 pub fn parse(lines: &[&str]) -> Option<TestReport> {
     let mut report = TestReport::default();

@@ -5,7 +5,7 @@ use std::path::Path;
 use bstr::ByteSlice;
 
 use crate::error::Result;
-use crate::judge::Kind;
+use crate::facts::Kind;
 use crate::workspace::{Blob, FileChange, Mode};
 
 /// A larger file is not read: any change to it is work.

@@ -7,7 +7,7 @@ use super::mixed::{Format, Halves};
 use super::protection::{Protected, Protection};
 use super::work;
 use crate::error::Result;
-use crate::judge::{ChangedFile, Kind};
+use crate::facts::{ChangedFile, Kind};
 use crate::manifest::Task;
 use crate::workspace::{FileChange, Patch};
 
@@ -24,12 +24,12 @@ pub struct Split {
 
 pub fn split(task: &Task, tree: Option<&Path>, hidden: &Patch, patch: &Patch) -> Result<Split> {
     let protection = Protection::new(task, tree);
-    let hidden = Ground::of(hidden.files.iter());
+    let hidden = PathSet::of(hidden.files.iter());
     let protected = patch.files.iter().map(|change| protection.of(change)).collect::<Result<Vec<_>>>()?;
     let deleted = patch.files.iter().zip(&protected).filter(|(change, protected)| {
         change.after.is_none() && matches!(protected, Protected::Whole(_) | Protected::Settings(_))
     });
-    let restored = Ground::of(deleted.map(|(change, _)| change));
+    let restored = PathSet::of(deleted.map(|(change, _)| change));
     let mut split = Split::default();
     for (change, mut protected) in patch.files.iter().zip(protected) {
         // In the code tree, it would delete the protected file all the same.
@@ -57,12 +57,12 @@ pub fn split(task: &Task, tree: Option<&Path>, hidden: &Patch, patch: &Patch) ->
 }
 
 /// Some files' paths, and the folders that hold them.
-struct Ground<'a> {
+struct PathSet<'a> {
     files: HashSet<&'a Path>,
     folders: HashSet<&'a Path>,
 }
 
-impl<'a> Ground<'a> {
+impl<'a> PathSet<'a> {
     fn of(changes: impl Iterator<Item = &'a FileChange>) -> Self {
         let files: HashSet<_> = changes.map(|change| change.path.as_path()).collect();
         Self { folders: files.iter().flat_map(|path| path.ancestors()).collect(), files }

@@ -14,8 +14,8 @@ use url::{Host, Url};
 
 use super::credentials;
 use super::stored::{LAYER, Stored, write_layer};
+use crate::cache::Cache;
 use crate::error::{Context, Problem, Result, blocking};
-use crate::sandbox::Cache;
 
 const LAYERS_AT_ONCE: usize = 3;
 
@@ -94,10 +94,10 @@ fn explain(name: &Reference, error: Error) -> Problem {
         Error::RegistryError { .. } | Error::ImageManifestNotFoundError(_) => {
             Problem::from(error).help("check the name and the tag")
         }
-        Error::ServerError { code: 429 | 500.., .. } => Problem::from(error).passing(),
+        Error::ServerError { code: 429 | 500.., .. } => Problem::from(error).transient(),
         Error::RequestError(cause) if cause.is_connect() => Problem::from(cause)
             .help("check the name and the network, or bring it in with `veridiff image import FILE`"),
-        Error::RequestError(cause) => Problem::from(cause).passing(),
+        Error::RequestError(cause) => Problem::from(cause).transient(),
         other => other.into(),
     }
 }

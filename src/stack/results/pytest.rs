@@ -1,7 +1,7 @@
 //! pytest's output: the lines of `-v`, the short summary, and the closing counts.
 
 use super::tally;
-use crate::judge::{Naming, Outcome, TestReport};
+use crate::facts::{Naming, Outcome, TestReport};
 
 #[derive(Default, PartialEq)]
 enum Part {

@@ -26,7 +26,7 @@ pub use self::layer::apply_layer;
 pub use self::start::Start;
 pub use self::stored::Stored;
 pub use self::tarball::read_tarball;
-use super::{Cache, Scratch, key};
+use crate::cache::{Cache, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::manifest::ImageSource;
 

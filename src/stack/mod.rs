@@ -1,0 +1,3 @@
+//! What is known of each ecosystem.
+
+pub mod results;
