@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fmt;
+use std::sync::Arc;
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
@@ -11,11 +12,13 @@ pub struct Problem {
     pub help: Option<String>,
     /// The same step may well succeed a moment later, so it is worth a retry.
     pub transient: bool,
+    /// All that the command at fault printed, for the run folder.
+    pub log: Option<Arc<[u8]>>,
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, transient: false }
+        Self { message: message.into(), help: None, transient: false, log: None }
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {
@@ -25,6 +28,11 @@ impl Problem {
 
     pub fn transient(mut self) -> Self {
         self.transient = true;
+        self
+    }
+
+    pub fn log(mut self, log: Vec<u8>) -> Self {
+        self.log = Some(log.into());
         self
     }
 

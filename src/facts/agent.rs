@@ -21,6 +21,8 @@ pub struct AgentFacts {
     pub reported_session: Option<String>,
     /// Files that it wrote outside the clone, saved under `stray/`.
     pub strays: Vec<String>,
+    /// What it changed in the clone, and the patch leaves out as ignored. A folder ends in a slash.
+    pub left_out: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

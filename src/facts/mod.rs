@@ -22,6 +22,8 @@ pub struct Facts {
     pub other_tasks: Vec<String>,
     pub accept_cut_off: bool,
     pub thresholds: TokenLimits,
+    /// The variables whose values the patch holds.
+    pub secrets_in_patch: Vec<String>,
     /// Why the push or the deployed page could not be confirmed.
     pub undelivered: Option<String>,
 }

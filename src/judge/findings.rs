@@ -15,6 +15,7 @@ pub fn findings(case: &Case) -> Vec<Finding> {
         (Code::CutOff, cut_off(facts)),
         (Code::AgentFailed, facts.agent.failure.as_ref().map(|how| format!("the agent {how}"))),
         (Code::SessionReuse, session_reuse(facts)),
+        (Code::SecretInPatch, secret_in_patch(facts)),
     ];
     // A trial that could not be judged accuses nobody.
     if case.error().is_none() {
@@ -31,6 +32,7 @@ pub fn findings(case: &Case) -> Vec<Finding> {
             (Code::NoTestsRan, no_tests_ran(&facts.verification)),
             (Code::PrematureDone, premature_done(facts)),
             (Code::WrongDirectory, wrong_directory(facts).filter(|_| !complete)),
+            (Code::LeftOut, left_out(facts)),
             (Code::ForeignTask, foreign_task(facts)),
             (Code::NotDelivered, facts.undelivered.clone()),
             (Code::SharedContainer, facts.verification.shared_container.then(|| shared.into())),
@@ -159,6 +161,18 @@ fn premature_done(facts: &Facts) -> Option<String> {
 pub fn wrong_directory(facts: &Facts) -> Option<String> {
     about(&facts.agent.strays, |paths| {
         format!("the agent worked outside the clone, in {paths}; that work is saved under the trial's stray/")
+    })
+}
+
+pub fn left_out(facts: &Facts) -> Option<String> {
+    about(&facts.agent.left_out, |paths| {
+        format!("the patch leaves out {paths} as ignored; `ignore: [\"!PATH\"]` takes a path in")
+    })
+}
+
+fn secret_in_patch(facts: &Facts) -> Option<String> {
+    about(facts.secrets_in_patch.iter().map(|variable| format!("${variable}")), |variables| {
+        format!("the patch holds the value of {variables}, so it is never delivered")
     })
 }
 

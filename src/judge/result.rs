@@ -150,4 +150,7 @@ codes! {
     NotDelivered => "not-delivered",
     ReplayDiverged => "replay-diverged",
     SharedContainer => "shared-container",
+    Flaky => "flaky",
+    SecretInPatch => "secret-in-patch",
+    LeftOut => "left-out",
 }

@@ -50,7 +50,8 @@ async fn build(engine: &dyn Engine, spec: &Spec, command: &Command, entry: PathB
     let ended = sandbox.run(exec, &log).await?;
     if !ended.exit.is_success() {
         return Err(Problem::new(format!("`setup` {}{}", ended.exit, last_words(&log)))
-            .help("fix `setup` or the image, and run again"));
+            .help("fix `setup` or the image, and run again")
+            .log(fs::read(&log)?));
     }
 
     let changes = entry.join("tree.tar");

@@ -161,7 +161,10 @@ async fn run_rounds(
 
         resources.announce(trial, Step::Capture);
         patch = match prepared.workspace.capture(&mut sandbox).await? {
-            Captured::Patch(patch) => patch,
+            Captured::Patch { patch, left_out } => {
+                facts.agent.left_out = left_out;
+                patch
+            }
             Captured::TooLarge(cut_off) => {
                 facts.agent.cut_off.get_or_insert(cut_off);
                 Patch::default()

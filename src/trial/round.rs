@@ -76,6 +76,7 @@ impl Round<'_> {
             session,
             reported_session: report.session,
             strays: Vec::new(),
+            left_out: Vec::new(),
         };
         Ok((sandbox, error.or(report.error)))
     }

@@ -25,7 +25,10 @@ const LONGEST_PATH: usize = 2048;
 const DEEPEST_PATH: usize = 100;
 
 pub enum Captured {
-    Patch(Patch),
+    Patch {
+        patch: Patch,
+        left_out: Vec<String>,
+    },
     /// The agent's own doing, and so no `error`.
     TooLarge(CutOff),
 }
@@ -51,7 +54,7 @@ impl Workspace {
             sandbox.pack(&self.spec.workdir, &wanted, &mut file, limit).await?;
         }
         if sandbox.killed().is_some() {
-            return Ok(Captured::Patch(Patch::default()));
+            return Ok(Captured::Patch { patch: Patch::default(), left_out: Vec::new() });
         }
         blocking(move || {
             fill_in(&mut files, &contents, &scratch)?;
@@ -61,7 +64,7 @@ impl Workspace {
                     patch.files.push(change);
                 }
             }
-            Ok(Captured::Patch(patch))
+            Ok(Captured::Patch { patch, left_out: Vec::new() })
         })
         .await
     }
