@@ -18,6 +18,8 @@ mod manifest;
 mod patch;
 mod report;
 mod sandbox;
+mod secrets;
+mod shell;
 mod stack;
 mod store;
 mod trial;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const LAYERS: [&str; 22] = [
+const LAYERS: &[&str] = &[
     "cli",
     "report",
     "exchange",
@@ -23,6 +23,8 @@ const LAYERS: [&str; 22] = [
     "event",
     "judge",
     "facts",
+    "secrets",
+    "shell",
     "manifest",
     "guest",
     "error",

@@ -17,7 +17,6 @@ mod refusal;
 mod relay;
 mod replay;
 mod review;
-mod secrets;
 mod serve;
 mod session;
 mod sse;

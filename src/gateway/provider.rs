@@ -13,9 +13,9 @@ use url::{Host, Url};
 
 use super::conversation::{Failure, FailureKind};
 use super::refusal::classify;
-use super::secrets::Secrets;
 use crate::error::{Context, Problem, Result};
 use crate::manifest::{Model, Protocol};
+use crate::secrets::Secrets;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A slow model says nothing at all until an unstreamed reply is whole.
@@ -52,8 +52,10 @@ impl Provider {
     pub fn new(model: &Model, needs_key: bool) -> Result<Self> {
         let variable = model.key_env.as_deref().filter(|_| needs_key);
         let key = variable.map(|variable| read_key(&model.name, variable)).transpose()?;
-        let mut secrets = Secrets::default();
-        key.iter().for_each(|key| secrets.add_key(key));
+        let mut secrets = Secrets::for_traffic();
+        if needs_key {
+            secrets.add_keys(model);
+        }
         let slots = model.concurrency.map_or(Semaphore::MAX_PERMITS, |most| most.max(1) as usize);
         Ok(Self {
             endpoint: endpoint(&model.url, model.protocol)
@@ -105,9 +107,9 @@ impl Provider {
             body.extend(chunk);
         }
         // Even a key that is a plain word goes: unlike a reply, an error can afford to be garbled.
-        let mut secrets = Secrets::default();
+        let mut secrets = Secrets::for_traffic();
         self.key.iter().filter(|key| key.len() > 3).for_each(|key| secrets.add(key));
-        let body = secrets.remove_from_json(String::from_utf8_lossy(&body).into());
+        let body = secrets.mask_json(String::from_utf8_lossy(&body).into());
         let failure = classify(response.status().as_u16(), &body, self.has_worked.load(Ordering::Relaxed));
         Err(Setback { failure, wait: retry_after(response.headers()) })
     }
@@ -154,13 +156,13 @@ fn is_loopback(host: &Host<&str>) -> bool {
 }
 
 fn read_key(model: &str, variable: &str) -> Result<String> {
-    let fault = match std::env::var(variable).as_deref().map(str::trim) {
+    let flaw = match std::env::var(variable).as_deref().map(str::trim) {
         Ok("") => "is empty",
         Ok(key) if key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') => return Ok(key.into()),
         Err(std::env::VarError::NotPresent) => "is not set",
         _ => "holds characters that no key has",
     };
-    Err(Problem::new(format!("model `{model}` needs ${variable}, which {fault}"))
+    Err(Problem::new(format!("model `{model}` needs ${variable}, which {flaw}"))
         .help(format!("export {variable}, or name another variable in `key_env`")))
 }
 

@@ -10,10 +10,10 @@ use regex::bytes::{Captures, Regex};
 
 use super::conversation::{Failure, FailureKind, Message, Reply, Request, Speaker};
 use super::refusal::excerpt;
-use super::secrets::Secrets;
 use super::transcript::{Line, read_lines};
 use crate::error::Result;
 use crate::facts::CutOff;
+use crate::secrets::Secrets;
 
 /// What differs between any two runs of the same trial. The group is a word that may be a random id.
 static NOISE: LazyLock<Regex> = LazyLock::new(|| {
@@ -162,7 +162,7 @@ fn gist(message: &Message, secrets: &Secrets) -> String {
         Some(word) if !looks_random(word.as_bytes()) => word.as_bytes().to_vec(),
         _ => b"*".to_vec(),
     };
-    String::from_utf8_lossy(&NOISE.replace_all(secrets.remove(&message.text()).as_bytes(), mask)).into()
+    String::from_utf8_lossy(&NOISE.replace_all(secrets.mask_text(&message.text()).as_bytes(), mask)).into()
 }
 
 fn looks_random(word: &[u8]) -> bool {

@@ -18,6 +18,7 @@ use crate::error::Result;
 use crate::facts::CutOff;
 use crate::manifest::{Budget, Injected};
 use crate::sandbox::Sandbox;
+use crate::secrets::Secrets;
 
 /// Enough of a file to know it again.
 const INSTRUCTIONS_READ: u64 = 8 << 10;
@@ -97,9 +98,9 @@ impl Session {
         Ok(endpoint)
     }
 
-    fn open(&self, env: &BTreeMap<String, String>, secrets: &[String]) -> Arc<Server> {
+    fn open(&self, env: &BTreeMap<String, String>, secrets: &Secrets) -> Arc<Server> {
         let mut ledger = self.account.ledger();
-        secrets.iter().for_each(|secret| ledger.recorder.secrets.add(secret));
+        ledger.recorder.secrets.extend(secrets);
         ledger.observer.locate(env);
         ledger.round.started = Some(Instant::now());
         Arc::new(Server::new(self.account.clone(), ledger.round.over.clone()))

@@ -14,9 +14,9 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::conversation::{Failure, Message, Reply, Request, Speaker, Tokens, Tool};
-use super::secrets::Secrets;
 use crate::error::{Context, Result};
 use crate::facts::CutOff;
+use crate::secrets::Secrets;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
@@ -164,7 +164,7 @@ impl Recorder {
     }
 
     pub fn write(&mut self, line: &Line) -> Result<()> {
-        let text = self.secrets.remove_from_json(serde_json::to_string(line)?) + "\n";
+        let text = self.secrets.mask_json(serde_json::to_string(line)?) + "\n";
         self.bytes_written += text.len() as u64;
         self.append(&text).context(|| format!("cannot write the transcript {}", self.path.display()))
     }
@@ -194,7 +194,7 @@ mod tests {
     fn each_message_is_stored_once_and_read_in_order() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("transcript.jsonl");
-        let mut secrets = Secrets::default();
+        let mut secrets = Secrets::for_traffic();
         secrets.add("pass\"word");
         secrets.add("user");
         let mut recorder = Recorder::new(path.clone(), secrets);

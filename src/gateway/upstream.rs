@@ -66,7 +66,7 @@ pub(super) async fn read(
             return Err(too_large());
         }
     }
-    let text = provider.secrets.remove_from_json(String::from_utf8_lossy(&body).into());
+    let text = provider.secrets.mask_json(String::from_utf8_lossy(&body).into());
     let reply = dialect(provider.model.protocol).read_reply(&parse(&text)?);
     let mut reply = reply.ok_or_else(|| malformed(&text))?;
     reply.fill_in_calls();
@@ -106,8 +106,7 @@ impl Stream {
 
     fn absorb(&mut self, frame: Frame) -> Result<Event, Failure> {
         let secrets = &self.provider.secrets;
-        let data =
-            frame.data.filter(|data| !data.trim().is_empty()).map(|data| secrets.remove_from_json(data));
+        let data = frame.data.filter(|data| !data.trim().is_empty()).map(|data| secrets.mask_json(data));
         let mut only_usage = false;
         match data.as_deref().map(str::trim) {
             None => {}
@@ -118,14 +117,14 @@ impl Stream {
                 only_usage =
                     event["usage"].is_object() && event["choices"].as_array().is_some_and(Vec::is_empty);
                 let said = self.assembly.reply.parts.last().map_or("", |part| part.body());
-                if secrets.end(said, data.len()) {
+                if secrets.occur_at_end(said, data.len()) {
                     return Err(Failure::broken(
                         "the provider's stream was stopped, as it spelled out the key",
                     ));
                 }
             }
         }
-        Ok(Event { frame: Frame { name: frame.name.map(|name| secrets.remove(&name)), data }, only_usage })
+        Ok(Event { frame: Frame { name: frame.name.map(|name| secrets.mask_text(&name)), data }, only_usage })
     }
 }
 

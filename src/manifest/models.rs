@@ -6,6 +6,14 @@ use super::field::{Field, Read};
 use super::{AgentKind, CheckKind, Model, Plan, Price, did_you_mean, keys, paths, yaml};
 use crate::error::{Problem, Result};
 
+impl Model {
+    /// Each key that is set, after the name of the variable that gives it.
+    pub fn keys(&self) -> Vec<(String, String)> {
+        let read = |variable: &String| Some((variable.clone(), std::env::var(variable).ok()?.trim().into()));
+        self.key_env.iter().filter_map(read).collect()
+    }
+}
+
 /// A file that holds `models:`, or just what would stand under it.
 pub fn load_models(file: &Path) -> Result<Vec<Model>> {
     yaml::read(file, &paths::read_text(file, 1)?, |node| {

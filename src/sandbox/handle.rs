@@ -7,19 +7,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::DuplexStream;
+use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio_util::sync::CancellationToken;
 
 use super::link::Link;
-use super::redact::{Redacting, redact};
+use super::output::{Entries, Log, Sink};
 use super::spec::{Spec, paths};
 use super::{Engine, Instance, Launched, Placed};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CutOff, Exit};
 use crate::guest::layer;
 use crate::guest::protocol::{Bounds, CHUNK, Entry, Halt, Kind, Outcome, Reply, Request, Run, Selection};
+use crate::secrets::Secrets;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const LARGEST_REPLY: u64 = 64 << 30;
 
 pub struct Exec {
     pub argv: Vec<String>,
@@ -44,7 +46,7 @@ impl Exec {
 #[derive(Debug, Clone)]
 pub struct Ended {
     pub exit: Exit,
-    /// Its stdout and stderr.
+    /// Its stdout and stderr, with secrets unmasked.
     pub output: Vec<u8>,
     /// The middle of the output was left out.
     pub truncated: bool,
@@ -63,6 +65,7 @@ pub struct Sandbox {
     link: Link,
     instance: Box<dyn Instance>,
     spec: Spec,
+    secrets: Secrets,
     bounds: Bounds,
     tree: Placed,
     /// The limit that took the whole sandbox down. It then holds no files.
@@ -77,7 +80,10 @@ enum Failure {
 
 impl Sandbox {
     pub async fn start(engine: &dyn Engine, spec: &Spec) -> Result<Self> {
-        Self::open(engine.launch(spec).await?, spec).await
+        let mut sandbox = Self::open(engine.launch(spec).await?, spec).await?;
+        // A file of the repository may hold a secret that this sandbox was never given.
+        sandbox.secrets.extend(engine.secrets());
+        Ok(sandbox)
     }
 
     pub(super) async fn open(launched: Launched, spec: &Spec) -> Result<Self> {
@@ -92,7 +98,10 @@ impl Sandbox {
         ];
         env.extend(ours.map(|(name, value)| (name.into(), value.into())));
         env.extend(spec.env.clone());
+        let mut secrets = Secrets::default();
+        spec.secrets.iter().for_each(|value| secrets.add(value));
         let mut sandbox = Self {
+            secrets,
             env,
             link: Link::new(launched.input, launched.output),
             instance: launched.instance,
@@ -109,8 +118,10 @@ impl Sandbox {
         let open = Request::Open { user: launched.user, workdir: spec.workdir.clone().into(), folders };
         sandbox.ask(&open, &mut io::sink()).await?;
         for layer in spec.layers.iter().filter(|_| !launched.layers_placed) {
-            let mut file = File::open(layer)?;
-            sandbox.send("/", false, move |output| io::copy(&mut file, output).map(drop)).await?;
+            let layer = layer.clone();
+            sandbox
+                .send("/", false, move |output| io::copy(&mut File::open(layer)?, output).map(drop))
+                .await?;
         }
         if launched.tree == Placed::No {
             sandbox.copy_in(&spec.tree, &spec.workdir, "").await?;
@@ -125,8 +136,8 @@ impl Sandbox {
         &self.spec.workdir
     }
 
-    pub fn secrets(&self) -> &[String] {
-        &self.spec.secrets
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
     }
 
     /// Runs a command in the workdir, with its stdout and stderr in `log`. Unless it is to leave
@@ -143,15 +154,11 @@ impl Sandbox {
             leave_running: exec.leave_running,
             bounds: self.bounds,
         });
-        let secrets = self.spec.secrets.clone();
-        let file = File::create(log).context(|| format!("cannot write {}", log.display()))?;
-        let mut output = Redacting::new(file, &secrets);
+        let mut output = Log::create(log, self.secrets.clone()).await?;
         self.request(&request).await?;
         let reply = self.reply(&mut output, exec.output_limit.saturating_add(1024), &exec.stop).await;
-        output.finish()?;
+        let output = output.finish().await.context(|| format!("cannot write {}", log.display()))?;
         let reply = self.settle(reply).await?;
-        let log = log.to_path_buf();
-        let output = blocking(move || Ok(std::fs::read(log)?)).await?;
         let Reply::Ended(outcome) = reply else {
             let exit = self.killed.clone().map_or(Exit::Stopped, Exit::CutOff);
             return Ok(Ended { exit, output, truncated: false });
@@ -181,13 +188,13 @@ impl Sandbox {
         }))
     }
 
-    /// The first `limit` bytes of a regular file. A relative path starts at the workdir.
+    /// The first `limit` bytes of a regular file, unmasked. A relative path starts at the workdir.
     pub async fn read(&mut self, path: &str, limit: u64) -> Result<Option<FileRead>> {
         let mut bytes = Vec::new();
         self.request(&Request::Read { path: path.into(), limit }).await?;
         let reply = self.reply(&mut bytes, limit, &CancellationToken::new()).await;
         let Reply::File { size, changed_at } = self.settle(reply).await? else { return Ok(None) };
-        Ok(Some(FileRead { bytes: redact(&bytes, self.secrets()), size, changed_at }))
+        Ok(Some(FileRead { bytes, size, changed_at }))
     }
 
     /// Writes a file at an absolute path, in place of whatever is there.
@@ -268,12 +275,12 @@ impl Sandbox {
     /// Hands over each entry of the workdir that may have changed.
     pub async fn changes(&mut self, found: &mut (dyn FnMut(Entry) -> io::Result<()> + Send)) -> Result<()> {
         let request = Request::Changes { root: self.workdir().into() };
-        self.ask(&request, &mut Entries { found, partial: Vec::new() }).await.map(drop)
+        self.ask(&request, &mut Entries::new(found)).await.map(drop)
     }
 
     /// Hands over each file written outside the workdir, by its path from `/`.
     pub async fn strays(&mut self, found: &mut (dyn FnMut(Entry) -> io::Result<()> + Send)) -> Result<()> {
-        self.ask(&Request::Strays, &mut Entries { found, partial: Vec::new() }).await.map(drop)
+        self.ask(&Request::Strays, &mut Entries::new(found)).await.map(drop)
     }
 
     /// Writes a layer of the named paths below `root`, of at most `limit` bytes.
@@ -285,18 +292,25 @@ impl Sandbox {
             self.link.send(Kind::Data, chunk).await;
         }
         self.link.send(Kind::End, &[]).await;
-        let reply = self.reply(output, limit, &CancellationToken::new()).await;
-        self.settle(reply).await.map(drop)
+        self.receive_layer(output, limit).await
     }
 
     /// Writes a layer of all that is below `root`, or all that changed there since `watch`.
     pub async fn pack_all(&mut self, root: &str, selection: Selection, output: &mut File) -> Result<()> {
-        self.ask(&Request::Pack { root: root.into(), selection }, output).await.map(drop)
+        self.request(&Request::Pack { root: root.into(), selection }).await?;
+        self.receive_layer(output, LARGEST_REPLY).await
     }
 
-    async fn ask(&mut self, request: &Request, data: &mut (dyn Write + Send)) -> Result<Reply> {
+    async fn receive_layer(&mut self, output: &File, limit: u64) -> Result<()> {
+        let mut output = tokio::fs::File::from_std(output.try_clone()?);
+        let reply = self.reply(&mut output, limit, &CancellationToken::new()).await;
+        self.settle(reply).await?;
+        Ok(output.flush().await?)
+    }
+
+    async fn ask(&mut self, request: &Request, data: &mut impl Sink) -> Result<Reply> {
         self.request(request).await?;
-        let reply = self.reply(data, 64 << 30, &CancellationToken::new()).await;
+        let reply = self.reply(data, LARGEST_REPLY, &CancellationToken::new()).await;
         self.settle(reply).await
     }
 
@@ -307,7 +321,7 @@ impl Sandbox {
 
     async fn reply(
         &mut self,
-        data: &mut (dyn Write + Send),
+        data: &mut impl Sink,
         limit: u64,
         stop: &CancellationToken,
     ) -> Result<Reply, Failure> {
@@ -330,7 +344,9 @@ impl Sandbox {
                     )));
                 }
                 // The rest is still read, so that the next request starts in step.
-                written = written.and_then(|()| data.write_all(&payload));
+                if written.is_ok() {
+                    written = data.take(&payload).await;
+                }
                 continue;
             }
             written.map_err(|error| Failure::Refused(error.into()))?;
@@ -357,30 +373,5 @@ impl Sandbox {
     /// The limit that took the whole sandbox down, if one did.
     pub fn killed(&self) -> Option<&CutOff> {
         self.killed.as_ref()
-    }
-}
-
-/// Parses a stream of entries as it arrives.
-struct Entries<'a> {
-    found: &'a mut (dyn FnMut(Entry) -> io::Result<()> + Send),
-    partial: Vec<u8>,
-}
-
-impl Write for Entries<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let malformed = || io::Error::other("the sandbox listed a path that is not its own");
-        for piece in bytes.split_inclusive(|byte| *byte == 0) {
-            self.partial.extend_from_slice(piece);
-            if self.partial.pop_if(|byte| *byte == 0).is_some() {
-                (self.found)(Entry::parse(&std::mem::take(&mut self.partial)).ok_or_else(malformed)?)?;
-            } else if self.partial.len() > CHUNK {
-                return Err(malformed());
-            }
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

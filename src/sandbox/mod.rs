@@ -10,7 +10,7 @@ mod host_image;
 mod kit;
 pub mod kubernetes;
 mod link;
-mod redact;
+mod output;
 mod setup;
 mod spec;
 
@@ -33,6 +33,7 @@ use crate::facts::CutOff;
 use crate::guest::protocol::Owner;
 pub use crate::image::daemon::patience;
 use crate::manifest::{ImageSource, Plan};
+use crate::secrets::Secrets;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -58,6 +59,9 @@ impl EngineKind {
 #[async_trait]
 pub trait Engine: Send + Sync {
     fn kind(&self) -> EngineKind;
+
+    /// Those of the plan that it was opened for.
+    fn secrets(&self) -> &Secrets;
 
     /// Says what it found, or why no sandbox can start.
     async fn check(&self) -> Result<Vec<String>>;
@@ -126,15 +130,22 @@ pub async fn open(
     }
     let private = host_image::private_folders(Some(plan), cache);
     Ok(match kind {
-        EngineKind::Docker => Arc::new(docker::Docker::new(&plan.engines.docker, cache, private)),
-        EngineKind::Embedded => Arc::new(embedded::Embedded::new(cache, private, events)),
+        EngineKind::Docker => {
+            Arc::new(docker::Docker::new(&plan.engines.docker, cache, private, Secrets::of(plan)))
+        }
+        EngineKind::Embedded => Arc::new(embedded::Embedded::new(cache, private, Secrets::of(plan), events)),
         EngineKind::Kubernetes => Arc::new(kubernetes::Kubernetes::open(plan, cache, events).await?),
     })
 }
 
 /// The embedded engine, for work on `image: host` that belongs to no task.
 pub fn embedded(cache: &Cache) -> Arc<dyn Engine> {
-    Arc::new(embedded::Embedded::new(cache, host_image::private_folders(None, cache), &Events::new(|_| {})))
+    Arc::new(embedded::Embedded::new(
+        cache,
+        host_image::private_folders(None, cache),
+        Secrets::default(),
+        &Events::new(|_| {}),
+    ))
 }
 
 async fn try_a_sandbox(engine: &dyn Engine, cache: &Cache) -> Result<()> {

@@ -43,7 +43,7 @@ pub struct Spec {
     pub open_network: bool,
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
-    /// Values that are taken out of all that comes back.
+    /// Values that are masked in its logs, beside those of the whole plan.
     pub secrets: Vec<String>,
     /// The longest that its commands can take in all, for engines that need a deadline.
     pub lifetime: Duration,

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::container;
 use super::index::{self, FORMAT, Index};
-use super::objects::{Objects, Origin, Secret};
+use super::objects::{Objects, Origin};
 use crate::agent;
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result, blocking};
@@ -16,8 +15,9 @@ use crate::event::{Event, Events, Step};
 use crate::exchange::Pending;
 use crate::image::stream::Summing;
 use crate::image::{self, Stored};
-use crate::manifest::{Env, EnvValue, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
+use crate::manifest::{Env, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
 use crate::sandbox::Engine;
+use crate::secrets::Secrets;
 use crate::workspace::{Sources, Workspace};
 
 /// A shorter value would be found in any large folder by chance.
@@ -52,7 +52,7 @@ pub async fn make(
         agent.installed = Some(Preinstalled { folder: installed.folder, version: installed.version });
         agent.image = None;
     }
-    let objects = Objects::new(cache.scratch()?, secrets(&plan));
+    let objects = Objects::new(cache.scratch()?, Secrets::of(&plan).at_least(SHORTEST_SECRET));
     let sum = blocking(move || write(plan, &images, &origins, objects, file)).await?;
     pending.finish().map(|()| sum)
 }
@@ -113,20 +113,6 @@ fn write(
     container::write(&mut file, &serde_json::to_vec_pretty(&index)?, &objects.files)
         .context(|| "cannot write the bundle")?;
     Ok(file.finish()?)
-}
-
-/// The values of the host variables that the manifest names.
-fn secrets(plan: &Plan) -> Vec<Secret> {
-    let env = plan.tasks.iter().map(|task| &task.env).chain(plan.agents.iter().map(|agent| &agent.env));
-    let named = env.flat_map(|env| env.values()).filter_map(|value| match value {
-        EnvValue::From(variable) => Some(variable),
-        EnvValue::Value(_) => None,
-    });
-    let variables: BTreeSet<_> = named.chain(plan.models.iter().flat_map(|model| &model.key_env)).collect();
-    let secret = |variable: &String| {
-        Some(Secret { variable: variable.clone(), value: std::env::var_os(variable)?.into_vec() })
-    };
-    variables.into_iter().filter_map(secret).filter(|secret| secret.value.len() >= SHORTEST_SECRET).collect()
 }
 
 /// Says what a bundle cannot hold. A run of the bundle says it again.

@@ -6,7 +6,6 @@ use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use memchr::memmem;
 use walkdir::WalkDir;
 
 use super::listing::Entry;
@@ -15,6 +14,7 @@ use crate::cache::Scratch;
 use crate::error::{Context, Problem, Result};
 use crate::image::Stored;
 use crate::image::stream::{copy_summed, sum};
+use crate::secrets::Secrets;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
@@ -37,21 +37,16 @@ impl Origin {
     }
 }
 
-pub struct Secret {
-    pub variable: String,
-    pub value: Vec<u8>,
-}
-
 pub struct Objects {
     pub files: BTreeMap<String, PathBuf>,
     pub folders: BTreeSet<String>,
-    secrets: Vec<Secret>,
+    secrets: Secrets,
     scratch: Scratch,
     drafts: usize,
 }
 
 impl Objects {
-    pub fn new(scratch: Scratch, secrets: Vec<Secret>) -> Self {
+    pub fn new(scratch: Scratch, secrets: Secrets) -> Self {
         Self { files: BTreeMap::new(), folders: BTreeSet::new(), secrets, scratch, drafts: 0 }
     }
 
@@ -139,18 +134,18 @@ impl Objects {
 
 /// Looks for secrets in a stream, across the edges of its pieces.
 struct Search<'a> {
-    secrets: &'a [Secret],
+    secrets: &'a Secrets,
     window: Vec<u8>,
-    found: Option<&'a str>,
+    found: Option<String>,
 }
 
 impl Write for Search<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if let Some(longest) = self.secrets.iter().map(|secret| secret.value.len()).max() {
+        let longest = self.secrets.longest();
+        if longest > 0 && self.found.is_none() {
             self.window.drain(..self.window.len().saturating_sub(longest));
             self.window.extend_from_slice(bytes);
-            let seen = self.secrets.iter().find(|secret| memmem::find(&self.window, &secret.value).is_some());
-            self.found = self.found.or(seen.map(|secret| secret.variable.as_str()));
+            self.found = self.secrets.found_in(&self.window).into_iter().next();
         }
         Ok(bytes.len())
     }
@@ -166,11 +161,12 @@ mod tests {
 
     #[test]
     fn a_secret_is_found_wherever_the_stream_is_cut() {
-        let secrets = [Secret { variable: "KEY".into(), value: b"sk-12345678".into() }];
+        let mut secrets = Secrets::default();
+        secrets.add_named("KEY", b"sk-12345678");
         for size in 1..30 {
             let mut search = Search { secrets: &secrets, window: Vec::new(), found: None };
             b"password = sk-12345678; more".chunks(size).for_each(|piece| search.write_all(piece).unwrap());
-            assert_eq!(search.found, Some("KEY"), "pieces of {size}");
+            assert_eq!(search.found.as_deref(), Some("KEY"), "pieces of {size}");
         }
     }
 }

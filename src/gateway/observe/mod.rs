@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::conversation::{Reply, Request, Speaker};
-use super::secrets::Secrets;
 use crate::facts::Traffic;
 use crate::manifest::Injected;
 use crate::sandbox::paths;
+use crate::secrets::Secrets;
 
 pub(super) struct Observer {
     task: passage::Passage,
@@ -109,7 +109,7 @@ impl Observer {
         let round = std::mem::take(&mut self.round);
         self.is_first_round = false;
         // Secrets go before the text is shortened, or half of one could stay.
-        let evidence = |text: &String| super::refusal::excerpt(&secrets.remove(text));
+        let evidence = |text: &String| super::refusal::excerpt(&secrets.mask_text(text));
         Traffic {
             history_in_first_request: self.history.as_ref().map(evidence),
             foreign_instructions: self.instructions.foreign.iter().map(evidence).collect(),

@@ -21,12 +21,14 @@ use crate::error::{Result, blocking};
 use crate::guest::protocol::Owner;
 use crate::image::daemon::{connect, docker_problem};
 use crate::manifest::{DockerSettings, ImageSource};
+use crate::secrets::Secrets;
 use layout::Layout;
 
 /// Names the folder that a container's runner keeps locked.
 const OWNER_LABEL: &str = "veridiff.owner";
 
 pub struct Docker {
+    secrets: Secrets,
     daemon: OnceCell<Daemon>,
     runtime: Option<String>,
     cache: Cache,
@@ -53,11 +55,12 @@ pub async fn answers() -> bool {
 }
 
 impl Docker {
-    pub fn new(settings: &DockerSettings, cache: &Cache, private: Vec<PathBuf>) -> Self {
+    pub fn new(settings: &DockerSettings, cache: &Cache, private: Vec<PathBuf>, secrets: Secrets) -> Self {
         Self {
             daemon: OnceCell::new(),
             runtime: settings.runtime.clone(),
             cache: cache.clone(),
+            secrets,
             private,
             making: Mutex::default(),
             overlay_works: AtomicBool::new(true),
@@ -124,6 +127,10 @@ impl Docker {
 impl Engine for Docker {
     fn kind(&self) -> EngineKind {
         EngineKind::Docker
+    }
+
+    fn secrets(&self) -> &Secrets {
+        &self.secrets
     }
 
     async fn check(&self) -> Result<Vec<String>> {

@@ -28,6 +28,7 @@ use crate::facts::CutOff;
 use crate::guest::layer;
 use crate::image;
 use crate::manifest::{ImageSource, Mount};
+use crate::secrets::Secrets;
 
 /// All that the process which builds a sandbox needs to know.
 #[derive(Serialize, Deserialize)]
@@ -46,6 +47,7 @@ struct Blueprint {
 }
 
 pub struct Embedded {
+    secrets: Secrets,
     cache: Cache,
     private: Vec<PathBuf>,
     events: Events,
@@ -57,13 +59,14 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    pub fn new(cache: &Cache, private: Vec<PathBuf>, events: &Events) -> Self {
+    pub fn new(cache: &Cache, private: Vec<PathBuf>, secrets: Secrets, events: &Events) -> Self {
         let may_mount = rustix::thread::capabilities(None)
             .is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
         let is_machines_root =
             fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| map.contains("4294967295"));
         Self {
             cache: cache.clone(),
+            secrets,
             private,
             events: events.clone(),
             rootless: !(may_mount && is_machines_root),
@@ -111,6 +114,10 @@ const CPUS_GAP: &str = "no cgroup can be made here, so `limits.cpus` is not enfo
 impl Engine for Embedded {
     fn kind(&self) -> EngineKind {
         EngineKind::Embedded
+    }
+
+    fn secrets(&self) -> &Secrets {
+        &self.secrets
     }
 
     async fn check(&self) -> Result<Vec<String>> {

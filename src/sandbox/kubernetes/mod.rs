@@ -30,11 +30,13 @@ use crate::cache::{Cache, Memo};
 use crate::error::{Context, Problem, Result};
 use crate::event::Events;
 use crate::manifest::{ImageSource, KubernetesSettings, Plan};
+use crate::secrets::Secrets;
 
 const DEFAULT_PENDING_TIMEOUT: Duration = Duration::from_secs(600);
 const UPLOADS_AT_ONCE: usize = 32;
 
 pub struct Kubernetes {
+    secrets: Secrets,
     settings: KubernetesSettings,
     pending_timeout: Duration,
     /// For dry runs: admission may allow only some registries.
@@ -75,6 +77,7 @@ impl Kubernetes {
             root_allowed: OnceCell::new(),
             closed_network: OnceCell::new(),
             cache: cache.clone(),
+            secrets: Secrets::of(plan),
             sample_image: sample_image.into(),
             settings,
             pending_timeout,
@@ -203,6 +206,10 @@ impl Kubernetes {
 impl Engine for Kubernetes {
     fn kind(&self) -> EngineKind {
         EngineKind::Kubernetes
+    }
+
+    fn secrets(&self) -> &Secrets {
+        &self.secrets
     }
 
     async fn check(&self) -> Result<Vec<String>> {
