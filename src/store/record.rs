@@ -57,12 +57,20 @@ pub struct Pins {
     pub tasks: BTreeMap<String, TaskPin>,
     /// The installed version, by agent name.
     pub agents: BTreeMap<String, String>,
+    /// The digest of each `hidden` and `reference`, by its path.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub answers: BTreeMap<PathBuf, String>,
+    /// The digest of each `inject` and of each agent's `files`, by its path.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub handouts: BTreeMap<PathBuf, String>,
 }
 
 impl Pins {
     pub fn extend(&mut self, more: Self) {
         self.tasks.extend(more.tasks);
         self.agents.extend(more.agents);
+        self.answers.extend(more.answers);
+        self.handouts.extend(more.handouts);
     }
 }
 
