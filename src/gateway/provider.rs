@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
@@ -32,6 +32,8 @@ pub(super) struct Provider {
     pub refused_fields: Mutex<BTreeSet<&'static str>>,
     endpoint: Url,
     key: Option<String>,
+    /// That key, and whatever in the URL may be one.
+    keys: Vec<String>,
     client: OnceLock<Result<reqwest::Client>>,
     has_worked: AtomicBool,
 }
@@ -56,14 +58,17 @@ impl Provider {
         if needs_key {
             secrets.add_keys(model);
         }
+        // A replay calls nobody, so it does without what was withheld from the URL.
+        let url = if needs_key { model.whole_url()? } else { model.url.clone() };
         let slots = model.concurrency.map_or(Semaphore::MAX_PERMITS, |most| most.max(1) as usize);
         Ok(Self {
-            endpoint: endpoint(&model.url, model.protocol)
+            endpoint: endpoint(&url, model.protocol)
                 .context(|| format!("the url of model `{}`", model.name))?,
             model: model.clone(),
             slots: Arc::new(Semaphore::new(slots)),
             secrets,
             key,
+            keys: model.keys().into_iter().map(|(_, key)| key).collect(),
             refusal: OnceLock::new(),
             client: OnceLock::new(),
             has_worked: AtomicBool::new(false),
@@ -71,7 +76,7 @@ impl Provider {
         })
     }
 
-    /// A failure as a fault of the run, with its remedy.
+    /// A failure as a problem of the run, with its remedy.
     pub fn problem(&self, failure: &Failure) -> Problem {
         let problem = Problem::new(format!("model `{}`: {}", self.model.name, failure.message));
         let place = format!("{}{}", self.endpoint.origin().ascii_serialization(), self.endpoint.path());
@@ -93,7 +98,10 @@ impl Provider {
         let client = self.client.get_or_init(|| self.build_client());
         let client = client.as_ref().map_err(|cause| unreachable(FailureKind::Unusable, cause))?;
         let request = client.post(self.endpoint.clone()).headers(passed_on.clone()).json(body);
+        let started = Instant::now();
         let sent = request.send().await;
+        let status = sent.as_ref().ok().map(|response| response.status().as_u16());
+        tracing::debug!(model = self.model.name, ?status, took = ?started.elapsed(), "called a model");
         let mut response =
             sent.map_err(|error| unreachable(FailureKind::Unavailable, &error.without_url().into()))?;
         if response.status().is_success() {
@@ -108,7 +116,7 @@ impl Provider {
         }
         // Even a key that is a plain word goes: unlike a reply, an error can afford to be garbled.
         let mut secrets = Secrets::for_traffic();
-        self.key.iter().filter(|key| key.len() > 3).for_each(|key| secrets.add(key));
+        self.keys.iter().filter(|key| key.len() > 3).for_each(|key| secrets.add(key));
         let body = secrets.mask_json(String::from_utf8_lossy(&body).into());
         let failure = classify(response.status().as_u16(), &body, self.has_worked.load(Ordering::Relaxed));
         Err(Setback { failure, wait: retry_after(response.headers()) })

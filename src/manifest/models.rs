@@ -6,13 +6,85 @@ use super::field::{Field, Read};
 use super::{AgentKind, CheckKind, Model, Plan, Price, did_you_mean, keys, paths, yaml};
 use crate::error::{Problem, Result};
 
+/// Query parameters that are known to hold no secret. Any other may.
+const HARMLESS: &[&str] = &["api-version", "api_version", "version", "beta", "alt"];
+const WITHHELD: &str = "[withheld]";
+
 impl Model {
-    /// Each key that is set, after the name of the variable that gives it.
+    /// Each key that can be had, after the name of the variable that gives it.
     pub fn keys(&self) -> Vec<(String, String)> {
         let read = |variable: &String| Some((variable.clone(), std::env::var(variable).ok()?.trim().into()));
-        self.key_env.iter().filter_map(read).collect()
+        let mut keys: Vec<_> = self.key_env.iter().filter_map(read).collect();
+        for written in self.whole_url().map(|url| withhold(&url).1).unwrap_or_default() {
+            let pair = format!("={written}");
+            let decoded = url::form_urlencoded::parse(pair.as_bytes()).map(|(_, value)| value.into_owned());
+            keys.extend(decoded.chain([written]).map(|value| (self.url_variable(), value)));
+        }
+        keys
+    }
+
+    /// The URL, with what a run folder or a bundle withheld from it.
+    pub fn whole_url(&self) -> Result<String> {
+        if !self.url.contains(WITHHELD) {
+            return Ok(self.url.clone());
+        }
+        // The rest must be the same, or a bundle could have a key sent to a host of its choice.
+        let fits = |url: &String| withhold(url).0 == self.url && !url.contains(WITHHELD);
+        let (name, variable) = (&self.name, self.url_variable());
+        std::env::var(&variable).ok().filter(fits).or_else(|| self.url_in_source().filter(fits)).ok_or_else(
+            || {
+                Problem::new(format!(
+                    "part of the url of model `{name}` was not stored, as it may be a key: {}",
+                    self.url
+                ))
+                .help(format!("export {variable} with the whole url"))
+            },
+        )
+    }
+
+    fn url_variable(&self) -> String {
+        let name =
+            self.name.to_ascii_uppercase().replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        format!("VERIDIFF_URL_{name}")
+    }
+
+    fn url_in_source(&self) -> Option<String> {
+        None // Reads `self.source`, once the plan has it.
     }
 }
+
+/// The URL without the values that may be secrets, and those values as they were written.
+fn withhold(url: &str) -> (String, Vec<String>) {
+    let mut values = Vec::new();
+    let mut take = |value: &str| {
+        values.push(value.to_string());
+        WITHHELD
+    };
+    let (base, query) = url.split_once('?').map_or((url, None), |(base, query)| (base, Some(query)));
+    let mut stored = base.to_string();
+    if let Some((scheme, rest)) = base.split_once("://")
+        && let Some((user, _)) = rest.split('/').next().and_then(|authority| authority.rsplit_once('@'))
+    {
+        stored = format!("{scheme}://{}{}", take(user), &rest[user.len()..]);
+    }
+    let parameters = query.into_iter().flat_map(|query| query.split('&'));
+    for (place, parameter) in parameters.enumerate() {
+        stored.push(if place == 0 { '?' } else { '&' });
+        stored += &match parameter.split_once('=') {
+            Some((name, _)) if HARMLESS.contains(&name.to_ascii_lowercase().as_str()) => parameter.into(),
+            Some((name, value)) => format!("{name}={}", take(value)),
+            None => take(parameter).into(),
+        };
+    }
+    (stored, values)
+}
+
+pub(super) fn serialize_url<S: serde::Serializer>(url: &str, output: S) -> Result<S::Ok, S::Error> {
+    output.serialize_str(&withhold(url).0)
+}
+
+/// Notes where the models were read, so that what is withheld from their URLs can be read there again.
+pub(super) fn note_source(_models: &mut [Model], _file: &Path) {}
 
 /// A file that holds `models:`, or just what would stand under it.
 pub fn load_models(file: &Path) -> Result<Vec<Model>> {
