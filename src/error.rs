@@ -1,4 +1,4 @@
-//! The one error type: what is at fault, and what to do next.
+//! The one error type: what went wrong, and what to do next.
 
 use std::error::Error;
 use std::fmt;
@@ -12,7 +12,7 @@ pub struct Problem {
     pub help: Option<String>,
     /// The same step may well succeed a moment later, so it is worth a retry.
     pub transient: bool,
-    /// All that the command at fault printed, for the run folder.
+    /// All that the command that failed printed, for the run folder.
     pub log: Option<Arc<[u8]>>,
 }
 
@@ -82,4 +82,10 @@ impl<T, E: Into<Problem>> Context<T> for Result<T, E> {
 /// Runs file or process work off the async threads.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
+}
+
+/// The same for work that borrows, or that must not outlive its caller: the thread hands its other
+/// tasks to a new one.
+pub fn blocking_here<T>(work: impl FnOnce() -> T) -> T {
+    tokio::task::block_in_place(work)
 }

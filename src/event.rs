@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use crate::error::Problem;
+use crate::judge::TrialResult;
+use crate::secrets::Secrets;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
@@ -23,10 +25,32 @@ pub enum Stop {
 
 #[derive(Debug, Clone)]
 pub enum Event {
-    StepStarted { trial: String, step: Step },
-    Retrying { trial: String, cause: Problem },
+    /// For [`Step::Baseline`], `trial` is the task's id.
+    StepStarted {
+        trial: String,
+        step: Step,
+    },
+    /// The task's baseline is known, or cannot be.
+    Prepared {
+        task: String,
+    },
+    Pushed {
+        trial: String,
+        commit: String,
+        branch: String,
+        remote: String,
+        already_there: bool,
+    },
+    Finished(Box<TrialResult>),
+    Retrying {
+        trial: String,
+        cause: Problem,
+    },
     Warning(Problem),
-    Cancelling { why: Stop, in_flight: usize },
+    Cancelling {
+        why: Stop,
+        in_flight: usize,
+    },
 }
 
 #[derive(Clone)]
@@ -43,5 +67,37 @@ impl Events {
 
     pub fn warn(&self, problem: Problem) {
         self.emit(Event::Warning(problem));
+    }
+}
+
+/// For a run: each event goes to the debug log too, and none holds a secret.
+pub fn logged_and_masked(events: Events, secrets: Arc<Secrets>) -> Events {
+    Events::new(move |mut event| {
+        if let Event::Warning(problem) | Event::Retrying { cause: problem, .. } = &mut event {
+            problem.message = secrets.mask_text(&problem.message);
+            problem.help = problem.help.as_deref().map(|help| secrets.mask_text(help));
+            problem.log = None;
+        }
+        log(&event);
+        events.emit(event);
+    })
+}
+
+/// The span says which task and trial.
+fn log(event: &Event) {
+    match event {
+        Event::StepStarted { step, .. } => tracing::debug!(?step, "started"),
+        Event::Prepared { .. } => {}
+        Event::Pushed { commit, branch, already_there, .. } => {
+            tracing::debug!(%commit, %branch, already_there, "pushed");
+        }
+        Event::Finished(result) => {
+            let (verdict, seconds, requests) =
+                (result.verdict.as_str(), result.seconds, result.usage.requests);
+            tracing::debug!(%verdict, seconds, requests, "finished: {}", result.reason);
+        }
+        Event::Retrying { cause, .. } => tracing::debug!("trying again: {cause}"),
+        Event::Warning(problem) => tracing::debug!("warning: {}", problem.sentence()),
+        Event::Cancelling { why, in_flight } => tracing::debug!(?why, in_flight, "cancelling"),
     }
 }

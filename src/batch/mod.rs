@@ -1,6 +1,7 @@
 //! Scheduling, cancelling, resuming.
 
 mod delivery;
+mod mend;
 mod pins;
 mod preflight;
 mod queue;
@@ -8,9 +9,12 @@ mod regrade;
 mod retry;
 mod selection;
 mod task;
+mod trial;
 mod trials;
 
 use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -22,15 +26,16 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::{Instrument, debug_span};
 
 use crate::agent::Installed;
-use crate::deliver::{Notifier, Pushed};
-use crate::error::Result;
+use crate::deliver::Notifier;
+use crate::error::{Problem, Result, blocking_here};
 use crate::event::{Event, Stop};
-use crate::judge::TrialResult;
 use crate::manifest::ImageSource;
 use crate::store::Writer;
 use crate::trial::Resources;
+pub use mend::mended_plan;
 use pins::Commits;
 pub use preflight::{check_delivery, check_plan, warnings};
 use queue::Queue;
@@ -43,14 +48,6 @@ const TIDYING: Duration = Duration::from_secs(30);
 /// How long the last notifications get after an interrupt, and all else after a second one.
 const HASTE: Duration = Duration::from_secs(2);
 
-/// What a batch tells its listener, beyond the steps' own events.
-pub enum Update<'a> {
-    Preparing { task: &'a str },
-    Prepared { task: &'a str },
-    Pushed { trial: &'a str, pushed: &'a Pushed },
-    Finished(&'a TrialResult),
-}
-
 pub struct Settings {
     pub jobs: usize,
     pub notifier: Option<Notifier>,
@@ -58,7 +55,6 @@ pub struct Settings {
     pub source: Option<Source>,
     /// Tasks that erred before. They go last, so that they cannot stop the others again.
     pub erred: HashSet<String>,
-    pub listener: Box<dyn Fn(Update) + Send + Sync>,
 }
 
 /// The trials of one run that have no verdict yet.
@@ -104,7 +100,7 @@ pub async fn run(
     };
     batch.cancel.cancel();
     batch.wind_down(&mut stop, interrupt).await;
-    if let Err(problem) = batch.writer.close() {
+    if let Err(problem) = blocking_here(|| batch.writer.close()) {
         batch.resources.events.warn(problem);
     }
     stop
@@ -137,7 +133,8 @@ impl Batch {
             while open.len() < self.settings.jobs
                 && let Some(task) = queue.next()
             {
-                open.push(self.spawn(self.clone().run_task(task)));
+                let span = debug_span!("task", id = %tasks[task].id);
+                open.push(self.spawn(self.clone().run_task(task).instrument(span)));
             }
             match open.next().await {
                 Some(outcome) => queue.note(outcome.ok().flatten().unwrap_or_default()),
@@ -183,7 +180,13 @@ impl Batch {
         self.spawned.spawn(self.cancel.clone().run_until_cancelled_owned(Box::pin(work)))
     }
 
-    fn tell(&self, update: Update) {
-        (self.settings.listener)(update);
+    /// Writes what a failed `setup` printed into `folder`, and names the file in the problem.
+    fn keep_log(&self, mut problem: Problem, folder: &Path) -> Problem {
+        let Some(log) = problem.log.take() else { return problem };
+        let (file, log) = (folder.join("setup.log"), self.resources.secrets.mask(&log));
+        if blocking_here(|| fs::create_dir_all(folder).and_then(|()| fs::write(&file, log))).is_ok() {
+            problem.message += &format!(" (all its output is in {})", file.display());
+        }
+        problem
     }
 }

@@ -1,60 +1,79 @@
 //! An earlier run's patches, standing in for its agents.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
-use crate::error::{Problem, Result};
+use super::trials_of;
+use crate::error::{Problem, Result, blocking_here};
 use crate::event::Events;
-use crate::facts::Facts;
 use crate::judge::TrialResult;
 use crate::manifest::{self, Agent, Env, Plan};
-use crate::store::{self, Pins, Run};
-use crate::trial::{self, Finished, Prepared, Resources, Trial};
+use crate::store::{self, Checkpoint, Next, Pins, Run, TrialFolder};
+use crate::trial::Trial;
 
 pub struct Source {
     run: Run,
     results: HashMap<String, TrialResult>,
+    /// The trials that were stopped with a patch stored, and have no result.
+    unfinished: HashSet<String>,
 }
 
 impl Source {
     pub fn open(path: &Path) -> Result<Self> {
         let run = Run::open(path)?;
-        let results = run.brief_results()?.into_iter().map(|result| (result.trial.clone(), result)).collect();
-        Ok(Self { run, results })
+        let results: HashMap<_, _> =
+            run.brief_results()?.into_iter().map(|result| (result.trial.clone(), result)).collect();
+        let plan = &run.record.plan;
+        let unfinished = (0..plan.tasks.len()).flat_map(|task| trials_of(plan, task)).filter(|trial| {
+            !results.contains_key(&trial.id)
+                && Checkpoint::read(&run.path.join(&trial.dir)).is_ok_and(|it| it.holds_work())
+        });
+        let unfinished = unfinished.map(|trial| trial.id).collect();
+        Ok(Self { run, results, unfinished })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.results.is_empty() && self.unfinished.is_empty()
     }
 
     pub(super) fn holds(&self, trial: &Trial) -> bool {
-        self.results.contains_key(&trial.id)
+        self.results.contains_key(&trial.id) || self.unfinished.contains(&trial.id)
     }
 
-    /// A trial that erred with no patch errs again, for the same reason.
-    pub(super) fn patch_of(&self, trial: &Trial) -> Result<(Facts, PathBuf)> {
-        let old = &self.results[&trial.id];
-        let facts: Facts = self.run.facts(old)?;
-        let folder = self.run.folder(old);
-        match facts.error {
-            Some(error) => Err(Problem::new(error)),
-            None if folder.join(store::PATCH).is_file() => Ok((facts, folder)),
-            None => Err(Problem::new(format!("{} has no {}", folder.display(), store::PATCH))),
-        }
+    /// The trial's folder, with a checkpoint at the round to verify. A trial that erred with no
+    /// patch errs again, for the same reason.
+    pub(super) fn work_of(&self, trial: &Trial) -> Result<TrialFolder> {
+        blocking_here(|| {
+            let mut folder = TrialFolder::new(self.run.path.join(&trial.dir), Arc::default());
+            let result = self.results.get(&trial.id);
+            let facts = result.map(|result| self.run.facts(result)).transpose()?;
+            folder.checkpoint = match result.zip(facts) {
+                Some((result, facts)) if facts.error.is_none() => Checkpoint::captured(result, facts),
+                erred => {
+                    let error = erred.and_then(|(_, facts)| facts.error).unwrap_or_default();
+                    last_work(Checkpoint::read(&folder.path)?).ok_or_else(|| Problem::new(error))?
+                }
+            };
+            let files = folder.of_round(folder.checkpoint.round);
+            if !files.join(store::PATCH).is_file() {
+                return Err(Problem::new(format!("{} has no {}", files.display(), store::PATCH)));
+            }
+            Ok(folder)
+        })
     }
+}
 
-    pub(super) async fn regrade(
-        &self,
-        resources: &Resources,
-        trial: &Trial,
-        prepared: &Prepared,
-        folder: &Path,
-    ) -> Result<Finished> {
-        let (facts, old_folder) = self.patch_of(trial)?;
-        Ok(trial::regrade(resources, trial, prepared, facts, &old_folder, folder).await)
+/// The round that awaits verifying, or else the best one.
+fn last_work(mut checkpoint: Checkpoint) -> Option<Checkpoint> {
+    let best = checkpoint.best.take();
+    if checkpoint.next != Next::Verify {
+        let best = best?;
+        let times = Checkpoint::captured(&best.result, best.facts.clone()).changed_at;
+        (checkpoint.round, checkpoint.facts, checkpoint.changed_at) = (best.round, best.facts, times);
     }
-
-    /// Puts back what the agent spent, which verifying again does not change.
-    pub(super) fn restore(&self, result: &mut TrialResult) {
-        let old = &self.results[&result.trial];
-        (result.rounds, result.seconds) = (old.rounds, old.seconds);
-    }
+    checkpoint.handover = None;
+    Some(checkpoint)
 }
 
 /// No agent starts in a regrade, so it needs neither their variables nor their models' keys.

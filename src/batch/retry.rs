@@ -1,12 +1,14 @@
-//! Waiting out transient faults.
+//! Waiting out transient errors.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
 
 use super::Batch;
-use crate::error::Problem;
+use crate::error::{Problem, Result};
 use crate::event::Event;
 
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
@@ -47,4 +49,10 @@ impl<'a> Backoff<'a> {
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
+}
+
+/// A bug that one trial meets must not end the night's run.
+pub async fn without_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let caught = AssertUnwindSafe(Box::pin(work)).catch_unwind().await;
+    caught.unwrap_or_else(|_| Err(Problem::new("veridiff crashed on this trial").help("please report it")))
 }

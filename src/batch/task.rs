@@ -1,22 +1,20 @@
 //! One task: prepared once, then its trials, each stored as it ends.
 
-use std::panic::AssertUnwindSafe;
-use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
-use tokio::sync::OwnedSemaphorePermit;
+use tracing::{Instrument, debug_span};
 
 use super::queue::Outcome;
-use super::retry::Backoff;
+use super::retry::{Backoff, without_panic};
 use super::trials::candidate_count;
-use super::{Batch, Update, trials_of};
-use crate::agent::{self, Installed};
-use crate::error::{Problem, Result};
-use crate::facts::Facts;
-use crate::judge::{TrialResult, Verdict};
-use crate::trial::{self, Finished, Prepared, Trial};
+use super::{Batch, trials_of};
+use crate::error::Result;
+use crate::event::{Event, Step};
+use crate::store::{Next, TrialFolder};
+use crate::trial::{Prepared, Trial};
 
 /// A task whose trials all err is left after this many, once each agent and model has had a turn.
 const FRUITLESS_TRIALS: usize = 12;
@@ -36,13 +34,12 @@ impl Batch {
         let mut prepared = None;
         let mut running = FuturesUnordered::new();
         for trial in self.pending(task) {
-            if let Some((result, facts)) = self.held(&trial) {
-                self.deliver(task, result, facts);
-                outcome.judged = true;
-                continue;
-            }
-            if let Some(problem) = self.doomed(&trial) {
-                self.store_error(&trial, &problem);
+            let span = debug_span!("trial", id = %trial.id);
+            let mut folder =
+                TrialFolder::new(self.writer.run.path.join(&trial.dir), self.resources.secrets.clone());
+            let error = self.take_up(&trial, &mut folder).err();
+            if error.is_some() || folder.checkpoint.next == Next::Finish {
+                outcome.judged |= span.in_scope(|| self.finish(&trial, folder, error.as_ref()));
                 continue;
             }
             while running.len() >= self.settings.jobs || (!outcome.judged && ended >= patience) {
@@ -58,8 +55,11 @@ impl Batch {
                 None => prepared.insert(self.prepare(task).await.map(Arc::new)),
             };
             match ready {
-                Ok(ready) => running.push(self.spawn(self.clone().run_trial(trial, ready.clone(), slot))),
-                Err(problem) => self.store_error(&trial, problem),
+                Ok(ready) => {
+                    let work = self.clone().run_trial(trial, folder, ready.clone(), slot);
+                    running.push(self.spawn(work.instrument(span)));
+                }
+                Err(problem) => _ = span.in_scope(|| self.finish(&trial, folder, Some(problem))),
             }
         }
         drop(prepared);
@@ -69,18 +69,10 @@ impl Batch {
         outcome
     }
 
-    /// Why the trial would err, if that is known without starting anything.
-    fn doomed(&self, trial: &Trial) -> Option<Problem> {
-        match (&self.settings.source, self.installed[trial.agent].get()) {
-            (Some(source), _) => source.patch_of(trial).err(),
-            (None, Some(Err(problem))) if !problem.transient => Some(problem.clone()),
-            (None, _) => self.resources.gateway.refused(trial.model.as_deref()?),
-        }
-    }
-
     async fn prepare(&self, task: usize) -> Result<Prepared> {
         let id = &self.resources.plan.tasks[task].id;
-        self.tell(Update::Preparing { task: id });
+        self.resources.events.emit(Event::StepStarted { trial: id.clone(), step: Step::Baseline });
+        let started = Instant::now();
         let mut backoff = Backoff::new(self, id);
         let prepared = loop {
             match without_panic(self.prepare_pinned(task)).await {
@@ -88,103 +80,8 @@ impl Batch {
                 prepared => break prepared,
             }
         };
-        self.tell(Update::Prepared { task: id });
-        prepared
+        tracing::debug!(took = ?started.elapsed(), ok = prepared.is_ok(), "baseline ended");
+        self.resources.events.emit(Event::Prepared { task: id.clone() });
+        prepared.map_err(|problem| self.keep_log(problem, &self.writer.baseline_logs(id)))
     }
-
-    /// Whether it got a verdict.
-    async fn run_trial(
-        self: Arc<Self>,
-        trial: Trial,
-        prepared: Arc<Prepared>,
-        slot: OwnedSemaphorePermit,
-    ) -> bool {
-        let mut backoff = Backoff::new(&self, &trial.id);
-        let finished = loop {
-            let finished = without_panic(self.try_trial(&trial, &prepared)).await;
-            let finished = finished.unwrap_or_else(|problem| Finished::erred(&problem));
-            let cause = Problem::new(finished.facts.error.clone().unwrap_or_default()).transient();
-            if !(finished.error_is_transient && backoff.again(&cause).await) {
-                break finished;
-            }
-        };
-        drop(slot);
-        let mut result = finished.result(&self.resources, &trial);
-        if let Some(source) = &self.settings.source {
-            source.restore(&mut result);
-        }
-        let stored = if self.is_to_be_delivered(trial.task, &result) {
-            let held = self.writer.hold(&result, &finished.facts);
-            held.map(|()| self.deliver(trial.task, result.clone(), finished.facts))
-        } else {
-            self.store(&result, &finished.facts).map(|()| self.notify(&result))
-        };
-        if let Err(problem) = &stored {
-            self.store_error(&trial, problem);
-        }
-        stored.is_ok() && result.verdict != Verdict::Error
-    }
-
-    async fn try_trial(&self, trial: &Trial, prepared: &Prepared) -> Result<Finished> {
-        let folder = self.writer.trial_folder(&trial.dir)?;
-        match &self.settings.source {
-            Some(source) => source.regrade(&self.resources, trial, prepared, &folder).await,
-            None => self.run_agent(trial, prepared, &folder).await,
-        }
-    }
-
-    async fn run_agent(&self, trial: &Trial, prepared: &Prepared, folder: &Path) -> Result<Finished> {
-        // The key may have been refused while this trial waited for its slot.
-        if let Some(problem) = self.doomed(trial) {
-            return Err(problem);
-        }
-        // A transient fault leaves the cell empty, for the next try.
-        let installed = self.installed[trial.agent].get_or_try_init(|| async {
-            match self.install(trial.agent).await {
-                Err(problem) if problem.transient => Err(problem),
-                settled => Ok(settled),
-            }
-        });
-        let installed = installed.await?.as_ref().map_err(Problem::clone)?;
-        Ok(trial::run(&self.resources, trial, prepared, installed, folder).await)
-    }
-
-    async fn install(&self, place: usize) -> Result<Installed> {
-        let agent = self.pinned_agent(place);
-        let installed = agent::install(&*self.resources.engine, &self.resources.cache, &agent).await?;
-        self.pin_agent(&agent, &installed)?;
-        Ok(installed)
-    }
-
-    pub(super) fn store(&self, result: &TrialResult, facts: &Facts) -> Result<()> {
-        self.writer.finish_trial(result, facts)?;
-        self.tell(Update::Finished(result));
-        Ok(())
-    }
-
-    /// Emptying the trial's folder first makes room for the result on a full disk.
-    fn store_error(&self, trial: &Trial, problem: &Problem) {
-        let finished = Finished::erred(problem);
-        let result = finished.result(&self.resources, trial);
-        if self.writer.trial_folder(&trial.dir).and_then(|_| self.store(&result, &finished.facts)).is_err() {
-            let message = format!("{} erred, and its result cannot be stored: {}", trial.id, problem.message);
-            self.resources
-                .events
-                .warn(Problem::new(message).help("make room for the run folder, then resume"));
-            self.tell(Update::Finished(&result));
-        }
-        self.notify(&result);
-    }
-
-    pub(super) fn notify(&self, result: &TrialResult) {
-        if let Some(notifier) = &self.settings.notifier {
-            notifier.send(result);
-        }
-    }
-}
-
-/// A bug that one trial meets must not end the night's run.
-async fn without_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let caught = AssertUnwindSafe(Box::pin(work)).catch_unwind().await;
-    caught.unwrap_or_else(|_| Err(Problem::new("veridiff crashed on this trial").help("please report it")))
 }

@@ -19,6 +19,9 @@ pub struct Args {
     /// The new branch. Default: veridiff/TRIAL
     #[arg(long, short)]
     branch: Option<String>,
+    /// Commit a patch that held a secret, with a placeholder where its value was
+    #[arg(long)]
+    placeholders: bool,
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
@@ -29,6 +32,11 @@ pub async fn run(args: Args) -> Result<Exit> {
     else {
         return Err(Problem::new(format!("trial `{trial}` has no changes to apply")).help(&result.reason));
     };
+    let secrets = run.facts(&result).map(|facts| facts.secrets_in_patch).unwrap_or_default();
+    if let Some(variable) = secrets.first().filter(|_| !args.placeholders) {
+        return Err(Problem::new(format!("the patch of trial `{trial}` held the value of ${variable}"))
+            .help(format!("--placeholders commits it with `[redacted:{variable}]` there, for you to mend")));
+    }
     let task = run.record.plan.tasks.iter().find(|task| task.id == result.task);
     let task =
         task.ok_or_else(|| Problem::new(format!("the run's manifest has no task `{}`", result.task)))?;

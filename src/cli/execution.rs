@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use super::progress::Progress;
 use super::session::Interrupts;
-use super::{Exit, table, terminal};
+use super::{Exit, logging, table, terminal};
 use crate::batch::{self, Settings, Source};
 use crate::cache::Cache;
 use crate::deliver::Notifier;
@@ -18,6 +18,7 @@ use crate::event::Stop;
 use crate::judge::{TrialResult, Verdict};
 use crate::manifest::{self, Plan};
 use crate::sandbox::{self, EngineKind};
+use crate::secrets::Secrets;
 use crate::store::{self, Options, Record, Run, Writer};
 use crate::trial::Resources;
 
@@ -60,26 +61,33 @@ pub struct Ending {
     planned: usize,
     json: bool,
     exit: Exit,
+    /// The command that goes on with the run, if anything is left of it.
+    advice: Option<String>,
 }
 
 impl Execution {
     pub async fn new(plan: Arc<Plan>, cache: Cache, options: &Options, flags: &Flags) -> Result<Self> {
         let source = options.regrade_of.as_deref().map(Source::open).transpose()?;
-        let plan = if source.is_some() { Arc::new(batch::without_agents_secrets(&plan)) } else { plan };
-        manifest::require_variables(&plan)?;
+        logging::hide(&Secrets::of(&plan));
+        let needed =
+            if source.is_some() { Arc::new(batch::without_agents_secrets(&plan)) } else { plan.clone() };
+        manifest::require_variables(&needed)?;
         let progress = Progress::new(flags.json);
         let events = progress.events();
+        // The engine masks every secret of the plan that is set, needed or not.
         let engine = sandbox::open(flags.engine, &plan, &cache, &events).await?;
-        let resources = Resources::new(plan, engine, cache, events, options.replay.clone())?;
+        let resources = Resources::new(needed, engine, cache, events, options.replay.clone())?;
         let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let jobs = flags.jobs.map_or_else(cpus, usize::from);
-        let settings =
-            Settings { jobs, notifier: None, source, erred: HashSet::new(), listener: progress.listener() };
+        let settings = Settings { jobs, notifier: None, source, erred: HashSet::new() };
         Ok(Self { resources, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })
     }
 
     pub fn notify(&mut self, flag: &Notify) -> Result<()> {
         if let Some(url) = flag.notify.as_deref().map(str::trim).filter(|url| !url.is_empty()) {
+            let mut address = Secrets::default();
+            address.add(url);
+            logging::hide(&address);
             self.settings.notifier =
                 Some(Notifier::new(url, &self.resources.plan.name, self.resources.events.clone())?);
         }
@@ -93,11 +101,15 @@ impl Execution {
     pub async fn run(mut self, writer: Writer, erred: HashSet<String>) -> Ending {
         let (path, plan) = (writer.run.path.clone(), self.resources.plan.clone());
         let planned = batch::planned(&plan, self.settings.source.as_ref());
+        logging::keep_in(&path).unwrap_or_else(|problem| terminal::warn(&problem));
+        let (engine, jobs, judged) =
+            (self.resources.engine.kind().as_str(), self.settings.jobs, writer.judged.len());
+        tracing::debug!(%engine, jobs, planned, judged, "veridiff {} starts", env!("CARGO_PKG_VERSION"));
         terminal::note(format_args!(
             "Running {} on the {} engine, {} at a time, into {}",
             terminal::count(planned.saturating_sub(writer.judged.len()), "trial"),
-            self.resources.engine.kind().as_str(),
-            self.settings.jobs,
+            engine,
+            jobs,
             terminal::path(&path),
         ));
         self.progress.start(writer.judged.len(), planned);
@@ -112,7 +124,12 @@ impl Execution {
             _ if results.len() < planned => Exit::Errors,
             _ => Exit::of(results.iter().map(|result| result.verdict), plan.fail_on),
         };
-        Ending { path, results, planned, json: self.json, exit }
+        tracing::debug!(?exit, "veridiff ends");
+        let has_errors =
+            results.iter().any(|result| result.verdict == Verdict::Error || run.can_go_on(&result.dir));
+        let advice = (has_errors || matches!(exit, Exit::Errors | Exit::Interrupted))
+            .then(|| resume_command(&run, has_errors));
+        Ending { path, results, planned, json: self.json, exit, advice }
     }
 }
 
@@ -151,11 +168,26 @@ impl Ending {
                 terminal::safe_line(&result.trial)
             ));
         }
-        if matches!(self.exit, Exit::Errors | Exit::Interrupted) {
-            terminal::note(format_args!("To go on: veridiff resume {run}"));
+        if let Some(command) = &self.advice {
+            terminal::note(format_args!("To go on: {command}"));
         }
         self.exit
     }
+}
+
+/// The remedy for an error is often in the manifest, which `resume` reads only when it is told to.
+fn resume_command(run: &Run, has_errors: bool) -> String {
+    let command = format!("veridiff resume {}", terminal::path(&run.path));
+    let Options { manifest, models, .. } = &run.record.options;
+    if !has_errors || run.record.plan.bundle.is_some() {
+        return command;
+    }
+    let Some(manifest) = manifest.as_ref().filter(|file| file.is_file()) else {
+        return format!("{command} (with --manifest FILE, if you mend the manifest)");
+    };
+    let models =
+        models.as_ref().map(|file| format!(" --models {}", terminal::path(file))).unwrap_or_default();
+    format!("{command} --manifest {}{models}", terminal::path(manifest))
 }
 
 /// A new folder under `veridiff-runs`, which git is told to ignore.

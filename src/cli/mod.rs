@@ -14,6 +14,7 @@ mod export;
 mod image;
 mod import;
 mod init;
+mod logging;
 mod progress;
 mod regrade;
 mod report;
@@ -38,6 +39,9 @@ use exit::Exit;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show the debug log on stderr
+    #[arg(long, short, global = true)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -79,14 +83,33 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let exit = execute(Cli::parse().command).unwrap_or_else(|problem| {
-        terminal::note(terminal::error(&problem));
-        Exit::BadInput
-    });
-    exit.into()
+    let parsed = Cli::try_parse();
+    // Status 2 would say that nothing ran.
+    let runs_trials = parsed
+        .as_ref()
+        .is_ok_and(|cli| matches!(cli.command, Command::Run(_) | Command::Resume(_) | Command::Regrade(_)));
+    let exit = match parsed {
+        Ok(cli) => execute(cli).unwrap_or_else(|problem| {
+            terminal::note(terminal::error(&problem));
+            Exit::BadInput
+        }),
+        Err(mistake) if mistake.use_stderr() => mistake.exit(),
+        Err(help) => {
+            terminal::note_stdout(help.print());
+            Exit::Success
+        }
+    };
+    let Some(problem) = terminal::stdout_error() else { return exit.into() };
+    terminal::note(terminal::error(problem));
+    match exit {
+        Exit::Success | Exit::Incomplete if runs_trials => Exit::Errors.into(),
+        Exit::Success | Exit::Incomplete => Exit::BadInput.into(),
+        worse => worse.into(),
+    }
 }
 
-fn execute(command: Command) -> Result<Exit> {
+fn execute(Cli { command, verbose }: Cli) -> Result<Exit> {
+    logging::start(verbose)?;
     // The runner mostly waits, and every further thread costs an allocator arena.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let exit = runtime.block_on(dispatch(command));

@@ -5,11 +5,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use console::style;
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
 
 use super::table;
-use super::terminal::{self, safe_line};
-use crate::batch::Update;
+use super::terminal::{self, BARS, safe_line};
 use crate::event::{Event, Events, Step, Stop};
 use crate::judge::TrialResult;
 
@@ -24,7 +23,6 @@ struct State {
     done: usize,
     total: usize,
     warned: HashSet<String>,
-    bars: MultiProgress,
     overall: Option<ProgressBar>,
     /// By trial, or by the task that is being prepared.
     activities: HashMap<String, ProgressBar>,
@@ -33,17 +31,17 @@ struct State {
 impl Progress {
     /// With `json`, each result goes to stdout as it comes.
     pub fn new(json: bool) -> Self {
-        let (warned, activities, bars) = Default::default();
-        Self(Arc::new(Mutex::new(State { json, done: 0, total: 0, warned, bars, overall: None, activities })))
+        let (warned, activities) = Default::default();
+        Self(Arc::new(Mutex::new(State { json, done: 0, total: 0, warned, overall: None, activities })))
     }
 
     pub fn start(&self, done: usize, total: usize) {
         let mut state = self.state();
         (state.done, state.total) = (done, total);
-        if !state.bars.is_hidden() {
+        if !BARS.is_hidden() {
             let look = template("{bar:30.cyan/dim} {pos}/{len} trials  {elapsed}");
             let bar = ProgressBar::new(total as u64).with_style(look.progress_chars("━╸─"));
-            let bar = state.bars.add(bar.with_position(done as u64));
+            let bar = BARS.add(bar.with_position(done as u64));
             bar.enable_steady_tick(REDRAW * 4);
             state.overall = Some(bar);
         }
@@ -60,11 +58,6 @@ impl Progress {
         Events::new(move |event| progress.state().event(event))
     }
 
-    pub fn listener(&self) -> Box<dyn Fn(Update) + Send + Sync> {
-        let progress = self.clone();
-        Box::new(move |update| progress.state().update(update))
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -73,35 +66,26 @@ impl Progress {
 impl State {
     fn event(&mut self, event: Event) {
         match event {
-            // Preparing a task is reported by the batch, which also knows when it ends.
-            Event::StepStarted { step: Step::Baseline, .. } => {}
             Event::StepStarted { trial, step } => self.begin(&trial, doing(step)),
+            Event::Prepared { task } => self.end(&task),
+            Event::Pushed { trial, commit, branch, remote, already_there } => {
+                let verb = if already_there { "is already in" } else { "was pushed as" };
+                terminal::note(safe_line(&format!("{trial} {verb} {commit:.12} on {branch} of {remote}")));
+            }
+            Event::Finished(result) => self.finished(&result),
             Event::Retrying { trial, cause } => {
-                self.say(format!("trying {} again: {}", safe_line(&trial), safe_line(&cause.message)));
+                terminal::note(format!("trying {} again: {}", safe_line(&trial), safe_line(&cause.message)));
             }
             Event::Warning(problem) => {
                 if self.warned.insert(problem.message.clone()) {
-                    self.say(terminal::warning(&problem));
+                    terminal::note(terminal::warning(&problem));
                 }
             }
-            Event::Cancelling { why, in_flight } => self.say(match why {
+            Event::Cancelling { why, in_flight } => terminal::note(match why {
                 Stop::EverythingErrs => "Stopping early: every trial ends in an error.".into(),
                 Stop::Interrupted => format!("Interrupted: ending {}.", terminal::count(in_flight, "job")),
                 Stop::InterruptedAgain => "Interrupted again: leaving at once.".into(),
             }),
-        }
-    }
-
-    fn update(&mut self, update: Update) {
-        match update {
-            Update::Preparing { task } => self.begin(task, doing(Step::Baseline)),
-            Update::Prepared { task } => self.end(task),
-            Update::Pushed { trial, pushed } => {
-                let verb = if pushed.already_there { "is already in" } else { "was pushed as" };
-                let (commit, branch, remote) = (&pushed.commit, &pushed.branch, &pushed.remote);
-                self.say(safe_line(&format!("{trial} {verb} {commit:.12} on {branch} of {remote}")));
-            }
-            Update::Finished(result) => self.finished(result),
         }
     }
 
@@ -114,11 +98,11 @@ impl State {
         let verdict = table::colour(result.verdict).for_stderr().apply_to(result.verdict.as_str());
         let (done, total, trial) = (self.done, self.total.to_string(), safe_line(&result.trial));
         let counter = style(format!("[{done:>0$}/{total}]", total.len())).dim().for_stderr();
-        self.say(format!("{counter} {verdict:8}  {trial}  {:.1}s", result.seconds));
+        terminal::note(format!("{counter} {verdict:8}  {trial}  {:.1}s", result.seconds));
         if self.json
             && let Ok(line) = serde_json::to_string(result)
         {
-            self.bars.suspend(|| terminal::print(line));
+            terminal::print(line);
         }
     }
 
@@ -130,7 +114,7 @@ impl State {
             let look = template("{spinner:.cyan} {prefix:10} {elapsed:>4.dim}  {wide_msg}");
             let bar =
                 ProgressBar::new_spinner().with_style(look).with_prefix(doing).with_message(safe_line(name));
-            let bar = self.bars.insert_before(overall, bar);
+            let bar = BARS.insert_before(overall, bar);
             bar.enable_steady_tick(REDRAW);
             self.activities.insert(name.into(), bar);
         }
@@ -139,12 +123,8 @@ impl State {
     fn end(&mut self, name: &str) {
         if let Some(bar) = self.activities.remove(name) {
             bar.finish_and_clear();
-            self.bars.remove(&bar);
+            BARS.remove(&bar);
         }
-    }
-
-    fn say(&self, line: String) {
-        self.bars.suspend(|| terminal::note(line));
     }
 }
 

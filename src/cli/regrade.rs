@@ -37,7 +37,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let mut old = Run::open(&args.run)?;
     let before: HashMap<_, _> =
         old.brief_results()?.into_iter().map(|old| (old.trial, old.verdict)).collect();
-    if before.is_empty() {
+    if before.is_empty() && batch::Source::open(&old.path)?.is_empty() {
         return Err(Problem::new(format!("{} has no finished trial", args.run.display())));
     }
     args.out.as_deref().map(Writer::check_unused).transpose()?;
@@ -46,7 +46,11 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     bundle::restore(&cache, Arc::make_mut(&mut old.record.plan)).await?;
     let (plan, pins) = batch::plan_for_regrade(&old, newer, &session::plain_events())?;
     args.flags.engine = args.flags.engine.or(EngineKind::from_str(&old.record.engine, true).ok());
-    let options = Options { regrade_of: Some(old.path), ..Options::default() };
+    let (manifest, models) = match args.manifest {
+        Some(file) => (Some(std::path::absolute(file)?), None),
+        None => (old.record.options.manifest, old.record.options.models),
+    };
+    let options = Options { regrade_of: Some(old.path), manifest, models, ..Options::default() };
     let plan = Arc::new(plan);
     let execution = Execution::new(plan.clone(), cache, &options, &args.flags).await?;
     let record = Record { plan, pins, ..execution.record(options) };

@@ -1,7 +1,7 @@
 //! `veridiff run`
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 use std::sync::Arc;
 
 use serde_json::json;
@@ -57,7 +57,8 @@ pub async fn run(args: Args) -> Result<Exit> {
         list(&plan, args.flags.json);
         return Ok(Exit::Success);
     }
-    let options = Options { deliver: args.deliver, replay, regrade_of: None };
+    let (manifest, models) = (Some(absolute(&args.manifest)?), args.models.map(absolute).transpose()?);
+    let options = Options { deliver: args.deliver, replay, manifest, models, regrade_of: None };
     let mut execution = Execution::new(Arc::new(plan), Cache::locate()?, &options, &args.flags).await?;
     execution.notify(&args.notify)?;
     let record = execution.record(options);

@@ -4,8 +4,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::{LazyLock, OnceLock};
 
 use console::style;
+use indicatif::MultiProgress;
 
 use crate::error::Problem;
 
@@ -28,14 +30,31 @@ pub fn safe_line(text: &str) -> String {
     safe(&text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
-/// A line of results, on stdout. A reader that has left (`| head`) is no reason to stop a run.
+/// The progress bars. They make way for whatever is printed.
+pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+static STDOUT_ERROR: OnceLock<Problem> = OnceLock::new();
+
+/// A line of results, on stdout. Failing to write it is no reason to stop a run, so that is kept
+/// for [`stdout_error`].
 pub fn print(line: impl Display) {
-    let _ = writeln!(io::stdout().lock(), "{line}");
+    note_stdout(BARS.suspend(|| writeln!(io::stdout().lock(), "{line}")));
+}
+
+/// A reader that has left (`| head`) is no error.
+pub fn note_stdout(written: io::Result<()>) {
+    if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        STDOUT_ERROR.get_or_init(|| Problem::new(format!("cannot write to stdout: {error}")));
+    }
+}
+
+pub fn stdout_error() -> Option<&'static Problem> {
+    STDOUT_ERROR.get()
 }
 
 /// A line of progress or advice, on stderr.
 pub fn note(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    let _ = BARS.suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 pub fn warn(problem: &Problem) {

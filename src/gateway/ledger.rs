@@ -1,4 +1,4 @@
-//! All that is known of one trial's model calls, and whose fault it is when they fail.
+//! All that is known of one trial's model calls, and who is to blame when they fail.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use super::meter::Meter;
 use super::observe::Observer;
 use super::provider::Provider;
 use super::replay::{Recorded, Recording};
+use super::spending::{spending, supersede};
 use super::transcript::{Line, Recorder};
 use crate::error::{Problem, Result};
 use crate::facts::{CutOff, Limit, Traffic};
@@ -33,7 +34,9 @@ pub(super) struct Ledger {
     pub observer: Observer,
     pub round: Round,
     provider: Arc<Provider>,
-    meter: Meter,
+    pub meter: Meter,
+    /// The transcript holds an earlier try of the round that is next.
+    starts_again: bool,
     recording: Option<Recording>,
     round_number: u32,
 }
@@ -120,7 +123,44 @@ impl Ledger {
         observer: Observer,
         recording: Option<Recording>,
     ) -> Self {
-        Self { provider, meter, recorder, observer, recording, round: Round::default(), round_number: 1 }
+        Self {
+            provider,
+            meter,
+            recorder,
+            observer,
+            recording,
+            round: Round::default(),
+            round_number: 1,
+            starts_again: false,
+        }
+    }
+
+    /// Makes `round` the next, and counts what was spent before it. A replay counts what its
+    /// recording had spent by then, so that a budget ends both at the same call.
+    pub fn go_on_at(&mut self, round: u32) -> Result<()> {
+        self.round_number = round;
+        let mut own = spending(&self.recorder.take_over()?);
+        self.starts_again = own.iter().any(|spent| spent.round >= round && !spent.superseded);
+        supersede(&mut own, round);
+        match &self.recording {
+            None => own.iter().for_each(|spent| self.meter.carry(spent)),
+            Some(recording) => {
+                let earlier = recording.spending.iter().filter(|spent| spent.round < round);
+                earlier.for_each(|spent| self.meter.carry(spent));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn start_round(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.starts_again) {
+            self.recorder.start_again(self.round_number)?;
+        }
+        let recorded = self.recording.iter().flat_map(|recording| &recording.spending);
+        let skipped = recorded.filter(|spent| spent.superseded && spent.round == self.round_number);
+        skipped.for_each(|spent| self.meter.carry(spent));
+        self.round.started = Some(Instant::now());
+        Ok(())
     }
 
     /// Counts and records a request, unless the round is at its end. In a replay, gives the answer too.
@@ -151,7 +191,7 @@ impl Ledger {
         self.meter.requests = call;
         self.round.asked = true;
 
-        let new = self.recorder.request(round, call, request);
+        let new = self.recorder.request(round, call, request, size);
         let new = self.recorded(new)?;
         self.observer.request(request, &new);
         Ok((Ticket { round, call, has_tools, size, translated }, recorded))
@@ -186,6 +226,10 @@ impl Ledger {
     /// The agent hung up, or the stream broke, after these were reported.
     pub fn spent(&mut self, tokens: Tokens) {
         self.meter.add(tokens, None);
+        if tokens != Tokens::default() {
+            // The next line that matters reports a transcript that cannot be written.
+            let _ = self.recorder.write(&Line::Spent { tokens });
+        }
     }
 
     pub fn failed(&mut self, ticket: Ticket, failure: &Failure) {

@@ -1,6 +1,7 @@
 //! Counts a trial's requests, tokens and cost, and holds them against its budget.
 
 use super::conversation::Tokens;
+use super::spending::Spent;
 use crate::facts::{CutOff, Usage};
 use crate::manifest::{Budget, Price};
 
@@ -16,6 +17,8 @@ pub(super) struct Meter {
     budget: Budget,
     price: Option<Price>,
     pub requests: u64,
+    /// Those that the provider failed in an earlier try, which the budget leaves out.
+    excused: u64,
     /// Input, cached and output.
     counts: [Count; 3],
 }
@@ -29,7 +32,13 @@ struct Count {
 
 impl Meter {
     pub fn new(budget: Budget, price: Option<Price>) -> Self {
-        Self { budget, price, requests: 0, counts: Default::default() }
+        Self { budget, price, requests: 0, excused: 0, counts: Default::default() }
+    }
+
+    pub fn carry(&mut self, spent: &Spent) {
+        self.requests += u64::from(spent.is_request);
+        self.excused += u64::from(spent.failed && spent.superseded);
+        self.add(spent.tokens, spent.sizes);
     }
 
     /// `sizes` are the bytes of the request and the reply; `None` for a reply that never ended.
@@ -59,9 +68,10 @@ impl Meter {
         let spent =
             self.counts.map(|count| count.reported.unwrap_or(0).saturating_add(count.estimated.unwrap_or(0)));
         let tokens = spent.into_iter().fold(0, u64::saturating_add);
+        let requests = self.requests - self.excused;
         Some(match self.budget {
-            Budget { requests: Some(most), .. } if self.requests >= most => CutOff::Requests(most),
-            Budget { requests: None, .. } if self.requests >= DEFAULT_REQUESTS => {
+            Budget { requests: Some(most), .. } if requests >= most => CutOff::Requests(most),
+            Budget { requests: None, .. } if requests >= DEFAULT_REQUESTS => {
                 CutOff::DefaultRequests(DEFAULT_REQUESTS)
             }
             Budget { tokens: Some(most), .. } if tokens >= most => CutOff::Tokens(most),

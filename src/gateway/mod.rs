@@ -19,6 +19,7 @@ mod replay;
 mod review;
 mod serve;
 mod session;
+mod spending;
 mod sse;
 mod transcript;
 mod upstream;
@@ -32,8 +33,10 @@ pub use hosts::allow_hosts;
 pub use session::{Endpoint, Session, SessionSpec};
 pub use transcript::{Turn, read_transcript};
 
-use crate::error::{Problem, Result};
-use crate::manifest::Model;
+use crate::error::{Problem, Result, blocking_here};
+use crate::facts::Usage;
+use crate::manifest::{Budget, Model};
+use meter::Meter;
 use provider::Provider;
 
 /// One for each run. It connects to nothing until a model is called.
@@ -61,7 +64,17 @@ impl Gateway {
         if self.replay.is_some() {
             spec.replay.get_or_insert_default();
         }
-        Session::new(provider.clone(), spec)
+        blocking_here(|| Session::new(provider.clone(), spec))
+    }
+
+    /// All that a transcript says was spent. None in a replay, which takes that from its recording.
+    pub fn recorded_usage(&self, model: &str, transcript: &Path) -> Option<Usage> {
+        let provider = self.providers.get(model).filter(|_| self.replay.is_none())?;
+        let lines =
+            blocking_here(|| transcript::read_lines(transcript)).ok().filter(|lines| !lines.is_empty())?;
+        let mut meter = Meter::new(Budget::default(), provider.model.price);
+        spending::spending(&lines).iter().for_each(|spent| meter.carry(spent));
+        Some(meter.usage())
     }
 
     /// Why no trial of this model can succeed, once that is known: a bad key, no balance, a wrong URL.

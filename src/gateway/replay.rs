@@ -10,6 +10,7 @@ use regex::bytes::{Captures, Regex};
 
 use super::conversation::{Failure, FailureKind, Message, Reply, Request, Speaker};
 use super::refusal::excerpt;
+use super::spending::{Spent, spending};
 use super::transcript::{Line, read_lines};
 use crate::error::Result;
 use crate::facts::CutOff;
@@ -41,6 +42,7 @@ pub(super) enum Recorded {
 }
 
 pub(super) struct Recording {
+    pub spending: Vec<Spent>,
     /// Those not yet replayed, in order.
     calls: Vec<Call>,
     /// Each round's messages by number, without their noise.
@@ -63,8 +65,10 @@ struct Call {
 impl Recording {
     pub fn load(transcript: &Path) -> Result<Self> {
         let (calls, messages, cut_offs, live, hasher) = Default::default();
-        let mut recording = Self { calls, messages, cut_offs, live, hasher, diverged: None };
-        for line in read_lines(transcript)? {
+        let lines = read_lines(transcript)?;
+        let mut recording =
+            Self { spending: spending(&lines), calls, messages, cut_offs, live, hasher, diverged: None };
+        for line in lines {
             let (number, outcome) = match line {
                 Line::Request { round, call, new, messages, tools, .. } => {
                     let gists = new.iter().map(|message| gist(message, &Secrets::default()));
@@ -82,6 +86,13 @@ impl Recording {
                     recording.cut_offs.insert(round, cut_off);
                     continue;
                 }
+                Line::Again { round, .. } => {
+                    recording.calls.retain(|call| call.round < round);
+                    recording.messages.retain(|recorded, _| *recorded < round);
+                    recording.cut_offs.retain(|recorded, _| *recorded < round);
+                    continue;
+                }
+                Line::Spent { .. } => continue,
                 Line::Reply { call, reply, .. } => (call, Ok(reply)),
                 Line::Failure { call, failure, .. } => (call, Err(failure)),
             };

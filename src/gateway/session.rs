@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
 
 use tokio_util::sync::CancellationToken;
 
@@ -15,7 +14,7 @@ use super::replay::Recording;
 use super::serve::Server;
 use super::transcript::Recorder;
 use crate::error::Result;
-use crate::facts::CutOff;
+use crate::facts::{CutOff, Usage};
 use crate::manifest::{Budget, Injected};
 use crate::sandbox::Sandbox;
 use crate::secrets::Secrets;
@@ -26,6 +25,9 @@ const INSTRUCTIONS_READ: u64 = 8 << 10;
 pub struct SessionSpec<'a> {
     pub model: &'a str,
     pub budget: Budget,
+    /// The round to start with, counted from 1.
+    pub round: u32,
+    /// What it holds already is kept, and counts against the budget.
     pub transcript: PathBuf,
     /// The same trial's transcript in the run that is being replayed.
     pub replay: Option<PathBuf>,
@@ -64,13 +66,14 @@ impl Account {
 
 impl Session {
     pub(super) fn new(provider: Arc<Provider>, spec: SessionSpec) -> Result<Self> {
-        let ledger = Ledger::new(
+        let mut ledger = Ledger::new(
             provider.clone(),
             Meter::new(spec.budget, provider.model.price),
             Recorder::new(spec.transcript, provider.secrets.clone()),
             Observer::new(spec.prompt, spec.tree, spec.inject),
             spec.replay.as_deref().map(Recording::load).transpose()?,
         );
+        ledger.go_on_at(spec.round)?;
         Ok(Self { account: Account { provider, ledger: Arc::new(Mutex::new(ledger)) } })
     }
 
@@ -81,7 +84,7 @@ impl Session {
                 self.account.ledger().observer.watch(&path, &String::from_utf8_lossy(&file.bytes));
             }
         }
-        let server = self.open(&sandbox.env, sandbox.secrets());
+        let server = self.open(&sandbox.env, sandbox.secrets())?;
         let key = server.key.clone();
         let port = sandbox.listen(move |connection| server.accept(connection)).await?;
         let anthropic_url = format!("http://{}:{port}", super::hosts::unproxied_loopback(&sandbox.env));
@@ -98,12 +101,22 @@ impl Session {
         Ok(endpoint)
     }
 
-    fn open(&self, env: &BTreeMap<String, String>, secrets: &Secrets) -> Arc<Server> {
+    fn open(&self, env: &BTreeMap<String, String>, secrets: &Secrets) -> Result<Arc<Server>> {
         let mut ledger = self.account.ledger();
         ledger.recorder.secrets.extend(secrets);
         ledger.observer.locate(env);
-        ledger.round.started = Some(Instant::now());
-        Arc::new(Server::new(self.account.clone(), ledger.round.over.clone()))
+        ledger.start_round()?;
+        Ok(Arc::new(Server::new(self.account.clone(), ledger.round.over.clone())))
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.account.ledger().meter.usage()
+    }
+
+    /// The budget that earlier rounds and tries have used up, if they have.
+    pub fn exhausted(&self) -> Option<CutOff> {
+        let meter = &self.account.ledger().meter;
+        meter.exhausted().filter(|_| meter.requests > 0)
     }
 
     /// Fires when this round's agent is to be stopped: its budget is spent, or its provider has failed.

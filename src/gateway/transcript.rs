@@ -14,7 +14,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::conversation::{Failure, Message, Reply, Request, Speaker, Tokens, Tool};
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, blocking_here};
 use crate::facts::CutOff;
 use crate::secrets::Secrets;
 
@@ -32,6 +32,9 @@ pub(super) enum Line {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         new_tools: Vec<Tool>,
         tools: usize,
+        /// The request's bytes, which stand in for tokens that its reply does not report.
+        #[serde(default)]
+        size: usize,
     },
     Reply {
         call: u64,
@@ -47,6 +50,15 @@ pub(super) enum Line {
     CutOff {
         round: u32,
         cut_off: CutOff,
+    },
+    /// What a stream had reported when it broke.
+    Spent {
+        tokens: Tokens,
+    },
+    /// The round starts again, because its last try was killed or ended in an error.
+    Again {
+        round: u32,
+        at: String,
     },
 }
 
@@ -83,7 +95,13 @@ pub fn read_transcript(path: &Path) -> Result<Vec<Turn>> {
                 let message = Message::new(Speaker::System, format!("The call failed: {}", failure.message));
                 turns.push(Turn { round: current, at, message, tokens: None });
             }
-            Line::CutOff { .. } => {}
+            Line::Again { round, at } => {
+                (current, answered) = (round, false);
+                let message =
+                    Message::new(Speaker::System, "That try was broken off. The agent starts again.");
+                turns.push(Turn { round, at, message, tokens: None });
+            }
+            Line::CutOff { .. } | Line::Spent { .. } => {}
         }
     }
     Ok(turns)
@@ -125,13 +143,30 @@ impl Recorder {
         Self { path, file: None, secrets, bytes_written: 0, hasher, numbers, tools }
     }
 
+    /// Goes on with what earlier tries wrote, less a line that a crash tore, and returns it.
+    pub fn take_over(&mut self) -> Result<Vec<Line>> {
+        let reading = || format!("cannot read the transcript {}", self.path.display());
+        let bytes = match std::fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            bytes => bytes.context(reading)?,
+        };
+        self.bytes_written = memchr::memrchr(b'\n', &bytes).map_or(0, |end| end as u64 + 1);
+        drop(bytes);
+        File::options().write(true).open(&self.path)?.set_len(self.bytes_written)?;
+        read_lines(&self.path)
+    }
+
+    pub fn start_again(&mut self, round: u32) -> Result<()> {
+        self.write(&Line::Again { round, at: now() })
+    }
+
     pub fn start_round(&mut self) {
         self.numbers.clear();
         self.tools.clear();
     }
 
     /// Returns the places in `request` of the messages that are new.
-    pub fn request(&mut self, round: u32, call: u64, request: &Request) -> Result<Vec<usize>> {
+    pub fn request(&mut self, round: u32, call: u64, request: &Request, size: usize) -> Result<Vec<usize>> {
         let mut repeats = HashMap::new();
         let mut places = Vec::new();
         let mut messages: Vec<Range<usize>> = Vec::new();
@@ -152,7 +187,7 @@ impl Recorder {
         let is_new = |tool: &&Tool| self.tools.insert(self.hasher.hash_one(tool));
         let new_tools = request.tools.iter().filter(is_new).cloned().collect();
         let tools = request.tools.len();
-        self.write(&Line::Request { round, call, at: now(), new, messages, new_tools, tools })?;
+        self.write(&Line::Request { round, call, at: now(), new, messages, new_tools, tools, size })?;
         Ok(places)
     }
 
@@ -166,7 +201,8 @@ impl Recorder {
     pub fn write(&mut self, line: &Line) -> Result<()> {
         let text = self.secrets.mask_json(serde_json::to_string(line)?) + "\n";
         self.bytes_written += text.len() as u64;
-        self.append(&text).context(|| format!("cannot write the transcript {}", self.path.display()))
+        blocking_here(|| self.append(&text))
+            .context(|| format!("cannot write the transcript {}", self.path.display()))
     }
 
     fn append(&mut self, text: &str) -> std::io::Result<()> {
@@ -174,7 +210,7 @@ impl Recorder {
             Some(file) => file,
             None => {
                 std::fs::create_dir_all(self.path.parent().unwrap_or(Path::new(".")))?;
-                self.file.insert(File::create(&self.path)?)
+                self.file.insert(File::options().create(true).append(true).open(&self.path)?)
             }
         };
         file.write_all(text.as_bytes())
@@ -202,7 +238,7 @@ mod tests {
             Request { messages: vec![Message::new(Speaker::User, "Use pass\"word")], ..Request::default() };
         let reply = Reply { parts: vec![Part::text("Again")], ..Reply::default() };
         for call in 1..=200 {
-            recorder.request(1, call, &request).unwrap();
+            recorder.request(1, call, &request, 0).unwrap();
             recorder.outcome(call, Ok(&reply)).unwrap();
             request.messages.extend([reply.message(), Message::new(Speaker::User, "x".repeat(1000))]);
         }

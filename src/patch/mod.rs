@@ -3,6 +3,7 @@
 pub mod conventions;
 pub mod globs;
 mod mixed;
+pub mod placeholders;
 mod protection;
 mod scripts;
 mod split;

@@ -1,17 +1,28 @@
 //! The run folder.
 
+mod checkpoint;
 mod format_1;
+mod masked;
 mod names;
 mod reader;
 mod record;
+mod trial_folder;
 mod writer;
 
+pub use checkpoint::{Checkpoint, Handover, Judged, Next};
+pub use masked::Mask;
 pub use names::{slug, trial_dir, trial_id};
 pub use reader::Run;
 pub use record::*;
+pub use trial_folder::TrialFolder;
 pub use writer::Writer;
 
 pub const PATCH: &str = "patch.diff";
+pub const PROMPT: &str = "prompt.md";
+pub const AGENT_LOG: &str = "agent.log";
+pub const TRANSCRIPT: &str = "transcript.jsonl";
+pub const CHECKS: &str = "checks";
+pub const STRAYS: &str = "stray";
 
 const RECORD: &str = "run.json";
 const RESULTS: &str = "results.jsonl";
@@ -19,7 +30,9 @@ const RESULTS: &str = "results.jsonl";
 const PINS: &str = "pins.jsonl";
 const TRIALS: &str = "trials";
 const BASELINES: &str = "baselines";
+const AGENTS: &str = "agents";
+const CHECKPOINT: &str = "checkpoint.json";
 const FACTS: &str = "facts.json";
 const RESULT: &str = "result.json";
-/// The result that a trial will have once its delivery is confirmed.
+/// In a folder without a checkpoint, the result that a trial will have once it is delivered.
 const UNDELIVERED: &str = "undelivered.json";

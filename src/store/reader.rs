@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{FACTS, PINS, RECORD, RESULTS, Record, format_1};
+use super::{CHECKPOINT, Checkpoint, FACTS, PINS, RECORD, RESULTS, Record, format_1};
 use crate::error::{Context, Problem, Result};
 use crate::facts::Facts;
 use crate::judge::{FORMAT, TrialResult};
@@ -119,10 +119,18 @@ impl Run {
     }
 
     pub fn facts(&self, result: &TrialResult) -> Result<Facts> {
-        let file = self.folder(result).join(FACTS);
-        let facts = format_1::upgraded(read_json(&file)?);
-        serde_json::from_value(facts).context(|| format!("{} is damaged", file.display()))
+        read_facts(&self.folder(result).join(FACTS))
     }
+
+    /// Whether the trial in `dir` has rounds left that an error kept it from, whatever its verdict.
+    pub fn can_go_on(&self, dir: &str) -> bool {
+        read_json::<Checkpoint>(&self.path.join(dir).join(CHECKPOINT)).is_ok_and(|it| it.broken_off)
+    }
+}
+
+pub(super) fn read_facts(file: &Path) -> Result<Facts> {
+    let facts = format_1::upgraded(read_json(file)?);
+    serde_json::from_value(facts).context(|| format!("{} is damaged", file.display()))
 }
 
 #[derive(Deserialize)]

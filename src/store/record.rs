@@ -48,6 +48,9 @@ pub struct Options {
     pub replay: Option<PathBuf>,
     /// The run whose patches this one verifies again.
     pub regrade_of: Option<PathBuf>,
+    /// The manifest, and the `--models` file, for the advice after an error.
+    pub manifest: Option<PathBuf>,
+    pub models: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -12,8 +12,11 @@ use std::sync::{Mutex, PoisonError};
 use serde::Serialize;
 
 use super::reader::{each_line, folder_of, read_json};
-use super::{BASELINES, FACTS, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS, UNDELIVERED, slug};
-use crate::error::{Context, Problem, Result};
+use super::{
+    AGENTS, BASELINES, CHECKPOINT, FACTS, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS,
+    UNDELIVERED, slug,
+};
+use crate::error::{Context, Problem, Result, blocking_here};
 use crate::facts::Facts;
 use crate::judge::{TrialResult, Verdict};
 
@@ -65,13 +68,13 @@ impl Writer {
         Self { run, judged: HashSet::new(), pins: Mutex::default(), listed: Mutex::default(), _lock }
     }
 
-    /// Leaves one whole line for each trial that has a verdict. Returns the tasks that had errors.
+    /// Leaves one whole line for each trial that is settled. Returns the tasks that had errors.
     pub fn forget_errors(&mut self) -> Result<HashSet<String>> {
         let file = self.run.path.join(RESULTS);
         let (mut listed, mut erred) = (HashSet::new(), HashSet::new());
         replace(&file, true, |kept| {
             each_line(&file, |result: TrialResult, line| {
-                if result.verdict == Verdict::Error {
+                if self.is_open(&result) {
                     erred.insert(result.task);
                 } else if listed.insert(result.trial) {
                     kept.write_all(&[line.trim_ascii_end(), b"\n"].concat())?;
@@ -80,11 +83,20 @@ impl Writer {
             })
         })?;
         self.listed = listed.into();
-        self.list_unlisted(|verdict| verdict != Verdict::Error)?;
+        self.list_unlisted(|result| !self.is_open(result))?;
         self.judged = self.listed.get_mut().unwrap_or_else(PoisonError::into_inner).clone();
         // A torn line must not run into the next one.
         self.save_pins()?;
         Ok(erred)
+    }
+
+    fn is_open(&self, result: &TrialResult) -> bool {
+        result.verdict == Verdict::Error || self.run.can_go_on(&result.dir)
+    }
+
+    /// Stores `run.record` after its plan and pins were changed.
+    pub fn save_record(&self) -> Result<()> {
+        write_record(&self.run.path, &self.run.record)
     }
 
     /// Notes the pins in a journal, because `run.json` grows with the number of tasks.
@@ -93,38 +105,34 @@ impl Writer {
             return Ok(());
         }
         let mut pins = self.pins.lock().unwrap_or_else(PoisonError::into_inner);
-        append(&self.run.path.join(PINS), &line(&more)?)?;
+        blocking_here(|| append(&self.run.path.join(PINS), &line(&more)?))?;
         pins.extend(more);
         Ok(())
     }
 
     /// An empty folder for the logs of a task's `setup` and baseline.
     pub fn baseline_folder(&self, task: &str) -> Result<PathBuf> {
-        emptied(self.run.path.join(BASELINES).join(slug(task)))
+        blocking_here(|| emptied(self.baseline_logs(task)))
     }
 
-    /// An empty folder for a trial, whatever an earlier try left there.
-    pub fn trial_folder(&self, dir: &str) -> Result<PathBuf> {
-        emptied(self.run.path.join(dir))
+    pub fn baseline_logs(&self, task: &str) -> PathBuf {
+        self.run.path.join(BASELINES).join(slug(task))
     }
 
-    /// Keeps a judged trial while it is delivered, so that `resume` need not run its agent again.
-    pub fn hold(&self, result: &TrialResult, facts: &Facts) -> Result<()> {
+    pub fn agent_logs(&self, agent: &str) -> PathBuf {
+        self.run.path.join(AGENTS).join(slug(agent))
+    }
+
+    /// A trial whose result is not final keeps its checkpoint.
+    pub fn finish_trial(&self, result: &TrialResult, facts: &Facts, is_final: bool) -> Result<()> {
         let folder = self.run.folder(result);
-        write_json(&folder.join(FACTS), facts)?;
-        write_json(&folder.join(UNDELIVERED), result)
-    }
-
-    pub fn held(&self, dir: &str) -> Option<TrialResult> {
-        read_json(&self.run.path.join(dir).join(UNDELIVERED)).ok()
-    }
-
-    pub fn finish_trial(&self, result: &TrialResult, facts: &Facts) -> Result<()> {
-        let folder = self.run.folder(result);
+        fs::create_dir_all(&folder).context(|| writing(&folder))?;
         write_json(&folder.join(FACTS), facts)?;
         write_json(&folder.join(RESULT), result)?;
-        // Most trials were never held.
-        let _ = fs::remove_file(folder.join(UNDELIVERED));
+        if is_final {
+            // One that stays does no harm.
+            [CHECKPOINT, UNDELIVERED].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
+        }
         self.list(result)
     }
 
@@ -144,13 +152,13 @@ impl Writer {
         Ok(())
     }
 
-    fn list_unlisted(&self, wanted: impl Fn(Verdict) -> bool) -> Result<()> {
+    fn list_unlisted(&self, wanted: impl Fn(&TrialResult) -> bool) -> Result<()> {
         for folder in fs::read_dir(self.run.path.join(TRIALS)).into_iter().flatten().flatten() {
             let id = folder.file_name().to_string_lossy().into_owned();
             if !self.listed.lock().unwrap_or_else(PoisonError::into_inner).contains(&id)
                 && let Ok(result) = read_json::<TrialResult>(&folder.path().join(RESULT))
                 && result.trial == id
-                && wanted(result.verdict)
+                && wanted(&result)
             {
                 self.list(&result)?;
             }
@@ -212,7 +220,7 @@ fn write_record(run: &Path, record: &Record) -> Result<()> {
     replace(&run.join(RECORD), true, |file| pretty(file, record))
 }
 
-fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+pub(super) fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     replace(path, false, |file| pretty(file, value))
 }
 
@@ -237,6 +245,6 @@ fn replace(path: &Path, precious: bool, fill: impl FnOnce(&mut BufWriter<File>) 
     attempt().inspect_err(|_| drop(fs::remove_file(&draft))).context(|| writing(path))
 }
 
-fn writing(path: &Path) -> String {
+pub(super) fn writing(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }

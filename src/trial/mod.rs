@@ -1,33 +1,28 @@
-//! The five steps of one trial: baseline, agent, capture, verify, judge.
+//! The five steps of one trial: baseline, agent, capture, verify, judge. The last four are in `steps.rs`.
 
 pub mod audit;
-mod finished;
+mod conclusion;
 mod prompt;
 mod round;
+mod steps;
 mod strays;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
 
-pub use finished::Finished;
+pub use conclusion::{Conclusion, conclude};
+pub use steps::{Installer, advance};
 
-use crate::agent::Installed;
 use crate::cache::Cache;
-use crate::error::{Context, Problem, Result};
-use crate::event::{Event, Events, Step};
+use crate::error::Result;
+use crate::event::{self, Event, Events, Step};
 use crate::facts::Facts;
-use crate::gateway::{Gateway, Session, SessionSpec};
-use crate::judge::{self, Verdict};
-use crate::manifest::{Plan, State, Task};
+use crate::gateway::Gateway;
+use crate::manifest::{Plan, Task};
 use crate::sandbox::Engine;
-use crate::store::PATCH;
+use crate::secrets::Secrets;
 use crate::verify::{self, Baseline, Verifier};
-use crate::workspace::{Captured, Patch, Sources, Spares, Workspace};
-use round::Round;
-
-const TRANSCRIPT: &str = "transcript.jsonl";
+use crate::workspace::{Sources, Spares, Workspace};
 
 /// What all the trials of a run share.
 pub struct Resources {
@@ -36,6 +31,7 @@ pub struct Resources {
     pub cache: Cache,
     pub gateway: Gateway,
     pub events: Events,
+    pub secrets: Arc<Secrets>,
     /// The run whose recording answers model calls.
     pub replay: Option<PathBuf>,
     sources: Sources,
@@ -55,7 +51,8 @@ impl Resources {
         let plan = plan.into();
         let gateway = Gateway::new(&plan.models, replay.as_deref())?;
         let ids = plan.tasks.iter().map(|task| &task.id).chain(&plan.unselected);
-        let task_ids = ids.map(|id| (id.clone(), finished::letters(id))).collect();
+        let task_ids = ids.map(|id| (id.clone(), letters(id))).collect();
+        let secrets = Arc::new(engine.secrets().clone());
         Ok(Self {
             sources: Sources::new(&cache, &plan),
             spares: Spares::default(),
@@ -64,7 +61,8 @@ impl Resources {
             engine,
             cache,
             gateway,
-            events,
+            events: event::logged_and_masked(events, secrets.clone()),
+            secrets,
             replay,
         })
     }
@@ -78,6 +76,22 @@ impl Resources {
     fn announce(&self, trial: &Trial, step: Step) {
         self.events.emit(Event::StepStarted { trial: trial.id.clone(), step });
     }
+
+    /// The ids of other tasks that a changed file's name may carry. With all of them, a run's facts
+    /// would grow with the square of its size.
+    fn other_tasks_named_in(&self, facts: &Facts) -> Vec<String> {
+        let names: Vec<_> =
+            facts.verification.files.iter().take(1000).map(|file| letters(&file.path)).collect();
+        let names = names.join("/");
+        let carried =
+            self.task_ids.iter().filter(|(id, letters)| *id != facts.task && names.contains(letters));
+        carried.map(|(id, _)| id.clone()).collect()
+    }
+}
+
+/// A name as file names tend to carry it: `1110.10` in `test_1110_10.py`.
+fn letters(text: &str) -> String {
+    text.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "")
 }
 
 /// One task, agent, model and attempt. `task` and `agent` are places in the plan.
@@ -120,154 +134,4 @@ pub async fn prepare(resources: &Resources, task: &Task, logs: &Path) -> Result<
     )
     .await?;
     Ok(Prepared { task: task.clone(), workspace, baseline })
-}
-
-/// Steps 2 to 5, again for each retry.
-pub async fn run(
-    resources: &Resources,
-    trial: &Trial,
-    prepared: &Prepared,
-    installed: &Installed,
-    folder: &Path,
-) -> Finished {
-    let started = Instant::now();
-    let mut finished = Finished::new(resources, prepared, Facts::default());
-    if let Err(problem) = run_rounds(resources, trial, prepared, installed, folder, &mut finished).await {
-        finished.fail(&problem);
-    }
-    finished.note_other_tasks(resources);
-    finished.seconds = started.elapsed().as_secs_f64();
-    finished
-}
-
-async fn run_rounds(
-    resources: &Resources,
-    trial: &Trial,
-    prepared: &Prepared,
-    installed: &Installed,
-    folder: &Path,
-    finished: &mut Finished,
-) -> Result<()> {
-    let (task, verifier, logs) = (&prepared.task, prepared.verifier(resources), folder.join("checks"));
-    let session = open_session(resources, trial, prepared, folder)?;
-    let (mut patch, mut feedback) = (Patch::default(), None);
-    loop {
-        finished.rounds += 1;
-        let facts = &mut finished.facts;
-
-        resources.announce(trial, Step::Agent);
-        let round = Round { resources, trial, prepared, installed, session: session.as_ref(), folder };
-        let (mut sandbox, error) = round.run(&patch, feedback.as_deref(), facts).await?;
-
-        resources.announce(trial, Step::Capture);
-        patch = match prepared.workspace.capture(&mut sandbox).await? {
-            Captured::Patch { patch, left_out } => {
-                facts.agent.left_out = left_out;
-                patch
-            }
-            Captured::TooLarge(cut_off) => {
-                facts.agent.cut_off.get_or_insert(cut_off);
-                Patch::default()
-            }
-        };
-        if task.state == State::Repository {
-            facts.agent.strays = strays::save(&round, &patch, &mut sandbox).await?;
-        }
-        // Only a task that lives in its container keeps it for the checks.
-        let mut sandbox =
-            Some(sandbox).filter(|sandbox| task.state == State::Container && sandbox.killed().is_none());
-        prepared.workspace.write_diff(&patch, &folder.join(PATCH)).await?;
-        if let Some(problem) = error {
-            return Err(problem);
-        }
-
-        resources.announce(trial, Step::Verify);
-        facts.verification = match &mut sandbox {
-            Some(sandbox) => verify::in_place(&verifier, &prepared.baseline, &patch, sandbox, &logs).await?,
-            None => verify::patch(&verifier, &prepared.baseline, &patch, &logs).await?,
-        };
-
-        let fell_short = || matches!(judge::judge(facts).verdict, Verdict::Partial | Verdict::Failed);
-        let has_budget =
-            facts.agent.cut_off.as_ref().is_none_or(|cut_off| cut_off.limit() != crate::facts::Limit::Budget);
-        if finished.rounds > task.retries || !has_budget || !fell_short() {
-            return Ok(());
-        }
-        feedback = Some(judge::retry_hint(facts));
-        // The next round has to make a claim of its own.
-        let mut kinds = facts.verification.files.iter().map(|file| file.kind);
-        patch.files.retain(|_| kinds.next() != Some(crate::facts::Kind::Marker));
-        set_round_aside(folder, finished.rounds)?;
-    }
-}
-
-fn open_session(
-    resources: &Resources,
-    trial: &Trial,
-    prepared: &Prepared,
-    folder: &Path,
-) -> Result<Option<Session>> {
-    let spec = |model| SessionSpec {
-        model,
-        budget: prepared.task.budget,
-        transcript: folder.join(TRANSCRIPT),
-        replay: resources.replay.as_ref().map(|run| run.join(&trial.dir).join(TRANSCRIPT)),
-        prompt: &prepared.task.prompt,
-        tree: prepared.workspace.tree(),
-        inject: &prepared.task.inject,
-    };
-    trial.model.as_deref().map(|model| resources.gateway.session(spec(model))).transpose()
-}
-
-/// The trial's own files are its last round's. The transcript covers them all.
-fn set_round_aside(folder: &Path, round: u32) -> Result<()> {
-    let aside = folder.join(format!("round-{round}"));
-    fs::create_dir(&aside)?;
-    for entry in fs::read_dir(folder)? {
-        let name = entry?.file_name();
-        if name != TRANSCRIPT && !name.as_encoded_bytes().starts_with(b"round-") {
-            fs::rename(folder.join(&name), aside.join(&name))?;
-        }
-    }
-    Ok(())
-}
-
-/// Steps 4 and 5 again, on the patch in `old_folder`. What was seen of the agent stays.
-pub async fn regrade(
-    resources: &Resources,
-    trial: &Trial,
-    prepared: &Prepared,
-    old_facts: Facts,
-    old_folder: &Path,
-    folder: &Path,
-) -> Finished {
-    let mut finished = Finished::new(resources, prepared, Facts { undelivered: None, ..old_facts });
-    resources.announce(trial, Step::Verify);
-    let old = std::mem::take(&mut finished.facts.verification);
-    let verified = async {
-        copy_agents_files(old_folder, folder).context(|| "cannot copy the trial")?;
-        if old.shared_container {
-            return Err(Problem::new("its outcome lived in the agent's container, which is gone")
-                .help("run it again"));
-        }
-        let mut patch = prepared.workspace.load(&folder.join(PATCH)).await?;
-        let times: std::collections::HashMap<_, _> =
-            old.files.iter().map(|file| (&file.path, file.changed_at)).collect();
-        for change in &mut patch.files {
-            change.changed_at = times.get(&change.name()).copied().flatten();
-        }
-        verify::patch(&prepared.verifier(resources), &prepared.baseline, &patch, &folder.join("checks")).await
-    };
-    match verified.await {
-        Ok(verification) => finished.facts.verification = verification,
-        Err(problem) => finished.fail(&problem),
-    }
-    finished.note_other_tasks(resources);
-    finished
-}
-
-fn copy_agents_files(from: &Path, to: &Path) -> std::io::Result<()> {
-    let names = [PATCH, TRANSCRIPT, round::PROMPT, round::LOG, strays::FOLDER];
-    let mut present = names.into_iter().filter(|name| from.join(name).exists());
-    present.try_for_each(|name| crate::cache::copy_entry(&from.join(name), &to.join(name)))
 }

@@ -1,6 +1,5 @@
 //! Step 2: one round of an agent's work, in a sandbox of its own.
 
-use std::fs;
 use std::path::Path;
 
 use super::{Prepared, Resources, Trial, prompt};
@@ -10,10 +9,9 @@ use crate::facts::{AgentFacts, Facts};
 use crate::gateway::{self, Session};
 use crate::manifest::{Agent, Mount, State};
 use crate::sandbox::{Exec, Sandbox, paths};
+use crate::store::{AGENT_LOG, PROMPT};
 use crate::workspace::Patch;
 
-pub const PROMPT: &str = "prompt.md";
-pub const LOG: &str = "agent.log";
 /// Of an agent's output, the first and the last half of this are kept.
 const LOG_LIMIT: u64 = 4 << 20;
 
@@ -32,7 +30,7 @@ impl Round<'_> {
     }
 
     /// Runs the agent on top of `so_far`, and notes what was seen of it. With the sandbox comes the
-    /// fault that spoiled the round, if one did, so that the work can still be saved.
+    /// error that spoiled the round, if one did, so that the work can still be saved.
     pub async fn run(
         &self,
         so_far: &Patch,
@@ -56,15 +54,17 @@ impl Round<'_> {
             leave_running: task.state == State::Container,
             ..Exec::new(agent::launch(self.agent(), &turn, &mut sandbox).await?, task.timeout)
         };
-        let log = self.folder.join(LOG);
+        let log = self.folder.join(AGENT_LOG);
+        let requests = || self.session.map_or(0, |session| session.usage().requests);
+        let requests_before = requests();
         let ended = sandbox.run(exec, &log).await?;
+        tracing::debug!(exit = ?ended.exit, "the agent ended");
 
-        let requests = |facts: &Facts| facts.traffic.as_ref().map_or(0, |traffic| traffic.usage.requests);
-        let (requests_before, mut cut_off, mut error) = (requests(facts), None, None);
+        let (mut cut_off, mut error) = (None, None);
         if let Some(seen) = self.session.map(|gateway| gateway.finish(ended.exit.cut_off())) {
             (facts.traffic, cut_off, error) = (Some(seen.traffic), seen.cut_off, seen.error);
         }
-        let report = agent::read_report(self.agent(), &ended, requests(facts) > requests_before);
+        let report = agent::read_report(self.agent(), &ended, requests() > requests_before);
         let cut_off = cut_off.or(ended.exit.cut_off().cloned());
         let give_up = sandbox.read(paths::GIVE_UP, 2000).await?;
         facts.agent = AgentFacts {
@@ -103,7 +103,7 @@ impl Round<'_> {
         let mut sandbox = workspace.start_watched(&spec, so_far).await?;
 
         let prompt = prompt::compose(task, feedback);
-        fs::write(self.folder.join(PROMPT), &prompt)?;
+        tokio::fs::write(self.folder.join(PROMPT), self.resources.secrets.mask_text(&prompt)).await?;
         sandbox.write(paths::PROMPT, prompt.as_bytes()).await?;
         for injected in &task.inject {
             let copied = sandbox.copy_in(&injected.host, paths::INJECT, &injected.name).await;

@@ -1,19 +1,21 @@
 //! Saves work that an agent did outside its clone, so that it can be named and salvaged.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::round::Round;
 use crate::agent;
-use crate::error::Result;
+use crate::error::{Result, blocking_here};
 use crate::guest::protocol::Entry;
 use crate::manifest::CheckKind;
 use crate::patch;
 use crate::sandbox::{Sandbox, paths};
+use crate::store::STRAYS;
 use crate::workspace::{Globs, Patch};
 
-pub const FOLDER: &str = "stray";
 const MOST_FILES: usize = 200;
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -45,20 +47,14 @@ pub async fn save(round: &Round<'_>, patch: &Patch, sandbox: &mut Sandbox) -> Re
     }
 
     // Beside real work, other files are scratch, unless they are the project's in the wrong place.
-    let all_count = !patch::holds_work(&round.prepared.task, patch)?;
-    written.retain(|path| all_count || belongs_in_the_clone(round, path));
+    let all_count = !blocking_here(|| patch::holds_work(&round.prepared.task, patch))?;
+    blocking_here(|| written.retain(|path| all_count || belongs_in_the_clone(round, path)));
     written.sort();
     let mut saved = Vec::new();
     for path in written {
         let name = format!("/{}", path.display());
         let Some(file) = sandbox.read(&name, LARGEST_FILE).await? else { continue };
-        let original = twin(round, &path).filter(|original| original.size == file.size);
-        if original.is_some_and(|original| original.read().is_ok_and(|bytes| bytes == file.bytes)) {
-            continue;
-        }
-        let copy = round.folder.join(FOLDER).join(&path);
-        // A name that the host cannot hold is no reason to lose the trial.
-        if fs::create_dir_all(copy.with_file_name("")).and_then(|()| fs::write(copy, file.bytes)).is_ok() {
+        if blocking_here(|| keep(round, &path, &file.bytes)) {
             saved.push(name);
         }
         if saved.len() == MOST_FILES {
@@ -66,6 +62,18 @@ pub async fn save(round: &Round<'_>, patch: &Patch, sandbox: &mut Sandbox) -> Re
         }
     }
     Ok(saved)
+}
+
+/// Whether the file was stored. A plain copy of the baseline's is not.
+fn keep(round: &Round<'_>, path: &Path, content: &[u8]) -> bool {
+    let original = twin(round, path).filter(|original| original.size == content.len() as u64);
+    if original.is_some_and(|original| original.read().is_ok_and(|bytes| bytes == content)) {
+        return false;
+    }
+    let secrets = &round.resources.secrets;
+    let copy = round.folder.join(STRAYS).join(OsStr::from_bytes(&secrets.mask(path.as_os_str().as_bytes())));
+    // A name that the host cannot hold is no reason to lose the trial.
+    fs::create_dir_all(copy.with_file_name("")).and_then(|()| fs::write(copy, secrets.mask(content))).is_ok()
 }
 
 /// `a/b/c`, `b/c`, `c`.
