@@ -91,6 +91,8 @@ pub fn plan_for_regrade(run: &Run, newer: Option<Plan>, events: &Events) -> Resu
     let mut plan = Plan::clone(&run.record.plan);
     let mut pins = run.record.pins.clone();
     let Some(mut newer) = newer else { return Ok((plan, pins)) };
+    // The manifest's `hidden` and `reference` are taken as they are now.
+    pins.answers.clear();
     let mut offered: HashMap<_, _> = newer.tasks.drain(..).map(|task| (task.id.clone(), task)).collect();
     for old in std::mem::take(&mut plan.tasks) {
         let Some(task) = offered.remove(&old.id) else {

@@ -20,7 +20,7 @@ use crate::secrets::Secrets;
 static NOISE: LazyLock<Regex> = LazyLock::new(|| {
     let patterns = [
         r"(?m:^[ -]*(?:OS Version|Runtime|Chunk ID|Original token count|Time zone|Current time):.*$)",
-        r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+        r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b[0-9a-f]{32}\b",
         r"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? +)?(?:\d{4}[-/]\d\d[-/]\d\d|(?:\d\d? )?(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]* +\d{1,4}\b(?:,? +\d{4}\b)?)",
         r"T?\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?(?:Z| ?UTC(?: \d{4})?)?",
         r"(?:127\.0\.0\.1|localhost):\d+",
@@ -221,6 +221,7 @@ mod tests {
             ),
             ("Chunk ID: 8e8eba\nWall time: 0.0100 seconds", "Chunk ID: 123456\nWall time: 1.2 seconds", true),
             ("[main 3f2a9c1] Fix <A at 0x7f3a2c>", "[main 1234567] Fix <A at 0x7e11aa>", true),
+            ("say 12345678901b4c6d8e9f0a1b2c3d4e5f:", "say a2345678901b4c6d8e9f0a1b2c3d4e5f:", true),
             ("3 passed in 0.12s", "3 passed in 1.40s", true),
             ("3 passed in 0.12s", "2 passed in 0.12s", false),
             ("total = 41", "total = 42", false),
