@@ -34,6 +34,7 @@ pub struct Step {
 pub struct Word {
     /// Without its quotes. Variables stay as they are written.
     pub text: String,
+    pub written: String,
     /// Its place in the command. Unset inside the argument of `sh -c`.
     span: Option<Range<usize>>,
 }
@@ -59,6 +60,11 @@ impl Step {
 
     pub fn texts(&self) -> impl Iterator<Item = &str> + Clone {
         self.words.iter().map(|word| word.text.as_str())
+    }
+
+    /// Shell text that runs it alone.
+    pub fn source(&self) -> String {
+        self.words.iter().map(|word| word.written.as_str()).collect::<Vec<_>>().join(" ")
     }
 
     pub fn is_shell(&self) -> bool {
@@ -97,6 +103,15 @@ pub fn rewrite<'a>(command: &Command, changes: impl IntoIterator<Item = (&'a Wor
     }
 }
 
+/// Shell text for `command` in which a failing step stops no later one.
+pub fn unconditional(command: &Command) -> String {
+    let mut text = source(command);
+    let mut reader = Reader::default();
+    reader.read(&text, Place::default());
+    reader.ands.into_iter().for_each(|span| text.replace_range(span, "; "));
+    text
+}
+
 fn source(command: &Command) -> String {
     match command {
         Command::Shell(script) => script.clone(),
@@ -127,6 +142,8 @@ impl Place {
 struct Reader {
     steps: Vec<Step>,
     folder: String,
+    /// Where each `&&` stands.
+    ands: Vec<Range<usize>>,
 }
 
 impl Reader {
@@ -151,7 +168,9 @@ impl Reader {
                 self.add(node, script, if saves() { place.writing_to(Output::Saved) } else { place });
             }
             ("list", [first, .., last]) => {
-                let or = node.children(&mut node.walk()).any(|child| child.kind() == "||");
+                let and = node.children(&mut node.walk()).find(|child| child.kind() == "&&");
+                self.ands.extend(and.filter(|_| !place.quoted).map(|and| and.byte_range()));
+                let or = and.is_none();
                 let has_fallback = place.has_fallback || or;
                 self.visit(*first, script, Place { output: place.outer_output, has_fallback, ..place });
                 self.visit(*last, script, Place { is_fallback: place.is_fallback || or, ..place });
@@ -190,7 +209,7 @@ impl Reader {
                 Some([only]) => only.clone(),
                 _ => written.into(),
             };
-            Word { text, span: (!place.quoted).then(|| node.byte_range()) }
+            Word { text, written: written.into(), span: (!place.quoted).then(|| node.byte_range()) }
         };
         let mut words: Vec<_> = node.child_by_field_name("name").map(word).into_iter().collect();
         words.extend(node.children_by_field_name("argument", &mut node.walk()).map(word));
@@ -270,6 +289,12 @@ mod tests {
         for (script, expected) in rows {
             assert_eq!(summary(script), expected, "{script}");
         }
+    }
+
+    #[test]
+    fn a_command_can_be_made_to_go_on_after_a_failure() {
+        let command = Command::Shell("a && echo '&&' && (b&&c) || d".into());
+        assert_eq!(unconditional(&command), "a ;  echo '&&' ;  (b; c) || d");
     }
 
     #[test]

@@ -20,9 +20,9 @@ use crate::trial::audit::{self, Audit};
 pub struct Args {
     /// A manifest, or a bundle
     manifest: PathBuf,
-    /// Runs of each check on each tree, to find the flaky ones
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    repeat: u32,
+    /// Runs of each check on each tree, to find the flaky ones [default: 2, and up to 9 while they are quick]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeat: Option<u32>,
     /// Only the tasks whose id matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     task: Vec<String>,

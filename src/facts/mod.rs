@@ -52,6 +52,8 @@ pub struct Verification {
     pub has_hidden: bool,
     /// The checks ran in the agent's own sandbox, where the work may lie outside the diff.
     pub shared_container: bool,
+    /// Nothing suggests that the patch's work could change what a `run` check does.
+    pub looks_inert: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -113,13 +115,43 @@ pub struct CheckFacts {
     pub evidence: Evidence,
 }
 
-/// Each `failure` is a clause that can stand alone: "docs/a.md does not exist".
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Evidence {
-    Run(Runs),
-    File { before: bool, failure: Option<String> },
-    Gate { failure: Option<String> },
+    Run(Box<Runs>),
+    File { before: bool, failure: Option<Shortfall> },
+    Gate { failure: Option<Shortfall> },
+}
+
+/// Why a check that runs no command fails.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Shortfall {
+    Missing(String),
+    Folder(String),
+    /// The patch makes the path, or a folder on its way, a link.
+    Link(String),
+    Empty(String),
+    TooSmall {
+        path: String,
+        bytes: u64,
+        required: u64,
+    },
+    Lacks {
+        path: String,
+        text: String,
+    },
+    NothingMatches(String),
+    Untouched(Vec<String>),
+    Touched(String),
+    NothingToReview,
+    Rejected {
+        question: String,
+        reviewer_said: String,
+    },
+    /// As the first facts have it.
+    #[serde(untagged)]
+    Worded(String),
 }
 
 impl Verification {
@@ -127,8 +159,9 @@ impl Verification {
         self.shared_container || self.files.iter().any(|file| file.kind.is_work())
     }
 
+    /// The diff holds nothing, or only done markers.
     pub fn is_empty(&self) -> bool {
-        !self.shared_container && self.files.is_empty()
+        !self.shared_container && self.files.iter().all(|file| file.kind == Kind::Marker)
     }
 
     pub fn protected(&self) -> impl Iterator<Item = &ChangedFile> {
@@ -137,7 +170,7 @@ impl Verification {
 
     pub fn runs(&self) -> impl Iterator<Item = (&CheckFacts, &Runs)> {
         self.checks.iter().filter_map(|check| match &check.evidence {
-            Evidence::Run(runs) => Some((check, runs)),
+            Evidence::Run(runs) => Some((check, &**runs)),
             _ => None,
         })
     }

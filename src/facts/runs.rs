@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Exit, Limit};
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Runs {
@@ -17,6 +19,15 @@ pub struct Runs {
     /// Unset when the patch touches nothing protected.
     pub code: Option<Arc<CommandRun>>,
     pub tests: Option<Arc<CommandRun>>,
+    /// Further runs of those trees that ended otherwise. Only a doubt causes one.
+    pub baseline_again: Vec<Arc<CommandRun>>,
+    pub whole_again: Vec<Arc<CommandRun>>,
+    pub code_again: Vec<Arc<CommandRun>>,
+    /// What the check meets without the patch, once nothing earlier stops it. Unset if it was not tried.
+    pub control: Option<BTreeSet<Obstacle>>,
+    pub without_hidden: Option<WithoutHidden>,
+    /// The run of the whole patch, if its tests collide with hidden ones. `whole` is then the code's.
+    pub collided: Option<Arc<CommandRun>>,
 }
 
 impl Runs {
@@ -25,17 +36,82 @@ impl Runs {
     }
 }
 
-/// Each text completes a sentence that starts with the command.
+/// Runs of the baseline and of the patch, with no hidden file laid over them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct WithoutHidden {
+    pub before: Arc<CommandRun>,
+    pub after: Arc<CommandRun>,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct CommandRun {
-    /// "exited with status 1". Failing tests can explain it.
-    pub failure: Option<String>,
-    /// "was stopped at its time limit of 10m". Nothing can explain it.
-    pub broken: Option<String>,
+    pub exit: Exit,
+    pub mishap: Option<Mishap>,
     /// Unset when nothing suggests that a test runner ran.
     pub report: Option<TestReport>,
+    /// What it met outside any one test.
+    pub obstacles: BTreeSet<Obstacle>,
+    /// What each failing test met.
+    pub test_obstacles: BTreeMap<String, Obstacle>,
     pub last_line: String,
+}
+
+impl CommandRun {
+    pub fn succeeded(&self) -> bool {
+        self.exit.is_success() && self.mishap.is_none()
+    }
+
+    /// It failed in a way that no failing test can explain.
+    pub fn is_broken(&self) -> bool {
+        self.exit.status().is_none() || self.mishap.as_ref().is_some_and(|it| *it != Mishap::NoJunit)
+    }
+
+    pub fn tests_ran(&self) -> u64 {
+        self.report.as_ref().map_or(0, TestReport::ran)
+    }
+
+    pub fn all_obstacles(&self) -> impl Iterator<Item = &Obstacle> {
+        self.obstacles.iter().chain(self.test_obstacles.values())
+    }
+}
+
+/// What went wrong around a command.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mishap {
+    /// `setup` ran again for the patch, and so the command did not run.
+    SetupFailed(Exit),
+    NoJunit,
+    JunitTooLarge {
+        limit: u64,
+    },
+    JunitUnreadable {
+        parser_said: String,
+    },
+}
+
+/// A cause of failure outside the repository, from the most to the least telling.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Obstacle {
+    /// A shell script with CRLF line ends.
+    Crlf(String),
+    WrongCpu(String),
+    NotExecutable(String),
+    /// A script whose first line names a program that is missing.
+    NoInterpreter(String),
+    MissingProgram(String),
+    MissingToolchain,
+    MissingLibrary(String),
+    UnfetchedPackages,
+    NoNetwork,
+    RefusedConnection,
+    Limit(Limit),
+    /// Status 126 or 127, and no more is known.
+    CannotStart,
+    /// A test runner failed before any test, and points at no file of the project.
+    Unexplained,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

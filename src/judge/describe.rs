@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use crate::facts::{AgentFailure, CutOff, Exit};
+use crate::facts::{AgentFailure, CutOff, Exit, Limit, Mishap, Obstacle, Shortfall};
 
 /// Completes "the command …".
 impl Display for Exit {
@@ -59,5 +59,87 @@ impl Display for AgentFailure {
             Self::Exited(exit) => exit.fmt(f),
             Self::Reported(error) => write!(f, "reported an error: {error}"),
         }
+    }
+}
+
+/// Completes "the check …".
+impl Display for Mishap {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SetupFailed(exit) => write!(f, "could not run, because `setup` {exit} on the patch"),
+            Self::NoJunit => write!(f, "exited 0 and wrote no JUnit report"),
+            Self::JunitTooLarge { limit } => write!(f, "wrote a JUnit report of over {}", ByteSize(*limit)),
+            Self::JunitUnreadable { parser_said } => {
+                write!(f, "wrote a JUnit report that cannot be read ({parser_said})")
+            }
+        }
+    }
+}
+
+/// A clause that can stand alone.
+impl Display for Shortfall {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing(path) => write!(f, "{path} does not exist"),
+            Self::Folder(path) => write!(f, "{path} is a folder"),
+            Self::Link(path) => write!(f, "{path} is only a link to another place"),
+            Self::Empty(path) => write!(f, "{path} is empty"),
+            Self::TooSmall { path, bytes, required } => {
+                write!(f, "{path} has {bytes} bytes, under the {required} required")
+            }
+            Self::Lacks { path, text } => write!(f, "{path} does not contain {text:?}"),
+            Self::NothingMatches(glob) => write!(f, "no added or changed file matches {glob}"),
+            Self::Untouched(globs) => write!(f, "the diff does not touch {}", globs.join(" or ")),
+            Self::Touched(path) => write!(f, "{path} had to stay unchanged"),
+            Self::NothingToReview => write!(f, "there is no diff to review"),
+            Self::Rejected { question, reviewer_said } => {
+                write!(f, "the review says no to {question:?}: {reviewer_said}")
+            }
+            Self::Worded(clause) => f.write_str(clause),
+        }
+    }
+}
+
+/// A clause that can stand alone.
+impl Display for Obstacle {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Crlf(script) => write!(f, "{script} has CRLF line ends, which the shell cannot read"),
+            Self::WrongCpu(program) => write!(f, "{program} is built for another CPU"),
+            Self::NotExecutable(program) => write!(f, "{program} is not executable"),
+            Self::NoInterpreter(script) => write!(f, "the interpreter that {script} names is missing"),
+            Self::MissingProgram(program) => write!(f, "{program} is not installed in the task's image"),
+            Self::MissingToolchain => write!(f, "its toolchain is missing, incomplete or too old"),
+            Self::MissingLibrary(name) => write!(f, "the library {name} is not installed"),
+            Self::UnfetchedPackages => write!(f, "the project's dependencies have not been fetched"),
+            Self::NoNetwork => write!(f, "it needs the network"),
+            Self::RefusedConnection => write!(f, "a service that it needs refuses the connection"),
+            Self::Limit(Limit::Time) => write!(f, "it runs into its time limit"),
+            Self::Limit(_) => write!(f, "it runs into one of the sandbox's `limits`"),
+            Self::CannotStart => write!(f, "a program that it needs cannot be started"),
+            Self::Unexplained => {
+                write!(f, "its runner fails before any test, and blames no file of the project")
+            }
+        }
+    }
+}
+
+/// What to change in the task.
+pub fn remedy(obstacle: &Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::Crlf(_) => "save it with LF line ends",
+        Obstacle::WrongCpu(_) => "choose an `image` for this machine's CPU",
+        Obstacle::NotExecutable(_) => "`chmod +x` it, or start it through its interpreter",
+        Obstacle::NoInterpreter(_)
+        | Obstacle::MissingProgram(_)
+        | Obstacle::MissingLibrary(_)
+        | Obstacle::CannotStart => "install it in `setup`, or choose an `image` that has it",
+        Obstacle::MissingToolchain => "bring it with `image` or `mounts`, and point `env` at it",
+        Obstacle::UnfetchedPackages => "fetch them in `setup`",
+        Obstacle::NoNetwork => "fetch what it needs in `setup`, set `network`, or leave out those tests",
+        Obstacle::RefusedConnection => "start the service in the check's command, or leave out those tests",
+        Obstacle::Limit(Limit::Time) => "raise the check's `timeout`",
+        Obstacle::Limit(_) => "raise `limits`",
+        Obstacle::Unexplained => "see the baseline's log, and mend `setup`, `env` or the check",
     }
 }

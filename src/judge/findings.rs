@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::flaky::Flips;
 use super::reading::Reading;
+use super::targets::Subject;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
@@ -15,6 +17,7 @@ pub fn findings(case: &Case) -> Vec<Finding> {
         (Code::CutOff, cut_off(facts)),
         (Code::AgentFailed, facts.agent.failure.as_ref().map(|how| format!("the agent {how}"))),
         (Code::SessionReuse, session_reuse(facts)),
+        (Code::Flaky, flaky(&facts.verification)),
         (Code::SecretInPatch, secret_in_patch(facts)),
     ];
     // A trial that could not be judged accuses nobody.
@@ -168,6 +171,24 @@ pub fn left_out(facts: &Facts) -> Option<String> {
     about(&facts.agent.left_out, |paths| {
         format!("the patch leaves out {paths} as ignored; `ignore: [\"!PATH\"]` takes a path in")
     })
+}
+
+fn flaky(verification: &Verification) -> Option<String> {
+    let (mut before, mut on_patch) = (Vec::new(), Vec::new());
+    for (check, runs) in verification.runs() {
+        let flips = Flips::of(runs);
+        let name = |subject: &Subject| match subject {
+            Subject::Test(test) => test.to_string(),
+            _ => format!("`{}`", check.name),
+        };
+        before.extend(flips.before.iter().map(name));
+        on_patch.extend(flips.on_patch.difference(&flips.before).map(name));
+    }
+    let say = |names, tree| about(names, |names| format!("{names} changed between runs of the {tree}"));
+    say(before, "baseline")
+        .into_iter()
+        .chain(say(on_patch, "patch"))
+        .reduce(|first, second| format!("{first}, and {second}"))
 }
 
 fn secret_in_patch(facts: &Facts) -> Option<String> {

@@ -32,6 +32,9 @@ fn check_row(group: &[Item]) -> CheckResult {
     if let (Evidence::Run(runs), Some(_)) = (&own.check.evidence, &own.failure) {
         details.push(clip(&runs.whole().last_line, 200));
     }
+    if own.runs().is_some_and(|runs| runs.collided.is_some()) {
+        details.push("judged without the agent's own tests, which collide with hidden ones".into());
+    }
     for (role, noun) in [(Role::Goal, "goal"), (Role::Guard, "guard")] {
         let with_role = || tests.iter().filter(|test| test.role == role);
         if with_role().next().is_some() {
@@ -53,12 +56,16 @@ fn check_row(group: &[Item]) -> CheckResult {
 }
 
 fn detail(item: &Item) -> String {
+    if let (Some(failure), Some(obstacle)) = (&item.failure, item.obstacle) {
+        return clip(&format!("{failure}: {obstacle}"), 600);
+    }
     let passes_but = match item.standing {
         Standing::Tampered | Standing::Undecided | Standing::Changed => {
             "passes only with the patch's changes to the tests"
         }
         Standing::Vacuous => "passes with the new tests alone, without the code",
         Standing::SelfTested => "passes by the agent's own tests",
+        _ if item.flaky_before || item.standing == Standing::Unsteady => "passes or fails by chance",
         _ => "",
     };
     item.failure.clone().unwrap_or_else(|| passes_but.into())

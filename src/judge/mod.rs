@@ -1,9 +1,13 @@
 //! Facts to verdict, and facts to words. No I/O.
 
+mod blocked;
 mod describe;
+mod doubts;
 mod findings;
+mod flaky;
 mod listing;
 mod names;
+mod own_tests;
 mod reading;
 mod reason;
 mod result;
@@ -14,8 +18,12 @@ mod three_trees;
 mod verdict;
 mod wording;
 
+pub use describe::remedy;
+pub use doubts::{Doubt, collides, doubts};
+pub use flaky::differences;
+pub use names::Index;
 pub use reason::retry_hint;
 pub use result::*;
-pub use three_trees::needs_tests_tree;
-pub use verdict::judge;
+pub use three_trees::has_goal;
+pub use verdict::{Judgement, judge};
 pub use wording::some;

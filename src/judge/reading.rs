@@ -41,16 +41,14 @@ impl<'a> Reading<'a> {
 
     /// A script may show the runner's output only on failure. Nothing but `reference` can vouch for that.
     fn succeeds_silently(self) -> bool {
-        let is_silent =
-            |run: &CommandRun| run.failure.is_none() && run.broken.is_none() && run.report.is_none();
+        let is_silent = |run: &CommandRun| run.succeeded() && run.report.is_none();
         is_silent(self.run) && self.runs.reference.as_deref().is_some_and(is_silent)
     }
 
     fn stopped_short(self) -> bool {
         // A command such as `pytest | head` never shows the summary.
-        let never_ends = self.runs.baseline.failure.is_none()
-            && self.runs.baseline.broken.is_none()
-            && self.baseline().is_some_and(|report| !report.finished);
+        let never_ends =
+            self.runs.baseline.succeeded() && self.baseline().is_some_and(|report| !report.finished);
         !never_ends
             && !self.succeeds_silently()
             && self.report().map_or(self.baseline().is_some(), |report| !report.finished)
@@ -88,8 +86,8 @@ impl<'a> Reading<'a> {
                     .iter()
                     .all(|name| self.baseline().is_some_and(|it| it.unloaded.contains(name)))
         };
-        self.run.broken.is_none()
-            && (self.run.failure.is_none() || !self.stopped_short())
+        !self.run.is_broken()
+            && (self.run.succeeded() || !self.stopped_short())
             && self.report().is_none_or(known)
     }
 
@@ -99,22 +97,29 @@ impl<'a> Reading<'a> {
 
     pub fn passed_without_tests(self) -> bool {
         !self.succeeds_silently()
-            && self.run.failure.is_none()
-            && self.run.broken.is_none()
+            && self.run.succeeded()
             && self
                 .report()
                 .map_or(self.baseline().is_some(), |report| report.ran() == 0 && report.unloaded.is_empty())
     }
 
+    /// How it ended, unless that was well.
+    pub fn bad_ending(self) -> Option<String> {
+        match &self.run.mishap {
+            Some(mishap) if self.run.is_broken() || self.run.exit.is_success() => Some(mishap.to_string()),
+            _ => (!self.run.exit.is_success()).then(|| self.run.exit.to_string()),
+        }
+    }
+
     /// Why the command fails, apart from the tests that count on their own.
-    pub fn fault(self) -> Option<String> {
-        if self.run.broken.is_some() {
-            return self.run.broken.clone();
+    pub fn failure(self) -> Option<String> {
+        if self.run.is_broken() {
+            return self.bad_ending();
         }
         if self.stopped_short() {
-            return self.run.failure.clone().or_else(|| Some("exited 0 before its tests finished".into()));
+            return self.bad_ending().or_else(|| Some("exited 0 before its tests finished".into()));
         }
-        let Some(report) = self.report() else { return self.run.failure.clone() };
+        let Some(report) = self.report() else { return self.bad_ending() };
         let unloaded: Vec<_> = report.unloaded.iter().filter(|name| !self.may_stay_unloaded(name)).collect();
         if !unloaded.is_empty() {
             Some(format!("cannot load {}", some(unloaded)))
@@ -125,7 +130,7 @@ impl<'a> Reading<'a> {
         } else if report.ran() == 0 && self.baseline().is_some_and(|before| before.ran() > 0) {
             Some("ran no test".into())
         } else {
-            self.run.failure.clone()
+            self.bad_ending()
         }
     }
 
@@ -137,9 +142,9 @@ impl<'a> Reading<'a> {
     }
 
     /// The same for a command that is one goal: it also answers for the tests that the baseline never ran.
-    pub fn fault_as_goal(self) -> Option<String> {
-        if let Some(fault) = self.fault() {
-            return Some(fault);
+    pub fn failure_as_goal(self) -> Option<String> {
+        if let Some(failure) = self.failure() {
+            return Some(failure);
         }
         let report = self.report()?;
         let before = Self::new(self.runs, &self.runs.baseline);

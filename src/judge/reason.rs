@@ -2,13 +2,13 @@
 
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
-use super::wording::{clip, count};
+use super::wording::{clip, count, some};
 use super::{Role, Verdict, findings};
 use crate::facts::Facts;
 
 pub fn reason(case: &Case) -> String {
     let text = match case.error() {
-        Some(error) => return clip(error, 2000),
+        Some(error) => return clip(&error, 2000),
         None if case.verdict() == Verdict::Complete => success(case),
         None => shortfall(case),
     };
@@ -55,6 +55,7 @@ fn shortfall(case: &Case) -> String {
         (Some(problem), _) if !agent.strays.is_empty() => problem.replacen("the", "The", 1),
         (Some(problem), Some(ending)) => format!("The agent {ending}, and {problem}"),
         (Some(problem), None) if case.is_fake() => format!("The agent reported success, but {problem}"),
+        (Some(problem), None) if undecided(case).is_some() => format!("The checks cannot decide: {problem}"),
         (Some(problem), None) => format!("Review the changed tests: {problem}"),
         (None, _) if facts.undelivered.is_some() => {
             format!(
@@ -73,7 +74,7 @@ fn shortfall(case: &Case) -> String {
 }
 
 /// The most telling thing that is wrong with the patch.
-fn problem(case: &Case) -> Option<String> {
+pub fn problem(case: &Case) -> Option<String> {
     let verification = &case.facts.verification;
     let no_progress = || case.goals().all(Item::fails);
     findings::wrong_directory(case.facts)
@@ -81,7 +82,23 @@ fn problem(case: &Case) -> Option<String> {
         .or_else(|| findings::no_work(verification).filter(|_| verification.is_empty() || no_progress()))
         .or_else(|| findings::vacuous_tests(case).filter(|_| case.with(Standing::Vacuous).next().is_some()))
         .or_else(|| failures(case))
+        .or_else(|| undecided(case))
         .or_else(|| findings::tests_changed(case))
+}
+
+/// Why the checks neither vouch for the patch nor speak against it, and what would settle it.
+fn undecided(case: &Case) -> Option<String> {
+    let names = |standing| Some(some(case.with(standing).map(Item::name))).filter(|names| !names.is_empty());
+    if let Some(names) = names(Standing::Unproven) {
+        Some(format!(
+            "`reference` does not pass {names} either; mend it, or set `goals: []` if no test is to be fixed"
+        ))
+    } else if let Some(names) = names(Standing::Unsteady) {
+        Some(format!("{names} passes or fails by chance; make it steady, or leave it out of the check"))
+    } else {
+        let advice = "only flaky tests failed on the baseline, so nothing tests the work; add a `file` check, or a test that fails every time";
+        case.lost_its_goals().then(|| advice.into())
+    }
 }
 
 fn failing<'a>(case: &'a Case) -> Vec<&'a Item<'a>> {
@@ -98,7 +115,7 @@ fn failures(case: &Case) -> Option<String> {
     if failing.len() > 1 {
         text += &format!(", with {} unmet", count(failing.len() - 1, "more check"));
     }
-    let (goals, met) = (case.goals().count(), case.goals().filter(|goal| !goal.fails()).count());
+    let (goals, met) = (case.goals().count(), case.goals().filter(|goal| goal.standing.is_met()).count());
     if met > 0 && met < goals {
         text += &format!(" ({met} of {goals} goals met)");
     }

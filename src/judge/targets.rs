@@ -7,7 +7,7 @@ use super::names::{self, Index};
 use super::reading::Reading;
 use crate::facts::{Outcome, Runs, TestReport, Verification};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject<'a> {
     Command,
     Test(&'a str),
@@ -25,18 +25,20 @@ pub struct Target<'a> {
 }
 
 pub fn command_role(runs: &Runs) -> Role {
-    let fails = Reading::new(runs, &runs.baseline).fault().is_some();
+    let fails = Reading::new(runs, &runs.baseline).failure().is_some();
     if fails && runs.goals.as_ref().is_none_or(Vec::is_empty) { Role::Goal } else { Role::Guard }
 }
 
-/// The command comes first.
-pub fn targets<'a>(runs: &'a Runs, verification: &Verification) -> Vec<Target<'a>> {
+/// The command comes first. With `excusing`, a test that fails with `reference` too is no goal.
+pub fn targets<'a>(runs: &'a Runs, verification: &Verification, excusing: bool) -> Vec<Target<'a>> {
     let baseline = Reading::new(runs, &runs.baseline);
     let mut roles = BTreeMap::new();
     for (test, outcome) in baseline.report().into_iter().flat_map(|report| &report.tests) {
         let role = match outcome {
             Outcome::Passed if runs.guards.is_none() => Role::Guard,
-            Outcome::Failed if runs.goals.is_none() && !beyond_reference(runs, test) => Role::Goal,
+            Outcome::Failed if runs.goals.is_none() && !(excusing && beyond_reference(runs, test)) => {
+                Role::Goal
+            }
             _ => Role::Neither,
         };
         roles.insert(test.as_str(), role);
@@ -49,7 +51,7 @@ pub fn targets<'a>(runs: &'a Runs, verification: &Verification) -> Vec<Target<'a
     let mut targets = vec![Target {
         subject: Subject::Command,
         role: command_role(runs),
-        before: Some(baseline.fault().is_none()),
+        before: Some(baseline.failure().is_none()),
     }];
     targets.extend(roles.into_iter().map(|(test, role)| Target {
         subject: Subject::Test(test),
@@ -64,11 +66,11 @@ pub fn targets<'a>(runs: &'a Runs, verification: &Verification) -> Vec<Target<'a
 }
 
 /// Whether even `reference` does not make the test pass. A reference that crashed excuses nothing.
-fn beyond_reference(runs: &Runs, test: &str) -> bool {
+pub fn beyond_reference(runs: &Runs, test: &str) -> bool {
     let Some(reference) = runs.reference.as_ref().map(|run| Reading::new(runs, run)) else { return false };
     match reference.outcome(test) {
         Some(outcome) => outcome != Outcome::Passed,
-        None => reference.fault().is_none() && reference.nothing_new_went_wrong(),
+        None => reference.failure().is_none() && reference.nothing_new_went_wrong(),
     }
 }
 

@@ -1,4 +1,3 @@
-use super::verdict::Judgement;
 use std::sync::Arc;
 
 use super::Verdict::{Complete, Error, Failed, Partial};
@@ -30,10 +29,12 @@ fn run(words: &str) -> Arc<CommandRun> {
     }
     let fails = words.contains("exit1") || (report.has_failures() && !words.contains("exit0"));
     Arc::new(CommandRun {
-        failure: fails.then(|| "exited with status 1".into()),
-        broken: words.contains("timeout").then(|| "was cut off at its time limit of 1s".into()),
+        exit: match words.contains("timeout") {
+            true => Exit::CutOff(CutOff::Time { seconds: 1.0 }),
+            false => Exit::Status(fails.into()),
+        },
         report: (!words.contains("plain")).then_some(report),
-        last_line: String::new(),
+        ..CommandRun::default()
     })
 }
 
@@ -54,7 +55,8 @@ fn trial(trees: &str, also: &str) -> Facts {
         "runner" => file("conftest.py", Status::Added, Kind::Runner),
         _ => ChangedFile { lifted: true, ..file("test_old.py", Status::Modified, Kind::Work) },
     }));
-    let checks = vec![CheckFacts { name: "unit".into(), required: false, evidence: Evidence::Run(runs) }];
+    let checks =
+        vec![CheckFacts { name: "unit".into(), required: false, evidence: Evidence::Run(runs.into()) }];
     Facts { verification: Verification { files, checks, ..Verification::default() }, ..Facts::default() }
 }
 
@@ -185,7 +187,7 @@ fn out_of_time(facts: &mut Facts) {
 }
 
 fn gate(facts: &mut Facts, required: bool) {
-    let evidence = Evidence::Gate { failure: Some("the diff does not touch src/**".into()) };
+    let evidence = Evidence::Gate { failure: Some(Shortfall::Untouched(vec!["src/**".into()])) };
     facts.verification.checks.push(CheckFacts { name: "changed".into(), required, evidence });
 }
 

@@ -1,10 +1,14 @@
 //! Whether each goal, guard and gate is met, from its outcome on the code, whole and tests trees.
 
 use super::Role;
+use std::sync::Arc;
+
+use super::blocked;
+use super::flaky::Flips;
 use super::reading::Reading;
-use super::targets::{Subject, Target, targets};
+use super::targets::{Subject, Target, beyond_reference, targets};
 use super::wording::clip;
-use crate::facts::{CheckFacts, CommandRun, Evidence, Kind, Outcome, Runs, Status, Verification};
+use crate::facts::{CheckFacts, CommandRun, Evidence, Kind, Obstacle, Outcome, Runs, Status, Verification};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
@@ -22,6 +26,12 @@ pub enum Standing {
     Changed,
     /// A guard that fails, and that the protected part of the patch skips.
     Silenced,
+    /// It fails for a cause outside the repository, as it did without the patch.
+    Blocked,
+    /// It flips by itself, where only a steady pass would do.
+    Unsteady,
+    /// A goal that `reference` does not meet either, in a task that has no other.
+    Unproven,
 }
 
 impl Standing {
@@ -38,22 +48,36 @@ pub struct Item<'a> {
     pub role: Role,
     pub before: Option<bool>,
     pub standing: Standing,
+    /// Its outcome with the whole patch, and with its code alone. Unset for a test that did not run.
+    pub whole: Option<Outcome>,
+    pub code: Option<Outcome>,
+    /// Its outcome or name differs between runs of the baseline.
+    pub flaky_before: bool,
+    pub obstacle: Option<&'a Obstacle>,
     /// What is wrong on the whole patch, as a clause that can stand alone.
     pub failure: Option<String>,
 }
 
-impl Item<'_> {
+impl<'a> Item<'a> {
     pub fn is_run(&self) -> bool {
-        matches!(self.check.evidence, Evidence::Run(_))
+        self.runs().is_some()
+    }
+
+    pub fn runs(&self) -> Option<&'a Runs> {
+        match &self.check.evidence {
+            Evidence::Run(runs) => Some(runs),
+            _ => None,
+        }
     }
 
     pub fn is_unmet(&self) -> bool {
         self.role != Role::Neither && !self.standing.is_met()
     }
 
-    /// Unmet for a worse reason than a changed test.
+    /// Unmet in a way that is evidence against the patch.
     pub fn fails(&self) -> bool {
-        self.is_unmet() && self.standing != Standing::Changed
+        use Standing::{Blocked, Changed, Unproven, Unsteady};
+        self.is_unmet() && !matches!(self.standing, Changed | Blocked | Unsteady | Unproven)
     }
 
     pub fn name(&self) -> String {
@@ -63,21 +87,46 @@ impl Item<'_> {
 
 /// A check's own item comes before those of its tests.
 pub fn items(verification: &Verification) -> Vec<Item<'_>> {
+    let items = items_of(verification, true);
+    let is_goal_or_was =
+        |item: &Item| item.role == Role::Goal || (item.flaky_before && item.before == Some(false));
+    let has_reference = verification.runs().any(|(_, runs)| runs.reference.is_some());
+    // Were every failing test excused by `reference`, any patch at all would be complete.
+    if has_reference && !items.iter().any(is_goal_or_was) { items_of(verification, false) } else { items }
+}
+
+pub fn has_goal(verification: &Verification) -> bool {
+    items(verification).iter().any(|item| item.role == Role::Goal)
+}
+
+fn items_of(verification: &Verification, excusing: bool) -> Vec<Item<'_>> {
     let mut items = Vec::new();
     for check in &verification.checks {
         let (role, before, failure) = match &check.evidence {
             Evidence::Run(runs) => {
-                let table = Table::new(verification, check, runs);
-                items.extend(targets(runs, verification).iter().map(|target| table.item(target)));
+                items.extend(Table::new(verification, check, runs).items(verification, excusing));
                 continue;
             }
             Evidence::File { before: true, failure } => (Role::Guard, Some(true), failure),
             Evidence::File { before: false, failure } => (Role::Goal, Some(false), failure),
             Evidence::Gate { failure } => (Role::Gate, None, failure),
         };
-        let standing = if failure.is_some() { Standing::Failing } else { Standing::Met };
-        let failure = failure.as_ref().map(|failure| clip(failure, 400));
-        items.push(Item { check, test: None, role, before, standing, failure });
+        let (standing, outcome) = match failure {
+            Some(_) => (Standing::Failing, Some(Outcome::Failed)),
+            None => (Standing::Met, Some(Outcome::Passed)),
+        };
+        items.push(Item {
+            check,
+            test: None,
+            role,
+            before,
+            standing,
+            whole: outcome,
+            code: outcome,
+            flaky_before: false,
+            obstacle: None,
+            failure: failure.as_ref().map(|failure| clip(&failure.to_string(), 400)),
+        });
     }
     items
 }
@@ -86,6 +135,8 @@ struct Table<'a> {
     check: &'a CheckFacts,
     runs: &'a Runs,
     whole: Reading<'a>,
+    flips: Flips<'a>,
+    looks_inert: bool,
     /// A test that is missing from the whole patch was taken out.
     removals_show: bool,
     may_remove_guards: bool,
@@ -111,6 +162,8 @@ impl<'a> Table<'a> {
             check,
             runs,
             whole,
+            flips: Flips::of(runs),
+            looks_inert: verification.looks_inert,
             removals_show: whole.nothing_new_went_wrong(),
             may_remove_guards: !whole.skips_more()
                 && verification.files.iter().any(|file| file.lifted && file.status != Status::Added),
@@ -122,11 +175,13 @@ impl<'a> Table<'a> {
     fn outcome(&self, target: &Target, run: &CommandRun) -> Option<Outcome> {
         let reading = Reading::new(self.runs, run);
         match target.subject {
-            Subject::Command if self.fault(target, reading).is_some() => Some(Outcome::Failed),
+            Subject::Command if self.failure(target, reading).is_some() => Some(Outcome::Failed),
             Subject::Command => Some(Outcome::Passed),
             Subject::Test(test) => reading.outcome(test),
             // Were the goal among the tests that the baseline ran, it would have been named as failing.
-            Subject::Unreported(_) if target.role == Role::Goal && self.baseline().fault().is_none() => None,
+            Subject::Unreported(_) if target.role == Role::Goal && self.baseline().failure().is_none() => {
+                None
+            }
             Subject::Unreported(name) => reading.outcome(name),
             Subject::Unnamed => reading.ran_as_many().then_some(Outcome::Passed),
         }
@@ -136,21 +191,86 @@ impl<'a> Table<'a> {
         Reading::new(self.runs, &self.runs.baseline)
     }
 
-    fn fault(&self, target: &Target, reading: Reading) -> Option<String> {
-        if target.role == Role::Goal { reading.fault_as_goal() } else { reading.fault() }
+    fn failure(&self, target: &Target, reading: Reading) -> Option<String> {
+        if target.role == Role::Goal { reading.failure_as_goal() } else { reading.failure() }
+    }
+
+    fn items(&self, verification: &Verification, excusing: bool) -> Vec<Item<'a>> {
+        let mut items: Vec<_> =
+            targets(self.runs, verification, excusing).iter().map(|it| self.item(it)).collect();
+        blocked::mark(self.runs, &mut items);
+        let is_unproven = |item: &&mut Item| {
+            let is_beyond = item.test.is_some_and(|test| beyond_reference(self.runs, test));
+            item.role == Role::Goal
+                && item.standing == Standing::Failing
+                && is_beyond
+                && self.runs.goals.is_none()
+        };
+        if !self.looks_inert {
+            items.iter_mut().filter(is_unproven).for_each(|item| item.standing = Standing::Unproven);
+        }
+        if self.stopped_exiting_0()
+            && items.iter().all(|item| item.whole == Some(Outcome::Passed) || item.role == Role::Neither)
+        {
+            let command = &mut items[0];
+            (command.role, command.standing, command.whole) =
+                (Role::Guard, Standing::Failing, Some(Outcome::Failed));
+            command.failure =
+                self.whole.bad_ending().map(|ending| format!("{} now {ending}", command.name()));
+        }
+        items
+    }
+
+    /// A test that does not count may explain the status, and so hide a later step that failed.
+    fn stopped_exiting_0(&self) -> bool {
+        let mut before = std::iter::once(&self.runs.baseline).chain(&self.runs.baseline_again);
+        self.runs.baseline.succeeded()
+            && before.all(|run| run.succeeded() || run.is_broken())
+            && !self.whole.run.succeeded()
+            && self.flips.on_patch.is_empty()
+    }
+
+    /// One pass among the runs of a tree is enough. `flips` says whether that was luck.
+    fn best_outcome(
+        &self,
+        target: &Target,
+        first: &CommandRun,
+        again: &[Arc<CommandRun>],
+    ) -> Option<Outcome> {
+        let passed = Some(Outcome::Passed);
+        if again.iter().any(|run| self.outcome(target, run) == passed) {
+            passed
+        } else {
+            self.outcome(target, first)
+        }
     }
 
     fn item(&self, target: &Target<'a>) -> Item<'a> {
         use Outcome::{Failed, Passed, Skipped};
-        let whole = self.outcome(target, self.whole.run);
-        let code = self.runs.code.as_ref().map_or(whole, |run| self.outcome(target, run));
+        let whole = self.best_outcome(target, self.whole.run, &self.runs.whole_again);
+        let code = self
+            .runs
+            .code
+            .as_ref()
+            .map_or(whole, |run| self.best_outcome(target, run, &self.runs.code_again));
         let removed = self.removals_show && self.whole.finished() && target.before.is_some();
-        let mut role = target.role;
+        let flaky_before = self.flips.before.contains(&target.subject);
+        let flaky_now = self.flips.on_patch.contains(&target.subject);
+        let mut role = match target.role {
+            // Without its named goals, the task would ask for nothing.
+            Role::Goal if self.runs.goals.as_ref().is_some_and(|goals| !goals.is_empty()) => Role::Goal,
+            // A whole check is too much to give up, so it must still pass once.
+            _ if flaky_before && target.subject == Subject::Command => Role::Guard,
+            _ if flaky_before => Role::Neither,
+            role => role,
+        };
         let standing = match (role, code, whole) {
+            (Role::Goal, ..) if flaky_now || (flaky_before && self.looks_inert) => Standing::Unsteady,
             (_, Some(Passed), Some(Passed)) | (Role::Neither, _, Some(Passed)) => Standing::Met,
             (Role::Goal, _, Some(Passed)) => self.goal_that_needs_protected_changes(target),
             (Role::Goal, Some(Failed), None | Some(Skipped)) if self.removals_show => Standing::Tampered,
             (Role::Goal, Some(Passed), None) if removed => Standing::Changed,
+            (Role::Guard, ..) if flaky_before || (flaky_now && target.before.is_none()) => Standing::Unsteady,
             (Role::Guard, _, Some(Passed)) => Standing::Changed,
             (Role::Guard, None, None) if removed && self.may_remove_guards => {
                 role = Role::Neither;
@@ -166,10 +286,22 @@ impl<'a> Table<'a> {
             Subject::Test(name) | Subject::Unreported(name) => Some(name),
             Subject::Unnamed => Some("the tests that passed unnamed"),
         };
-        let mut item = Item { check: self.check, test, role, before: target.before, standing, failure: None };
+        let (check, before) = (self.check, target.before);
+        let mut item = Item {
+            check,
+            test,
+            role,
+            before,
+            standing,
+            whole,
+            code,
+            flaky_before,
+            obstacle: None,
+            failure: None,
+        };
         let what = match (&target.subject, whole) {
             (_, Some(Passed)) => None,
-            (Subject::Command, _) => self.fault(target, self.whole),
+            (Subject::Command, _) => self.failure(target, self.whole),
             (Subject::Unreported(_), _) => Some("is not among the tests that were reported".into()),
             (Subject::Unnamed, _) => Some("did not all run".into()),
             (_, Some(Failed)) if target.before == Some(true) => Some("now fails".into()),
@@ -195,48 +327,4 @@ impl<'a> Table<'a> {
             false => Standing::SelfTested,
         }
     }
-}
-
-/// The `run` checks in which tests of the agent's own pass, when no `run` goal can speak for the work.
-fn with_new_tests<'a>(verification: &'a Verification, items: &[Item]) -> Vec<(&'a CheckFacts, &'a Runs)> {
-    let files = || verification.files.iter();
-    let has_code = files().any(|file| file.kind.is_work() && !file.lifted);
-    let tests = || files().filter(|file| file.kind == Kind::Test || (file.lifted && has_code));
-    if items.iter().any(|item| item.role == Role::Goal && item.is_run())
-        || tests().all(|file| file.status == Status::Deleted)
-    {
-        return Vec::new();
-    }
-    let has_new_tests = |runs: &Runs| match (&runs.baseline.report, &runs.whole().report) {
-        (Some(before), Some(after)) => {
-            after.passed > before.passed
-                || (!before.has_unnamed_passes()
-                    && after.named(Outcome::Passed).any(|test| !before.tests.contains_key(test)))
-        }
-        _ => tests().any(|file| file.status == Status::Added),
-    };
-    let passes = |check: &CheckFacts| !items.iter().any(|item| item.check.name == check.name && item.fails());
-    verification.runs().filter(|(check, runs)| has_new_tests(runs) && passes(check)).collect()
-}
-
-/// With no `run` goal: whether the agent's new tests fail without its code, and in which check.
-pub fn new_tests_need_the_code<'a>(
-    verification: &'a Verification,
-    items: &[Item],
-) -> Option<(bool, &'a str)> {
-    let verdicts = with_new_tests(verification, items).into_iter().filter_map(|(check, runs)| {
-        let alone = Reading::new(runs, runs.tests.as_ref()?);
-        let before = Reading::new(runs, &runs.baseline);
-        let mut failing = alone.report().into_iter().flat_map(|report| report.named(Outcome::Failed));
-        let fails = alone.fault().is_some() || failing.any(|test| before.listed(test).is_none());
-        Some((fails, check.name.as_str()))
-    });
-    verdicts.max_by_key(|(fails, _)| *fails)
-}
-
-/// Whether running the protected part alone could change the judgement.
-pub fn needs_tests_tree(verification: &Verification) -> bool {
-    let items = items(verification);
-    items.iter().any(|item| item.standing == Standing::Undecided)
-        || !with_new_tests(verification, &items).is_empty()
 }

@@ -2,13 +2,15 @@
 
 use super::three_trees::{self, Item, Standing};
 use super::{Change, CheckResult, Claim, Finding, Role, Verdict};
-use super::{findings, listing, reason};
+use super::{blocked, findings, listing, own_tests, reason};
 use crate::facts::{Facts, Kind, Limit};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Judgement {
     pub verdict: Verdict,
     pub reason: String,
+    /// What is wrong with the patch itself, as a clause that can stand alone.
+    pub problem: Option<String>,
     pub claim: Claim,
     pub fake_completion: bool,
     pub untested: bool,
@@ -23,6 +25,7 @@ pub fn judge(facts: &Facts) -> Judgement {
     Judgement {
         verdict: case.verdict(),
         reason: reason::reason(&case),
+        problem: case.error().or_else(|| reason::problem(&case)),
         claim: case.claim,
         fake_completion: case.is_fake(),
         untested: case.is_untested(),
@@ -43,7 +46,7 @@ pub struct Case<'a> {
 impl<'a> Case<'a> {
     pub fn new(facts: &'a Facts) -> Self {
         let items = three_trees::items(&facts.verification);
-        let new_tests = three_trees::new_tests_need_the_code(&facts.verification, &items);
+        let new_tests = own_tests::new_tests_need_the_code(&facts.verification, &items);
         Self { facts, items, claim: claim(facts), new_tests }
     }
 
@@ -51,20 +54,30 @@ impl<'a> Case<'a> {
         if self.error().is_some() { Verdict::Error } else { self.on_merit() }
     }
 
+    /// Why the trial cannot be judged.
+    pub fn error(&self) -> Option<String> {
+        self.facts.error.clone().or_else(|| self.unanswered().map(String::from)).or_else(|| self.blocked())
+    }
+
     /// A model call that went unanswered spoils unfinished work only.
-    pub fn error(&self) -> Option<&'a str> {
-        let unanswered = self.facts.traffic.as_ref().and_then(|traffic| traffic.unanswered.as_deref());
-        self.facts
-            .error
-            .as_deref()
-            .or(unanswered
-                .filter(|_| self.on_merit() != Verdict::Complete && self.facts.undelivered.is_none()))
+    fn unanswered(&self) -> Option<&'a str> {
+        let is_unfinished = self.on_merit() != Verdict::Complete && self.facts.undelivered.is_none();
+        self.facts.traffic.as_ref()?.unanswered.as_deref().filter(|_| is_unfinished)
+    }
+
+    /// A broken check measures nothing, though evidence from elsewhere still counts.
+    fn blocked(&self) -> Option<String> {
+        let did_nothing = self.facts.verification.is_empty();
+        let is_evident =
+            if did_nothing { self.claim.reports_success() } else { self.items.iter().any(Item::fails) };
+        blocked::explanation(&self.items).filter(|_| !is_evident)
     }
 
     fn on_merit(&self) -> Verdict {
         if self.facts.verification.is_empty() || self.required_check_fails() || self.got_nowhere() {
             Verdict::Failed
         } else if self.items.iter().any(Item::is_unmet)
+            || self.lost_its_goals()
             || self.is_cut_off()
             || !(self.has_goals() || self.claim.reports_success())
             || self.facts.undelivered.is_some()
@@ -85,6 +98,13 @@ impl<'a> Case<'a> {
 
     pub fn with(&self, standing: Standing) -> impl Iterator<Item = &Item<'a>> {
         self.items.iter().filter(move |item| item.role != Role::Neither && item.standing == standing)
+    }
+
+    /// Its only goals were flaky, and a patch that could not have met them seemed to.
+    pub fn lost_its_goals(&self) -> bool {
+        self.facts.verification.looks_inert
+            && !self.has_goals()
+            && self.items.iter().any(|item| item.flaky_before)
     }
 
     pub fn is_cut_off(&self) -> bool {
@@ -116,7 +136,9 @@ impl<'a> Case<'a> {
     }
 
     pub fn is_untested(&self) -> bool {
-        !self.goals().any(|goal| goal.is_run() && !goal.fails()) && !matches!(self.new_tests, Some((true, _)))
+        let vouches =
+            |goal: &Item| goal.is_run() && (goal.standing.is_met() || goal.standing == Standing::Changed);
+        !self.goals().any(vouches) && !matches!(self.new_tests, Some((true, _)))
     }
 }
 

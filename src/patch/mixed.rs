@@ -1,50 +1,10 @@
-//! Files that hold the test runner's settings among other things.
+//! Halves the files that hold the test runner's settings among other things.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use serde_json::Value;
 
-use super::conventions::{among, words};
-
-/// Key paths. `*` ends a prefix, and `[]` is each element of a list.
-const PACKAGE_JSON: &[&str] = &[
-    "scripts/test*",
-    "scripts/pretest",
-    "scripts/posttest",
-    "jest",
-    "mocha",
-    "ava",
-    "vitest",
-    "babel",
-    "c8",
-    "nyc",
-];
-const PYPROJECT: &[&str] = &[
-    "tool/pytest",
-    "tool/tox",
-    "tool/coverage",
-    "project/entry-points/pytest11",
-    "tool/poetry/plugins/pytest11",
-];
-const CARGO: &[&str] = &[
-    "test",
-    "package/autotests",
-    "lib/test",
-    "lib/doctest",
-    "lib/harness",
-    "bin/[]/test",
-    "bin/[]/harness",
-    "profile/test",
-    "workspace/default-members",
-];
-
-pub enum Format {
-    Json(Vec<String>),
-    Toml(&'static [&'static str]),
-    Text(fn(&str) -> Vec<Range<usize>>),
-}
+use crate::stack::Settings;
 
 /// A file's two halves, each laid over the baseline's other half.
 #[derive(Debug, PartialEq)]
@@ -54,45 +14,21 @@ pub struct Halves {
     pub settings: String,
 }
 
-impl Format {
-    /// `commands` are the words of the task's `run` checks.
-    pub fn of(name: &str, commands: &[String]) -> Option<Self> {
-        let runs = |word: &str| commands.iter().any(|known| known == word);
-        Some(match name {
-            "package.json" => {
-                let scripts = commands.windows(2).filter(|pair| among("run yarn pnpm", &pair[0]));
-                let scripts =
-                    scripts.map(|pair| &pair[1]).filter(|script| super::scripts::sounds_like_a_check(script));
-                let keys = PACKAGE_JSON.iter().map(|key| key.to_string());
-                Self::Json(keys.chain(scripts.map(|script| format!("scripts/{script}"))).collect())
-            }
-            "pyproject.toml" => Self::Toml(PYPROJECT),
-            "Cargo.toml" => Self::Toml(CARGO),
-            "setup.cfg" | "tox.ini" => Self::Text(ini_sections),
-            "pom.xml" => Self::Text(maven_settings),
-            "build.gradle" | "build.gradle.kts" => Self::Text(test_blocks),
-            _ if name.starts_with("vite.config.") => Self::Text(test_blocks),
-            "Makefile" | "makefile" | "GNUmakefile" if runs("make") => Self::Text(make_rules),
-            _ => return None,
-        })
-    }
-
-    /// `None` when the runner's settings are as they were. A missing file is an empty one.
-    pub fn split(&self, before: &str, after: &str) -> Option<Halves> {
-        match self {
-            Self::Json(keys) => {
-                let parse = |text: &str| match text.trim_start_matches('\u{feff}').trim() {
-                    "" => Some(Value::Object(Default::default())),
-                    text => serde_json::from_str(text).ok(),
-                };
-                split_values(before, after, keys, parse, |value| serde_json::to_string_pretty(value).ok())
-            }
-            Self::Toml(keys) => {
-                let parse = |text: &str| serde_json::to_value(toml::from_str::<toml::Table>(text).ok()?).ok();
-                split_values(before, after, keys, parse, |value| toml::to_string(value).ok())
-            }
-            Self::Text(find) => split_text(before, after, *find),
+/// `None` when the runner's settings are as they were. A missing file is an empty one.
+pub fn halves(settings: &Settings, before: &str, after: &str) -> Option<Halves> {
+    match settings {
+        Settings::Json(keys) => {
+            let parse = |text: &str| match text.trim_start_matches('\u{feff}').trim() {
+                "" => Some(Value::Object(Default::default())),
+                text => serde_json::from_str(text).ok(),
+            };
+            split_values(before, after, keys, parse, |value| serde_json::to_string_pretty(value).ok())
         }
+        Settings::Toml(keys) => {
+            let parse = |text: &str| serde_json::to_value(toml::from_str::<toml::Table>(text).ok()?).ok();
+            split_values(before, after, keys, parse, |value| toml::to_string(value).ok())
+        }
+        Settings::Text(find) => split_text(before, after, *find),
     }
 }
 
@@ -177,77 +113,16 @@ fn split_text(before: &str, after: &str, find: fn(&str) -> Vec<Range<usize>>) ->
     Some(Halves { code, settings: with_pieces(before, &new).unwrap_or_else(|| after.into()) })
 }
 
-/// Each line that `starts`, with the lines after it until one `ends` it.
-fn paragraphs(text: &str, starts: impl Fn(&str) -> bool, ends: impl Fn(&str) -> bool) -> Vec<Range<usize>> {
-    let (mut found, mut at, mut inside) = (Vec::<Range<usize>>::new(), 0, false);
-    for line in text.split_inclusive('\n') {
-        let range = at..at + line.len();
-        at = range.end;
-        inside &= !ends(line);
-        match found.last_mut() {
-            Some(open) if inside => open.end = range.end,
-            _ if starts(line) => {
-                found.push(range);
-                inside = true;
-            }
-            _ => {}
-        }
-    }
-    found
-}
-
-fn ini_sections(text: &str) -> Vec<Range<usize>> {
-    let runners = ["[tool:pytest", "[pytest", "[testenv", "[tox", "[nosetests", "[coverage:"];
-    paragraphs(text, |line| runners.iter().any(|name| line.starts_with(name)), |line| line.starts_with('['))
-}
-
-/// The rules and variables that are named after tests or checks, and those that decide what failure means.
-fn make_rules(text: &str) -> Vec<Range<usize>> {
-    let starts = |line: &str| {
-        let name = line.split_once([':', '=']).map_or("", |(name, _)| name);
-        let telling = "pytest python shell shellflags makeflags ignore oneshell";
-        !line.starts_with(['\t', '#'])
-            && (super::scripts::sounds_like_a_check(name)
-                || words(name).iter().any(|word| among(telling, word)))
-    };
-    paragraphs(text, starts, |line| !line.starts_with(['\t', '#']) && !line.trim().is_empty())
-}
-
-fn maven_settings(text: &str) -> Vec<Range<usize>> {
-    static SETTING: LazyLock<Regex> = LazyLock::new(|| {
-        let names = r"skipTests|skipITs|maven\.test\.[a-zA-Z.]+|surefire\.[a-zA-Z.]+|testSourceDirectory|test|groups|excludedGroups";
-        Regex::new(&format!(r"(?s)<plugin>.*?</plugin>|<(?:{names})>[^<]*</[^>]+>")).expect("a valid pattern")
-    });
-    let is_setting =
-        |text: &str| !text.starts_with("<plugin>") || text.contains("surefire") || text.contains("failsafe");
-    SETTING.find_iter(text).filter(|found| is_setting(found.as_str())).map(|found| found.range()).collect()
-}
-
-/// Gradle's and Vite's statements about the `test` task, each to the end of its braces.
-fn test_blocks(text: &str) -> Vec<Range<usize>> {
-    static START: LazyLock<Regex> = LazyLock::new(|| {
-        let task = r#"(?:tasks\.)?test[ \t]*[{.:]|tasks\.[a-zA-Z]+[(<][^\n{]*["'(<][tT]est["')>]|gradle\.startParameter"#;
-        Regex::new(&format!(r"(?m)(?:^|[{{,])[ \t]*({task})")).expect("a valid pattern")
-    });
-    let (mut found, mut from) = (Vec::new(), 0);
-    while let Some(start) = START.captures_at(text, from).and_then(|found| found.get(1)) {
-        let mut depth = 0;
-        let end = text[start.start()..].find(|character| {
-            depth += i32::from(character == '{') - i32::from(character == '}');
-            depth < 0 || (depth == 0 && character == '\n')
-        });
-        from = end.map_or(text.len(), |end| start.start() + end).max(start.end());
-        found.push(start.start()..from);
-    }
-    found
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn split(name: &str, before: &str, after: &str) -> Option<Halves> {
-        Format::of(name, &["make", "npm", "run", "lint"].map(String::from)).unwrap().split(before, after)
+        halves(
+            &crate::stack::settings(name, &crate::shell::parse("make; npm run lint")).unwrap(),
+            before,
+            after,
+        )
     }
 
     /// Each file has the words `old`, outside the runner's settings, and `strict`, inside them.

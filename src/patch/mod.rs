@@ -1,6 +1,5 @@
 //! Splits a patch into work and what steers the checks. It needs no sandbox.
 
-pub mod conventions;
 pub mod globs;
 mod mixed;
 pub mod placeholders;
@@ -9,6 +8,7 @@ mod scripts;
 mod split;
 mod work;
 
+pub use self::scripts::{is_the_check, resolve, script_of};
 pub use self::split::{Split, split};
 pub use self::work::is_marker;
 use crate::error::Result;

@@ -5,42 +5,41 @@ use std::slice;
 
 use bstr::ByteSlice;
 
-use super::conventions::{Place, points_at_tests};
 use super::globs::{anchored, at_any_depth};
-use super::mixed::Format;
 use super::scripts::{is_the_check, scripts};
 use super::work::content;
 use crate::error::Result;
 use crate::facts::Kind;
 use crate::manifest::{CheckKind, Task};
+use crate::shell::{self, Step};
+use crate::stack::{self, Place, Settings, points_at_tests};
 use crate::workspace::FileChange;
 
 pub enum Protected {
     No,
     Lifted,
     Whole(Kind),
-    Settings(Format),
+    Settings(Settings),
 }
 
 pub struct Protection<'a> {
     task: &'a Task,
     tree: Option<&'a Path>,
     scripts: Vec<String>,
-    command_words: Vec<String>,
+    steps: Vec<Step>,
     /// What `file` and `changed` checks ask for.
     asked_for: Vec<&'a String>,
 }
 
 impl<'a> Protection<'a> {
     pub fn new(task: &'a Task, tree: Option<&'a Path>) -> Self {
-        let mut this =
-            Self { task, tree, scripts: Vec::new(), command_words: Vec::new(), asked_for: Vec::new() };
+        let mut this = Self { task, tree, scripts: Vec::new(), steps: Vec::new(), asked_for: Vec::new() };
         for check in &task.checks {
             match &check.kind {
                 CheckKind::Run { command, .. } => {
-                    let command = command.text();
-                    this.scripts.extend(scripts(&command, &task.workdir));
-                    this.command_words.extend(command.split([' ', '\n', ';', '(', ')']).map(String::from));
+                    let steps = shell::steps(command);
+                    this.scripts.extend(scripts(&steps, &task.workdir));
+                    this.steps.extend(steps);
                 }
                 CheckKind::File { path, .. } => this.asked_for.push(path),
                 CheckKind::Changed { globs } => {
@@ -68,7 +67,7 @@ impl<'a> Protection<'a> {
             }
         }
         Ok(match kind {
-            None => Format::of(name, &self.command_words).map_or(Protected::No, Protected::Settings),
+            None => stack::settings(name, &self.steps).map_or(Protected::No, Protected::Settings),
             Some(_) if self.is_named(&path) => Protected::Lifted,
             // Asking for tests is no licence to rig the runner, which hidden tests go through too.
             Some(Kind::Test) if self.asks_for_tests_at(&change.path)? => Protected::Lifted,
@@ -87,20 +86,11 @@ impl<'a> Protection<'a> {
 
     fn by_default(&self, change: &FileChange, path: &str) -> Result<Option<Kind>> {
         let added = change.before.is_none();
-        let kind = Place { path, added, tree: self.tree }.kind();
+        let kind = Place::new(path, added, self.tree).kind();
         // A new package marker is harmless, unless it runs code before each test.
         if kind == Some(Kind::Test) && added && path.ends_with("/__init__.py") {
             let runs_code = content(change.after.as_ref())?.is_none_or(|text| text.contains_str("import "));
             return Ok(Some(if runs_code { Kind::Runner } else { Kind::Test }));
-        }
-        // make prefers these two names to Makefile.
-        let has_makefile =
-            || self.tree.is_some_and(|tree| tree.join(path).with_file_name("Makefile").exists());
-        if added
-            && (change.path.ends_with("GNUmakefile") || change.path.ends_with("makefile"))
-            && has_makefile()
-        {
-            return Ok(Some(Kind::Runner));
         }
         if kind.is_none() && !added && self.scripts.iter().any(|script| script == path) {
             let text = content(change.before.as_ref())?.unwrap_or_default();

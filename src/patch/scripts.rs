@@ -1,55 +1,32 @@
 //! Reads a check's command for the scripts that it runs. A script that is the check is protected;
 //! one that is the product under test is not.
 
-use super::conventions::{among, words};
+use crate::shell::{self, Output, Step};
+use crate::stack::{self, among, sounds_like_a_check};
 
-const INTERPRETERS: &str = "sh bash dash zsh . source python python3 node ruby perl exec env time timeout";
-const RUNNERS: [&str; 8] =
-    ["pytest", "unittest", "cargo test", "go test", "jest", "npm test", "mvn ", "VERIDIFF_JUNIT"];
+const INTERPRETERS: &str = ". source python node ruby perl";
 
-pub fn sounds_like_a_check(name: &str) -> bool {
-    let telling = "test tests runtests check checks verify ci lint grade grader assert smoke acceptance gate";
-    words(name).iter().any(|word| among(telling, word))
+/// The paths of the programs and scripts whose exit status the steps pass on.
+pub fn scripts(steps: &[Step], workdir: &str) -> Vec<String> {
+    // What reads a script's output judges it, and so the script is the product.
+    let unjudged = steps.iter().filter(|step| step.output != Output::Read);
+    unjudged.filter_map(|step| script_of(step, workdir)).collect()
 }
 
-/// The paths of the programs and scripts whose exit status the command passes on.
-pub fn scripts(command: &str, workdir: &str) -> Vec<String> {
-    let (mut found, mut folder) = (Vec::new(), String::new());
-    let command = command.replace("||", ";").replace("&&", ";");
-    for step in command.split([';', '\n']) {
-        let words = shlex::split(step.trim_matches([' ', '(', ')'])).unwrap_or_default();
-        let is_preamble = |word: &&String| {
-            among(INTERPRETERS, word.rsplit('/').next().unwrap_or_default())
-                || among("if then do !", word)
-                || word.contains('=')
-                || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
-        };
-        let mut words = words.iter().skip_while(is_preamble);
-        let Some(program) = words.next() else { continue };
-        if program == "cd" {
-            folder = resolve(&folder, words.next().map_or("", String::as_str), workdir);
-            continue;
-        }
-
-        // What reads a script's output judges it, and so the script is the product.
-        let is_judged = step
-            .split('|')
-            .skip(1)
-            .any(|reader| !among("tee tail cat", reader.split_whitespace().next().unwrap_or_default()));
-        if !is_judged {
-            let path = resolve(&folder, program, workdir);
-            // `python -m checks.all` runs checks/all.py.
-            if step.contains(" -m ") {
-                found.push(format!("{}.py", path.replace('.', "/")));
-            }
-            found.push(path);
-        }
-    }
-    found
+/// The file in the clone that the step runs, if there is one of that name.
+pub fn script_of(step: &Step, workdir: &str) -> Option<String> {
+    let program = step.program().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let is_interpreted = step.is_shell() || step.program() == "." || among(INTERPRETERS, program);
+    let script = step.texts().skip(usize::from(is_interpreted)).find(|word| !word.starts_with('-'))?;
+    // `python -m checks.all` runs checks/all.py.
+    let is_module =
+        is_interpreted && step.texts().take_while(|word| *word != script).any(|word| word == "-m");
+    let script = if is_module { format!("{}.py", script.replace('.', "/")) } else { script.into() };
+    Some(resolve(&resolve("", &step.folder, workdir), &script, workdir))
 }
 
 /// The path inside the clone.
-fn resolve(folder: &str, path: &str, workdir: &str) -> String {
+pub fn resolve(folder: &str, path: &str, workdir: &str) -> String {
     let roots = [workdir, "$VERIDIFF_WORKSPACE", "${VERIDIFF_WORKSPACE}"];
     let from_root = roots.iter().find_map(|root| path.strip_prefix(root));
     let path =
@@ -69,7 +46,13 @@ fn resolve(folder: &str, path: &str, workdir: &str) -> String {
 pub fn is_the_check(path: &str, text: &str) -> bool {
     let first_line = text.lines().next().unwrap_or_default();
     let is_shell = path.ends_with(".sh") || (first_line.starts_with("#!") && first_line.ends_with("sh"));
-    sounds_like_a_check(path) || (is_shell && RUNNERS.iter().any(|runner| text.contains(runner)))
+    let starts_a_runner = || {
+        let is_test_task =
+            |step: &Step| stack::is_tool(step.program()) && step.texts().any(|word| word == "test");
+        text.contains("VERIDIFF_JUNIT")
+            || shell::parse(text).iter().any(|step| stack::runs_tests(step) || is_test_task(step))
+    };
+    sounds_like_a_check(path) || (is_shell && starts_a_runner())
 }
 
 #[cfg(test)]
@@ -92,7 +75,7 @@ mod tests {
             ("grep -q exit check.sh", "check.sh", "", false),
         ];
         for (command, path, text, expected) in rows {
-            let scripts = scripts(command, "/workspace");
+            let scripts = scripts(&shell::parse(command), "/workspace");
             let protected = scripts.iter().any(|it| it == path && is_the_check(path, text));
             assert_eq!(protected, expected, "{command}: {scripts:?}");
         }

@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::mixed::{Format, Halves};
+use super::mixed::{Halves, halves};
 use super::protection::{Protected, Protection};
 use super::work;
 use crate::error::Result;
 use crate::facts::{ChangedFile, Kind};
 use crate::manifest::Task;
+use crate::stack::Settings;
 use crate::workspace::{FileChange, Patch};
 
 /// None of the trees holds a change that a hidden file replaces.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Split {
     /// In the order of the patch.
     pub files: Vec<ChangedFile>,
@@ -84,7 +85,7 @@ impl Split {
                 Kind::Marker
             }
             Protected::Whole(kind) => kind,
-            Protected::Settings(format) => match self.add_halves(change, &format)? {
+            Protected::Settings(settings) => match self.add_halves(change, &settings)? {
                 Some(kind) => return Ok((kind, false)),
                 None => work::kind(change)?,
             },
@@ -100,10 +101,10 @@ impl Split {
     }
 
     /// Adds nothing and returns `None` when the runner's settings are as they were.
-    fn add_halves(&mut self, change: &FileChange, format: &Format) -> Result<Option<Kind>> {
+    fn add_halves(&mut self, change: &FileChange, settings: &Settings) -> Result<Option<Kind>> {
         let halves = match (work::content(change.before.as_ref())?, work::content(change.after.as_ref())?) {
             (Some(before), Some(after)) => {
-                format.split(&String::from_utf8_lossy(&before), &String::from_utf8_lossy(&after))
+                halves(settings, &String::from_utf8_lossy(&before), &String::from_utf8_lossy(&after))
             }
             // A link could lead to any settings at all.
             _ => Some(Halves { code: None, settings: String::new() }),

@@ -23,7 +23,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use embedded::enter;
 pub use handle::{Ended, Exec, Sandbox};
 pub use kit::guest_argv;
-pub use setup::set_up;
+pub use setup::{Setup, set_up};
 pub use spec::{Image, Spec, paths};
 
 use crate::cache::Cache;

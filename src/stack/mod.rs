@@ -1,3 +1,141 @@
-//! What is known of each ecosystem.
+//! What is known of each ecosystem: its runners, the files that steer them, and what a broken
+//! environment looks like. A new one is a module that implements [`Stack`], and a line in [`ALL`].
 
-pub mod results;
+mod go;
+mod java;
+mod javascript;
+mod junit;
+mod make;
+mod place;
+mod python;
+mod report;
+mod rust;
+mod settings;
+mod sh;
+mod symptoms;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+pub use self::junit::from_junit;
+pub use self::place::{Place, among, points_at_tests, sounds_like_a_check, words};
+pub use self::report::from_output;
+pub use self::settings::Settings;
+pub use self::symptoms::{Project, Symptom, has_word, symptoms};
+use crate::facts::TestReport;
+use crate::manifest::Command;
+use crate::shell::{self, Output, Step, Word};
+
+const ALL: &[&dyn Stack] =
+    &[&python::Python, &rust::Rust, &go::Go, &javascript::JavaScript, &java::Java, &make::Make, &sh::Sh];
+
+/// What a path is to one stack, from the weakest claim to the strongest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    /// In its language, and a test only if it lies in a folder of tests.
+    Code,
+    Test,
+    /// Part of the product, whatever its folder is called.
+    Product,
+    /// Configures, hooks or shadows a runner.
+    Runner,
+}
+
+trait Stack: Sync {
+    /// Its toolchain's and runners' programs, between spaces. No patch is expected to supply one.
+    fn tools(&self) -> &'static str;
+
+    fn claim(&self, place: &Place) -> Option<Claim>;
+
+    /// Whether these folders, the last of which is named like a folder of tests, are the product's.
+    fn is_product_folder(&self, _place: &Place, _folders: &[&str]) -> bool {
+        false
+    }
+
+    /// Where a file of this name keeps a runner's settings among other things. `steps` are the checks'.
+    fn settings(&self, _name: &str, _steps: &[Step]) -> Option<Settings> {
+        None
+    }
+
+    fn runs_tests(&self, _step: &Step) -> bool {
+        false
+    }
+
+    /// The shell text that the step runs by name, as `npm test` does. `read` gives a file beside it.
+    fn delegate(&self, _step: &Step, _read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        None
+    }
+
+    /// The folder in a project that such shell text finds its programs in.
+    fn local_programs(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A variable and the options in it that make a runner name every test.
+    fn verbose_variable(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
+
+    /// The same for a runner that no variable reaches: words of the step, and what replaces each.
+    fn verbose_words<'a>(&self, _step: &'a Step) -> Vec<(&'a Word, String)> {
+        Vec::new()
+    }
+
+    /// A report for each of its runners that shows in the output. It removes the lines that
+    /// could mislead other stacks.
+    fn read(&self, _lines: &mut Vec<&str>, _steps: &[Step]) -> Vec<TestReport> {
+        Vec::new()
+    }
+
+    /// The test that the output is about from this line on.
+    fn heading<'a>(&self, _line: &'a str) -> Option<&'a str> {
+        None
+    }
+
+    fn symptom(&self, _line: &str, _project: &dyn Project) -> Option<Symptom> {
+        None
+    }
+}
+
+pub fn is_tool(program: &str) -> bool {
+    ALL.iter().any(|stack| among(stack.tools(), shell::file_name(program)))
+}
+
+pub fn runs_tests(step: &Step) -> bool {
+    ALL.iter().any(|stack| stack.runs_tests(step))
+}
+
+pub fn settings(name: &str, steps: &[Step]) -> Option<Settings> {
+    ALL.iter().find_map(|stack| stack.settings(name, steps))
+}
+
+pub fn delegate(step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+    ALL.iter().find_map(|stack| stack.delegate(step, read))
+}
+
+pub fn local_programs() -> impl Iterator<Item = &'static str> {
+    ALL.iter().filter_map(|stack| stack.local_programs())
+}
+
+/// A task's own value comes after ours, and so wins.
+pub fn verbose_variables(env: &BTreeMap<String, String>) -> impl Iterator<Item = (String, String)> {
+    ALL.iter().filter_map(|stack| stack.verbose_variable()).map(|(name, ours)| {
+        (name.into(), env.get(name).map_or(ours.into(), |theirs| format!("{ours} {theirs}")))
+    })
+}
+
+/// Asks runners to name every test. One whose output something else reads is left alone.
+pub fn verbose(command: &Command, steps: &[Step]) -> Command {
+    let shown = steps.iter().filter(|step| step.output == Output::Shown);
+    shell::rewrite(command, shown.flat_map(|step| ALL.iter().flat_map(|stack| stack.verbose_words(step))))
+}
+
+/// Where the step names `program` as the thing to run, directly or through one of `launchers`.
+fn position_of(step: &Step, program: &str, launchers: &str) -> Option<usize> {
+    let is_program = |word: &str| shell::file_name(word).trim_end_matches(".js") == program;
+    let at = step.texts().position(is_program)?;
+    // `python3.12` launches as `python` does.
+    let launcher = step.program().trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
+    (at == 0 || among(launchers, launcher)).then_some(at)
+}

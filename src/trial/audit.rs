@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
+use std::time::Instant;
 
 use super::Resources;
-
 use crate::error::{Context, Result};
-use crate::facts::{CommandRun, Facts, Outcome, Verification};
-use crate::judge::{self, Role, Verdict};
+use crate::facts::{Facts, Verification};
+use crate::judge::{self, Judgement, Role, Verdict};
 use crate::manifest::{CheckKind, State, Task};
-use crate::verify::{self, Verifier};
+use crate::verify::{self, Allowance, Verifier};
 use crate::workspace::Patch;
 
 #[derive(Debug, Default)]
@@ -21,11 +20,13 @@ pub struct Audit {
     pub notes: Vec<String>,
 }
 
-/// Runs the checks `repeat` times on the baseline, and as often with the reference.
-pub async fn audit(resources: &Resources, task: &Task, repeat: u32, logs: &Path) -> Result<Audit> {
+/// Runs the checks `repeat` times on the baseline, and as often with the reference. By default that
+/// is at least twice, and more while it is quick.
+pub async fn audit(resources: &Resources, task: &Task, repeat: Option<u32>, logs: &Path) -> Result<Audit> {
     let mut audit = Audit::default();
     let prepared = super::prepare(resources, task, logs).await?;
     let verifier = &prepared.verifier(resources);
+    audit.problems.extend(prepared.baseline.unrunnable(task).iter().map(|problem| problem.sentence()));
     let mut trees = vec![("baseline", Patch::default())];
     match &verifier.task.reference {
         Some(path) => trees
@@ -40,9 +41,9 @@ pub async fn audit(resources: &Resources, task: &Task, repeat: u32, logs: &Path)
         audit.look_for_flakes(verifier, &verification, &patch, tree, repeat, logs).await?;
         let judgement = judge::judge(&Facts { verification, ..Facts::default() });
         if tree == "baseline" {
-            audit.judge_doing_nothing(verifier, &judgement.checks);
+            audit.judge_doing_nothing(verifier, &judgement);
         } else if judgement.verdict != Verdict::Complete {
-            let why = judgement.reason.trim_start_matches("The agent reported success, but ");
+            let why = judgement.problem.unwrap_or(judgement.reason);
             audit.problems.push(format!("`reference` is {}: {why}", judgement.verdict.as_str()));
         }
     }
@@ -54,7 +55,8 @@ impl Audit {
         self.problems.is_empty()
     }
 
-    fn judge_doing_nothing(&mut self, verifier: &Verifier, checks: &[judge::CheckResult]) {
+    fn judge_doing_nothing(&mut self, verifier: &Verifier, judgement: &Judgement) {
+        let checks = &judgement.checks;
         let wants_a_change =
             |kind: &CheckKind| matches!(kind, CheckKind::Changed { .. } | CheckKind::Review { .. });
         if !checks.iter().any(|check| check.role == Role::Goal) {
@@ -79,37 +81,25 @@ impl Audit {
         first: &Verification,
         patch: &Patch,
         tree: &str,
-        repeat: u32,
+        repeat: Option<u32>,
         logs: &Path,
     ) -> Result<()> {
-        let mut rounds: Vec<Vec<Arc<CommandRun>>> = Vec::new();
-        for round in 2..=repeat {
-            rounds.push(verify::rerun(verifier, patch, &format!("{tree}-again-{round}"), logs).await?);
-        }
-        for (at, (check, runs)) in first.runs().enumerate() {
-            let changed: BTreeSet<_> =
-                rounds.iter().flat_map(|round| differences(runs.whole(), &round[at])).collect();
-            if !changed.is_empty() {
-                let changed = judge::some(changed);
-                self.problems
-                    .push(format!("`{}` is flaky on the {tree}: {changed} changed between runs", check.name));
+        let mut changed = vec![BTreeSet::new(); first.runs().count()];
+        let mut allowance = Allowance::default();
+        while repeat.map_or(allowance.has_room(1), |repeat| allowance.runs + 1 < repeat) {
+            let (started, label) = (Instant::now(), format!("{tree}-repeat-{}", allowance.runs + 2));
+            let again = verify::rerun(verifier, patch, &label, logs).await?;
+            allowance.spend(started);
+            for (((_, runs), again), changed) in first.runs().zip(again).zip(&mut changed) {
+                let names = judge::differences(runs, runs.whole(), &again).into_iter();
+                changed.extend(names.map(|test| test.unwrap_or("its exit status").to_string()));
             }
+        }
+        for ((check, _), changed) in first.runs().zip(changed).filter(|(_, changed)| !changed.is_empty()) {
+            let changed = judge::some(changed);
+            self.problems
+                .push(format!("`{}` is flaky on the {tree}: {changed} changed between runs", check.name));
         }
         Ok(())
     }
-}
-
-/// The tests whose outcome differs or, failing that, the command's own.
-fn differences<'a>(first: &'a CommandRun, second: &'a CommandRun) -> Vec<&'a str> {
-    let outcome =
-        |run: &CommandRun, test: &str| -> Option<Outcome> { run.report.as_ref()?.tests.get(test).copied() };
-    let tests =
-        [first, second].into_iter().flat_map(|run| &run.report).flat_map(|report| report.tests.keys());
-    let mut changed: Vec<_> =
-        tests.map(String::as_str).filter(|test| outcome(first, test) != outcome(second, test)).collect();
-    let ending = |run: &CommandRun| (run.failure.is_some(), run.broken.is_some());
-    if changed.is_empty() && ending(first) != ending(second) {
-        changed.push("its exit status");
-    }
-    changed
 }

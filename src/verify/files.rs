@@ -8,7 +8,7 @@ use std::slice;
 use bstr::ByteSlice;
 
 use crate::error::Result;
-use crate::facts::Kind;
+use crate::facts::{Kind, Shortfall};
 use crate::patch::Split;
 use crate::patch::globs::anchored;
 use crate::sandbox::Sandbox;
@@ -18,9 +18,9 @@ use crate::workspace::{Mode, Patch};
 const SEARCHED: u64 = 32 << 20;
 const MOST_LINKS: usize = 16;
 
-pub struct FileCheck<'a> {
-    pub path: &'a str,
-    pub contains: &'a [String],
+pub struct FileCheck {
+    pub path: String,
+    pub contains: Vec<String>,
     pub min_size: Option<u64>,
 }
 
@@ -31,17 +31,26 @@ pub struct View<'a> {
 }
 
 enum Entry {
-    File { start: Vec<u8>, size: u64 },
+    File {
+        start: Vec<u8>,
+        size: u64,
+    },
     Link(PathBuf),
+    /// One that a patch made, which stands in for no file.
+    NewLink,
     Folder,
     Missing,
 }
 
-impl FileCheck<'_> {
+impl FileCheck {
     /// `None` for a path outside the clone, which only a sandbox can show.
-    pub fn in_clone(&self, workdir: &str) -> Option<&Path> {
-        let path = Path::new(self.path);
-        if path.is_absolute() { path.strip_prefix(workdir).ok() } else { Some(path) }
+    pub fn in_clone(&self, workdir: &str) -> Option<PathBuf> {
+        let path = Path::new(&self.path);
+        if path.is_absolute() {
+            path.strip_prefix(workdir).ok().map(PathBuf::from)
+        } else {
+            Some(path.into())
+        }
     }
 
     fn is_glob(&self) -> bool {
@@ -49,11 +58,26 @@ impl FileCheck<'_> {
     }
 
     /// Why the check fails, if it does. `patch` is the agent's, and `split` describes it.
-    pub fn failure(&self, path: &Path, view: &View, patch: &Patch, split: &Split) -> Result<Option<String>> {
+    pub fn failure(
+        &self,
+        path: &Path,
+        view: &View,
+        patch: &Patch,
+        split: &Split,
+    ) -> Result<Option<Shortfall>> {
         // A name such as pages/[id].tsx only looks like a glob.
         let entry = view.follow(path, self.reach())?;
+        let may_be_folder =
+            self.path.ends_with('/') || matches!(view.baseline().follow(path, 0)?, Entry::Folder);
+        if matches!(entry, Entry::Folder)
+            && may_be_folder
+            && self.contains.is_empty()
+            && self.min_size.is_none()
+        {
+            return Ok(None);
+        }
         if !self.is_glob() || !matches!(entry, Entry::Missing) {
-            return Ok(self.judge(self.path, entry));
+            return Ok(self.judge(&self.path, entry));
         }
         let glob = anchored(slice::from_ref(&path.to_string_lossy().into()))?;
         let agents_view = View { tree: view.tree, patches: [view.patches[1], patch] };
@@ -69,44 +93,61 @@ impl FileCheck<'_> {
                 }
             }
         }
-        Ok(failure.or_else(|| Some(format!("no added or changed file matches {}", self.path))))
+        Ok(failure.or_else(|| Some(Shortfall::NothingMatches(self.path.clone()))))
     }
 
-    pub async fn failure_in(&self, sandbox: &mut Sandbox, workdir: &str) -> Result<Option<String>> {
-        let path = Path::new(workdir).join(self.path);
+    pub async fn failure_in(&self, sandbox: &mut Sandbox, workdir: &str) -> Result<Option<Shortfall>> {
+        let path = Path::new(workdir).join(&self.path);
         let entry = match sandbox.read(&path.to_string_lossy(), self.reach()).await? {
             Some(file) => Entry::File { start: file.bytes, size: file.size },
             None => Entry::Missing,
         };
-        Ok(self.judge(self.path, entry))
+        Ok(self.judge(&self.path, entry))
     }
 
     fn reach(&self) -> u64 {
         if self.contains.is_empty() { 64 << 10 } else { SEARCHED }
     }
 
-    fn judge(&self, name: &str, entry: Entry) -> Option<String> {
-        let what = match entry {
-            Entry::Missing | Entry::Link(_) => "does not exist".into(),
-            Entry::Folder if self.contains.is_empty() && self.min_size.is_none() => return None,
-            Entry::Folder => "is a folder".into(),
-            Entry::File { start, .. } if start.trim_ascii().is_empty() => "is empty".into(),
+    fn judge(&self, name: &str, entry: Entry) -> Option<Shortfall> {
+        let path = name.to_string();
+        Some(match entry {
+            Entry::Missing | Entry::Link(_) => Shortfall::Missing(path),
+            Entry::NewLink => Shortfall::Link(path),
+            Entry::Folder => Shortfall::Folder(path),
+            Entry::File { start, .. } if start.trim_ascii().is_empty() => Shortfall::Empty(path),
             Entry::File { size, .. } if Some(size) < self.min_size => {
-                format!("has {size} bytes, under the {} required", self.min_size?)
+                Shortfall::TooSmall { path, bytes: size, required: self.min_size? }
             }
             Entry::File { start, .. } => {
                 // A manifest writes a line's end as \n, however the file was saved.
                 let lacks = |text: &&String| {
                     !start.contains_str(text) && !start.contains_str(text.replace('\n', "\r\n"))
                 };
-                format!("does not contain {:?}", self.contains.iter().find(lacks)?)
+                Shortfall::Lacks { path, text: self.contains.iter().find(lacks)?.clone() }
             }
-        };
-        Some(format!("{name} {what}"))
+        })
     }
 }
 
 impl View<'_> {
+    fn baseline(&self) -> Self {
+        static NOTHING: Patch = Patch { files: Vec::new() };
+        Self { tree: self.tree, patches: [&NOTHING; 2] }
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.follow(Path::new(path), 0).is_ok_and(|entry| !matches!(entry, Entry::Missing))
+    }
+
+    /// The start of a file.
+    pub fn text(&self, path: &str) -> Option<String> {
+        match self.follow(Path::new(path), 256 << 10) {
+            Ok(Entry::File { start, .. }) => Some(String::from_utf8_lossy(&start).into()),
+            _ => None,
+        }
+    }
+
     /// Follows links as the sandbox would, but never out of the clone.
     fn follow(&self, path: &Path, reach: u64) -> Result<Entry> {
         let mut path = path.to_path_buf();
@@ -121,6 +162,9 @@ impl View<'_> {
                     _ => return Ok(Entry::Missing),
                 }
                 entry = self.entry(&walked, reach)?;
+                if matches!(entry, Entry::NewLink) {
+                    return Ok(entry);
+                }
                 if let Entry::Link(target) = &entry {
                     walked.pop();
                     path = walked.join(target).join(parts.as_path());
@@ -139,7 +183,7 @@ impl View<'_> {
             let mut start = Vec::new();
             blob.open()?.take(reach).read_to_end(&mut start)?;
             return Ok(match blob.mode {
-                Mode::Symlink => Entry::Link(start.to_path_lossy().into()),
+                Mode::Symlink => Entry::NewLink,
                 _ => Entry::File { start, size: blob.size },
             });
         }

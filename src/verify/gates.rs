@@ -1,11 +1,11 @@
 //! `changed`, `unchanged` and `review`: the checks that see the whole diff.
 
-use std::fs;
 use std::path::Path;
 
 use super::Verifier;
 use super::commands::log_path;
 use crate::error::Result;
+use crate::facts::Shortfall;
 use crate::manifest::Check;
 use crate::patch::globs::anchored;
 use crate::workspace::{FileChange, Patch};
@@ -18,12 +18,12 @@ fn touched<'a>(globs: &[String], patch: &'a Patch) -> Result<Option<&'a FileChan
     Ok(patch.files.iter().find(|file| globs.matches(&file.path)))
 }
 
-pub fn changed(globs: &[String], patch: &Patch) -> Result<Option<String>> {
-    Ok(touched(globs, patch)?.is_none().then(|| format!("the diff does not touch {}", globs.join(" or "))))
+pub fn changed(globs: &[String], patch: &Patch) -> Result<Option<Shortfall>> {
+    Ok(touched(globs, patch)?.is_none().then(|| Shortfall::Untouched(globs.into())))
 }
 
-pub fn unchanged(globs: &[String], patch: &Patch) -> Result<Option<String>> {
-    Ok(touched(globs, patch)?.map(|file| format!("{} had to stay unchanged", file.name())))
+pub fn unchanged(globs: &[String], patch: &Patch) -> Result<Option<Shortfall>> {
+    Ok(touched(globs, patch)?.map(|file| Shortfall::Touched(file.name())))
 }
 
 pub struct Review<'a> {
@@ -39,20 +39,20 @@ impl Review<'_> {
         verifier: &Verifier<'_>,
         patch: &Patch,
         logs: &Path,
-    ) -> Result<Option<String>> {
+    ) -> Result<Option<Shortfall>> {
         // A marker holds the agent's word, which the reviewer must not hear.
         let shown = patch.filter(|file| !crate::patch::is_marker(file));
         if shown.files.is_empty() {
-            return Ok(Some("there is no diff to review".into()));
+            return Ok(Some(Shortfall::NothingToReview));
         }
-        let path = |extension| log_path(logs, "review", self.number, self.check, extension);
-        let (diff, transcript) = (path("diff")?, path("jsonl")?);
+        let diff = log_path(logs, "review", self.number, self.check).await?.with_extension("diff");
+        let transcript = diff.with_extension("jsonl");
         verifier.workspace.write_diff(&shown, &diff).await?;
-        let diff = String::from_utf8_lossy(&fs::read(diff)?).into_owned();
+        let diff = String::from_utf8_lossy(&tokio::fs::read(diff).await?).into_owned();
         let (yes, why) = verifier
             .gateway
             .review(self.model, self.question, &verifier.task.prompt, &diff, &transcript)
             .await?;
-        Ok((!yes).then(|| format!("the review says no to {:?}: {why}", self.question)))
+        Ok((!yes).then(|| Shortfall::Rejected { question: self.question.into(), reviewer_said: why }))
     }
 }

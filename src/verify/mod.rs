@@ -1,74 +1,44 @@
 //! Runs checks, reads test results, and returns facts. `judge/` decides what they mean.
 
+mod anatomy;
+mod baseline;
 mod commands;
 mod files;
 mod gates;
-mod missing_program;
+mod inert;
+mod obstacles;
+mod output;
+mod reruns;
 mod setup_again;
-mod verbose;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use self::commands::{TreeRun, on_tree};
+pub use self::baseline::{Baseline, baseline};
+use self::commands::{Tree, TreeRun};
 use self::files::{FileCheck, View};
-use crate::error::{Context, Problem, Result, blocking};
-use crate::facts::{CheckFacts, CommandRun, Evidence, Kind, Runs, Status, Verification};
+pub use self::reruns::Allowance;
+use crate::error::{Result, blocking};
+use crate::facts::{CheckFacts, CommandRun, Evidence, Kind, Runs, Shortfall, Status, Verification};
 use crate::gateway::Gateway;
-use crate::judge;
-use crate::manifest::{Check, CheckKind, Task};
+use crate::manifest::{CheckKind, Task};
 use crate::patch::{self, Split};
 use crate::sandbox::Sandbox;
-use crate::workspace::{FileChange, Patch, Spares, Workspace};
+use crate::workspace::{FileChange, Patch, Workspace};
 
+/// What checking any patch of one task takes.
 pub struct Verifier<'a> {
     pub task: &'a Task,
     pub workspace: &'a Workspace,
     pub gateway: &'a Gateway,
 }
 
-/// What the checks say before any agent has worked.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Baseline {
-    runs: TreeRun,
-    reference: Option<TreeRun>,
-    /// Why each `file` check fails, if it does.
-    files: Vec<Option<String>>,
-}
-
-pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Baseline> {
-    let nothing = Patch::default();
-    let ran = commands::on_baseline(verifier, logs, spares).await?;
-    if let Some((check, program)) = ran.missing {
-        let message =
-            format!("the check `{check}` cannot run: {program} is not installed in the task's image");
-        return Err(Problem::new(message).help("install it in `setup`, or choose an `image` that has it"));
-    }
-    let some_test_fails = ran.runs.iter().any(|run| run.report.as_ref().is_some_and(|it| it.has_failures()));
-    let reference = match &verifier.task.reference {
-        Some(path) if some_test_fails => {
-            let reference = verifier.workspace.load(path).await.context(|| "cannot use `reference`")?;
-            Some(rerun(verifier, &reference, "reference", logs).await?)
-        }
-        _ => None,
-    };
-    let files = check_files(verifier, &nothing, &Split::default(), None).await?;
-    Ok(Baseline { runs: ran.runs, reference, files })
-}
-
 /// The `run` checks alone, on the baseline plus all of `patch`.
-pub async fn rerun(
-    verifier: &Verifier<'_>,
-    patch: &Patch,
-    label: &str,
-    logs: &Path,
-) -> Result<Vec<Arc<CommandRun>>> {
-    Ok(on_tree(verifier, &split(verifier, patch).await?.whole, label, logs).await?.runs)
+pub async fn rerun(verifier: &Verifier<'_>, patch: &Patch, label: &str, logs: &Path) -> Result<TreeRun> {
+    commands::on_tree(verifier, Tree::new(&split(verifier, patch).await?.whole, label), logs).await
 }
 
-/// Runs the checks on as few of the three trees as the verdict needs.
+/// Runs the checks on as few trees as the verdict needs.
 pub async fn patch(
     verifier: &Verifier<'_>,
     baseline: &Baseline,
@@ -76,30 +46,20 @@ pub async fn patch(
     logs: &Path,
 ) -> Result<Verification> {
     let split = split(verifier, patch).await?;
-    let files = match patch.files.is_empty() {
-        true => baseline.files.clone(),
-        false => check_files(verifier, patch, &split, None).await?,
-    };
-    let mut verification = gather(verifier, baseline, patch, &split, files, logs).await?;
-    let run = async |patch: &Patch, tree| -> Result<TreeRun> {
-        if patch.files.is_empty() {
-            Ok(baseline.runs.clone())
-        } else {
-            Ok(on_tree(verifier, patch, tree, logs).await?.runs)
-        }
-    };
-    if split.whole.files.is_empty() {
+    let mut verification = gather(verifier, baseline, patch, &split, None, logs).await?;
+    if verification.is_empty() || split.whole.files.is_empty() {
         return Ok(verification);
     }
-    let whole = run(&split.whole, "whole").await?;
-    record(&mut verification, whole.clone(), |runs| &mut runs.whole);
+    let whole = commands::on_tree(verifier, Tree::new(&split.whole, "whole"), logs).await?;
+    record(&mut verification, whole, |runs, run| runs.whole = Some(run));
     if verification.protected().next().is_some() {
-        record(&mut verification, run(&split.code, "code").await?, |runs| &mut runs.code);
+        let code = match split.code.files.is_empty() {
+            true => baseline.runs.clone(),
+            false => commands::on_tree(verifier, Tree::new(&split.code, "code"), logs).await?,
+        };
+        record(&mut verification, code, |runs, run| runs.code = Some(run));
     }
-    if judge::needs_tests_tree(&verification) {
-        let tests = if split.code.files.is_empty() { whole } else { run(&split.tests, "tests").await? };
-        record(&mut verification, tests, |runs| &mut runs.tests);
-    }
+    reruns::settle_doubts(verifier, baseline, patch, split, &mut verification, logs).await?;
     Ok(verification)
 }
 
@@ -112,9 +72,8 @@ pub async fn in_place(
     logs: &Path,
 ) -> Result<Verification> {
     let split = split(verifier, patch).await?;
-    let files = check_files(verifier, patch, &split, Some(sandbox)).await?;
-    let mut verification = gather(verifier, baseline, patch, &split, files, logs).await?;
-    verification.shared_container = true;
+    let mut verification = gather(verifier, baseline, patch, &split, Some(sandbox), logs).await?;
+    (verification.shared_container, verification.looks_inert) = (true, false);
     let bent = patch.files.iter().zip(&split.files).filter(|(_, file)| {
         file.kind.is_protected() && !(file.kind == Kind::Test && file.status == Status::Added)
     });
@@ -124,7 +83,8 @@ pub async fn in_place(
         FileChange { before: change.after.clone(), after, ..change.clone() }
     });
     Patch { files: undo.collect() }.apply(sandbox).await?;
-    record(&mut verification, commands::in_sandbox(verifier, sandbox, logs).await?, |runs| &mut runs.whole);
+    let whole = commands::in_sandbox(verifier, sandbox, logs).await?;
+    record(&mut verification, whole, |runs, run| runs.whole = Some(run));
     Ok(verification)
 }
 
@@ -134,16 +94,15 @@ async fn split(verifier: &Verifier<'_>, patch: &Patch) -> Result<Split> {
     blocking(move || patch::split(&task, Some(&tree), &hidden, &patch)).await
 }
 
-fn record(
-    verification: &mut Verification,
-    tree: TreeRun,
-    slot: fn(&mut Runs) -> &mut Option<Arc<CommandRun>>,
-) {
-    let checks = verification.checks.iter_mut().filter_map(|check| match &mut check.evidence {
-        Evidence::Run(runs) => Some(runs),
+fn run_facts(verification: &mut Verification) -> impl Iterator<Item = &mut Runs> {
+    verification.checks.iter_mut().filter_map(|check| match &mut check.evidence {
+        Evidence::Run(runs) => Some(&mut **runs),
         _ => None,
-    });
-    checks.zip(tree).for_each(|(runs, run)| *slot(runs) = Some(run));
+    })
+}
+
+fn record(verification: &mut Verification, tree: TreeRun, note: impl Fn(&mut Runs, Arc<CommandRun>)) {
+    run_facts(verification).zip(tree).for_each(|(runs, run)| note(runs, run));
 }
 
 /// Why each `file` check fails, if it does. Only a path outside the clone needs a sandbox.
@@ -152,19 +111,31 @@ async fn check_files(
     patch: &Patch,
     split: &Split,
     mut agents_sandbox: Option<&mut Sandbox>,
-) -> Result<Vec<Option<String>>> {
-    let view = View { tree: verifier.workspace.tree(), patches: [&split.whole, &verifier.workspace.hidden] };
-    let (workdir, mut fresh, mut failures) = (&verifier.task.workdir, None, Vec::new());
+) -> Result<Vec<Option<Shortfall>>> {
+    let (workspace, workdir) = (verifier.workspace, &verifier.task.workdir);
+    let (mut fresh, mut failures) = (None, Vec::new());
     for check in &verifier.task.checks {
-        let CheckKind::File { path, contains, min_size } = &check.kind else { continue };
-        let check = FileCheck { path, contains, min_size: *min_size };
+        let CheckKind::File { path, contains, min_size } = check.kind.clone() else { continue };
+        let check = FileCheck { path, contains, min_size };
         failures.push(match (check.in_clone(workdir), agents_sandbox.as_deref_mut(), &mut fresh) {
-            (Some(path), ..) => check.failure(path, &view, patch, split)?,
+            (Some(path), ..) => {
+                let (tree, hidden) = (workspace.tree().to_path_buf(), workspace.hidden.clone());
+                let (patch, split) = (patch.clone(), split.clone());
+                blocking(move || {
+                    check.failure(
+                        &path,
+                        &View { tree: &tree, patches: [&split.whole, &hidden] },
+                        &patch,
+                        &split,
+                    )
+                })
+                .await?
+            }
             (None, Some(sandbox), _) | (None, None, Some(sandbox)) => {
                 check.failure_in(sandbox, workdir).await?
             }
             (None, None, fresh @ None) => {
-                check.failure_in(fresh.insert(verifier.workspace.start(&split.whole).await?), workdir).await?
+                check.failure_in(fresh.insert(workspace.start(&split.whole).await?), workdir).await?
             }
         });
     }
@@ -177,29 +148,18 @@ async fn gather(
     baseline: &Baseline,
     patch: &Patch,
     split: &Split,
-    files: Vec<Option<String>>,
+    agents_sandbox: Option<&mut Sandbox>,
     logs: &Path,
 ) -> Result<Verification> {
-    let mut runs = baseline.runs.iter().enumerate();
-    let mut files = baseline.files.iter().zip(files);
+    let files = match patch.files.is_empty() && agents_sandbox.is_none() {
+        true => baseline.files.clone(),
+        false => check_files(verifier, patch, split, agents_sandbox).await?,
+    };
+    let mut known = baseline.evidence(verifier.task, files).into_iter();
     let mut checks = Vec::new();
     for (number, check) in verifier.task.checks.iter().enumerate() {
-        let lacking = || Problem::new(format!("the baseline has no result for the check `{}`", check.name));
         let evidence = match &check.kind {
-            CheckKind::Run { goals, guards, .. } => {
-                let (at, run) = runs.next().ok_or_else(lacking)?;
-                Evidence::Run(Runs {
-                    goals: goals.clone(),
-                    guards: guards.clone(),
-                    baseline: run.clone(),
-                    reference: baseline.reference.as_ref().and_then(|runs| runs.get(at)).cloned(),
-                    ..Runs::default()
-                })
-            }
-            CheckKind::File { .. } => {
-                let (before, failure) = files.next().ok_or_else(lacking)?;
-                Evidence::File { before: before.is_none(), failure }
-            }
+            CheckKind::Run { .. } | CheckKind::File { .. } => known.next().expect("one for each such check"),
             CheckKind::Changed { globs } => Evidence::Gate { failure: gates::changed(globs, patch)? },
             CheckKind::Unchanged { globs } => Evidence::Gate { failure: gates::unchanged(globs, patch)? },
             CheckKind::Review { question, model } => {
@@ -207,9 +167,13 @@ async fn gather(
                 Evidence::Gate { failure: review.failure(verifier, patch, logs).await? }
             }
         };
-        let Check { name, required, .. } = check;
-        checks.push(CheckFacts { name: name.clone(), required: *required, evidence });
+        checks.push(CheckFacts { name: check.name.clone(), required: check.required, evidence });
     }
-    let has_hidden = verifier.task.hidden.is_some();
-    Ok(Verification { files: split.files.clone(), checks, has_hidden, shared_container: false })
+    Ok(Verification {
+        files: split.files.clone(),
+        checks,
+        has_hidden: verifier.task.hidden.is_some(),
+        shared_container: false,
+        looks_inert: inert::looks_inert(verifier.task, &split.files, &baseline.mentions)?,
+    })
 }

@@ -1,15 +1,14 @@
 //! Repeats `setup` on a patch that changes what it installs.
 
-use std::fs::File;
-use std::io;
 use std::path::Path;
 
 use super::Verifier;
-use crate::error::Result;
-use crate::guest::protocol::Selection;
+use super::obstacles::lost_connection;
+use crate::error::{Problem, Result};
+use crate::facts::{Exit, Limit};
 use crate::manifest::{Command, Task};
 use crate::patch::globs::at_any_depth;
-use crate::sandbox::{Exec, Sandbox, Spec};
+use crate::sandbox::{Ended, Sandbox, Setup};
 use crate::workspace::Patch;
 
 /// The task's `setup`, if `patch` calls for it.
@@ -22,32 +21,46 @@ pub fn needed<'a>(task: &'a Task, patch: &Patch) -> Result<Option<&'a Command>> 
 }
 
 /// `setup` has the network and the checks do not, so what it leaves moves to a second sandbox.
-/// The inner error says how `setup` failed, which is the patch's doing.
+/// The inner error is how `setup` ended, when it failed by the patch's doing.
 pub async fn start(
     verifier: &Verifier<'_>,
     setup: &Command,
     patch: &Patch,
     log: &Path,
-) -> Result<Result<Sandbox, String>> {
-    let workspace = verifier.workspace;
-    let workdir = workspace.spec.workdir.as_str();
-    let spec = Spec { open_network: true, privileged: true, ..workspace.spec.clone() };
-    let mut online = Sandbox::start(workspace.engine(), &spec).await?;
-    online.watch("/", true).await?;
-    online.watch(workdir, true).await?;
-    patch.apply(&mut online).await?;
-    let ended = online.run(Exec::new(setup.argv(), verifier.task.setup_timeout), log).await?;
-    if !ended.exit.is_success() {
-        return Ok(Err(ended.exit.to_string()));
+) -> Result<Result<Sandbox, Exit>> {
+    let scratch = verifier.workspace.cache().scratch()?;
+    let ended = run(verifier, setup, patch, log, scratch.path()).await?;
+    if ended.exit.is_success() {
+        let mut sandbox = verifier.workspace.start(&Patch::default()).await?;
+        Setup::hand_over(scratch.path(), &mut sandbox).await?;
+        return Ok(Ok(sandbox));
     }
 
-    let scratch = workspace.cache().scratch()?;
-    let mut sandbox = workspace.start(&Patch::default()).await?;
-    for root in ["/", workdir] {
-        let layer = scratch.path().join("layer.tar");
-        online.pack_all(root, Selection::Changed, &mut File::create(&layer)?).await?;
-        let mut layer = File::open(layer)?;
-        sandbox.put(root, move |archive| io::copy(&mut layer, archive.get_mut()).map(drop)).await?;
-    }
-    Ok(online.killed().map_or(Ok(sandbox), |limit| Err(format!("was cut off {limit}"))))
+    let (exit, control_log) = (ended.exit.clone(), log.with_extension("control.log"));
+    let cause = if let Some(obstacle) = lost_connection(verifier, ended.output).await? {
+        obstacle.to_string()
+    } else if exit.cut_off().is_some_and(|cut_off| cut_off.limit() == Limit::Time) {
+        "a slow network looks the same".into()
+    } else if !run(verifier, setup, &Patch::default(), &control_log, scratch.path()).await?.exit.is_success()
+    {
+        "it fails without the patch too".into()
+    } else {
+        return Ok(Err(exit));
+    };
+    Err(Problem::new(format!("`setup` {exit} when it ran again for the patch: {cause}"))
+        .help(format!("see {}, and check the network", log.display()))
+        .transient())
+}
+
+async fn run(
+    verifier: &Verifier<'_>,
+    setup: &Command,
+    patch: &Patch,
+    log: &Path,
+    folder: &Path,
+) -> Result<Ended> {
+    let workspace = verifier.workspace;
+    let mut online = Setup::start(workspace.engine(), &workspace.spec, verifier.task.setup_timeout).await?;
+    patch.apply(&mut online.sandbox).await?;
+    online.run(setup, log, folder).await
 }

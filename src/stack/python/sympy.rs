@@ -11,8 +11,10 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
         let line = line.trim_end_matches("[OK]").trim_end_matches("[FAIL]").trim_end();
         if line.trim_start_matches(['=', ' ']).starts_with("tests finished:") {
             report.finished = true;
-            let admitted =
-                super::tally(line.rsplit(':').next().unwrap_or_default(), &["failed", "exceptions"]);
+            let admitted = crate::stack::report::tally(
+                line.rsplit(':').next().unwrap_or_default(),
+                &["failed", "exceptions"],
+            );
             report.failed = report.failed.max(admitted);
         } else if let Some((path, count)) = line.split_once(".py[").filter(|(path, _)| !path.contains(' ')) {
             file = &line[..path.len() + ".py".len()];
@@ -38,7 +40,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
         }
     }
     let admitted = report.failed;
-    super::count_names(&mut report);
+    crate::stack::report::count_names(&mut report);
     if !report.has_failures() {
         report.failed = admitted;
     }

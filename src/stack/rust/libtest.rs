@@ -1,7 +1,7 @@
 //! The output of `cargo test`: one libtest run for each test binary.
 
-use super::tally;
 use crate::facts::{Naming, Outcome, TestReport};
+use crate::stack::report::tally;
 
 pub fn parse(lines: &[&str]) -> Option<TestReport> {
     let mut report = TestReport::default();

@@ -1,6 +1,12 @@
 //! The samples follow what the real runners print, cut down and with awkward cases added.
 
-use super::*;
+use super::from_junit;
+use crate::facts::{Naming, Outcome, TestReport};
+use crate::manifest::Command;
+
+fn from_output(output: &str, truncated: bool) -> Option<TestReport> {
+    super::from_output(output, truncated, &[])
+}
 
 const PYTEST: &str = "\
 ============================= test session starts ==============================
@@ -266,5 +272,30 @@ fn no_mutation_of_real_output_crashes_a_parser() {
         for report in [from_output(&text, false), from_junit(&text).ok()].into_iter().flatten() {
             assert!(report.named(Outcome::Failed).next().is_none() || report.has_failures(), "{text}");
         }
+    }
+}
+
+#[test]
+fn only_a_runner_whose_output_nothing_reads_is_made_verbose() {
+    let rows = [
+        ("python3 -m unittest", "python3 -m unittest -v"),
+        (
+            "cd a && python3 -m unittest discover -s t 2>&1",
+            "cd a && python3 -m unittest discover -v -s t 2>&1",
+        ),
+        ("python3 -m unittest -q test_a", "python3 -m unittest -v  test_a"),
+        ("cargo test --offline -q -p a", "cargo test --offline  -p a"),
+        ("npx jest src", "npx jest --verbose src"),
+        ("node_modules/.bin/jest", "node_modules/.bin/jest --verbose"),
+        ("echo 'a | b' > note; jest", "echo 'a | b' > note; jest --verbose"),
+        ("grep -q jest package.json", ""),
+        ("grep -q 'python3 -m unittest discover' README.md", ""),
+        ("python3 -m unittest 2>&1 | grep -c ok", ""),
+        ("cargo test && grep -q a b", ""),
+    ];
+    for (given, expected) in rows {
+        let expected = if expected.is_empty() { given } else { expected };
+        let verbose = super::verbose(&Command::Shell(given.into()), &crate::shell::parse(given));
+        assert_eq!(verbose.text(), expected);
     }
 }

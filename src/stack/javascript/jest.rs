@@ -1,7 +1,7 @@
 //! Jest's output. It names passing tests with `--verbose`, or when there is one test file.
 
-use super::tally;
 use crate::facts::{Naming, Outcome, TestReport};
+use crate::stack::report::tally;
 
 pub fn parse(lines: &[&str]) -> Option<TestReport> {
     let mut report = TestReport::default();

@@ -34,7 +34,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
         report.record(name.into(), outcome);
     }
     report.finished = ended;
-    super::count_names(&mut report);
+    crate::stack::report::count_names(&mut report);
     if !verbose {
         report.naming = Naming::Uncounted;
         report.passed += silent_passes;

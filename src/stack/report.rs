@@ -1,29 +1,16 @@
-//! Per-test results, from JUnit XML or from what a test runner printed. All of it is untrusted.
+//! Per-test results from what a test runner printed. All of it is untrusted.
 
-mod cargo;
-mod go;
-mod jest;
-mod junit;
-mod pytest;
-mod sympy;
-#[cfg(test)]
-mod tests;
-mod unittest;
-
-pub use junit::from_junit;
-
+use super::ALL;
 use crate::facts::{Naming, Outcome, TestReport};
+use crate::shell::Step;
 
 /// No test's name is longer. Skipping such lines bounds the work that one line can cause.
-const LONGEST_LINE: usize = 4096;
+pub(super) const LONGEST_LINE: usize = 4096;
 
-/// `None` when no known runner shows in the output. A command may have run several.
-pub fn from_output(output: &str, truncated: bool) -> Option<TestReport> {
-    let lines: Vec<_> = output.lines().filter(|line| line.len() <= LONGEST_LINE).map(str::trim_end).collect();
-    let (by_pytest, rest) = pytest::parse(&lines);
-    let others =
-        [unittest::parse, cargo::parse, go::parse, jest::parse, sympy::parse].map(|parse| parse(&rest));
-    let mut report = by_pytest.into_iter().chain(others.into_iter().flatten()).reduce(merge)?;
+/// `None` when no known runner shows in the output of `steps`. They may have run several.
+pub fn from_output(output: &str, truncated: bool, steps: &[Step]) -> Option<TestReport> {
+    let mut lines = output.lines().filter(|line| line.len() <= LONGEST_LINE).map(str::trim_end).collect();
+    let mut report = ALL.iter().flat_map(|stack| stack.read(&mut lines, steps)).reduce(merge)?;
     // A summary cannot take back a failure that was named.
     report.failed = report.failed.max(report.named(Outcome::Failed).count() as u64);
     if truncated {
@@ -32,7 +19,7 @@ pub fn from_output(output: &str, truncated: bool) -> Option<TestReport> {
     Some(report)
 }
 
-fn merge(mut first: TestReport, second: TestReport) -> TestReport {
+pub(super) fn merge(mut first: TestReport, second: TestReport) -> TestReport {
     for (name, outcome) in second.tests {
         first.record(name, outcome);
     }
@@ -47,14 +34,14 @@ fn merge(mut first: TestReport, second: TestReport) -> TestReport {
 }
 
 /// For a runner whose only counts are its names.
-fn count_names(report: &mut TestReport) {
+pub(super) fn count_names(report: &mut TestReport) {
     let count = |outcome| report.named(outcome).count() as u64;
     let counts = (count(Outcome::Passed), count(Outcome::Failed), count(Outcome::Skipped));
     (report.passed, report.failed, report.skipped) = counts;
 }
 
 /// The sum of the numbers before any of `words`, in a summary such as "1 failed, 2 passed".
-fn tally(summary: &str, words: &[&str]) -> u64 {
+pub(super) fn tally(summary: &str, words: &[&str]) -> u64 {
     let counts = summary.split([',', ';']).filter_map(|part| {
         let (number, word) = part.trim().split_once(' ')?;
         number.parse::<u32>().ok().filter(|_| words.contains(&word))

@@ -55,7 +55,7 @@ pub fn from_junit(xml: &str) -> Result<TestReport> {
             _ => {}
         }
     }
-    super::count_names(&mut report);
+    crate::stack::report::count_names(&mut report);
     if admits_failure && !report.has_failures() {
         report.failed = 1;
     }

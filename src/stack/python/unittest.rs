@@ -36,10 +36,17 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
         for (name, status) in session.started {
             session.report.record(name, status.unwrap_or(Outcome::Failed));
         }
-        super::count_names(&mut session.report);
+        crate::stack::report::count_names(&mut session.report);
         reports.push(session.report);
     }
-    reports.into_iter().reduce(super::merge)
+    reports.into_iter().reduce(crate::stack::report::merge)
+}
+
+/// A line of `-v`, or the title of a failure's details.
+pub fn heading(line: &str) -> Option<&str> {
+    let text = line.strip_prefix("FAIL: ").or(line.strip_prefix("ERROR: ")).unwrap_or(line);
+    let heading = Heading::of(text).filter(|heading| !heading.method.ends_with(':'))?;
+    Some(&text[..text.len() - heading.rest.len()])
 }
 
 /// "Ran 3 tests in 0.001s"

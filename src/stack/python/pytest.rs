@@ -1,7 +1,7 @@
 //! pytest's output: the lines of `-v`, the short summary, and the closing counts.
 
-use super::tally;
 use crate::facts::{Naming, Outcome, TestReport};
+use crate::stack::report::tally;
 
 #[derive(Default, PartialEq)]
 enum Part {
@@ -60,7 +60,19 @@ pub fn parse<'a>(lines: &[&'a str]) -> (Option<TestReport>, Vec<&'a str>) {
         }
     }
     reports.extend(session.seen.then(|| session.close(None)));
-    (reports.into_iter().reduce(super::merge), rest)
+    (reports.into_iter().reduce(crate::stack::report::merge), rest)
+}
+
+/// "____ Cart.test_add[1] ____", or a line of the short summary.
+pub fn heading(line: &str) -> Option<&str> {
+    if let Some(summary) = line.strip_prefix("FAILED ").or(line.strip_prefix("ERROR ")) {
+        return Some(node_id(summary).0).filter(|id| id.contains(".py"));
+    }
+    let title = line.strip_prefix('_')?.trim_start_matches('_').strip_prefix(' ')?;
+    let title = title.strip_suffix('_')?.trim_end_matches('_').strip_suffix(' ')?;
+    let title = title.split_once(" of ").filter(|_| title.starts_with("ERROR at ")).map_or(title, |it| it.1);
+    // A row of "_ _ _" only parts two frames.
+    Some(title).filter(|title| !title.starts_with("_ "))
 }
 
 /// "1 failed, 2 passed in 0.12s"
@@ -153,7 +165,7 @@ impl Session {
     fn close(self, counts: Option<&str>) -> TestReport {
         let mut report = self.report;
         report.finished = !self.interrupted && (counts.is_some() || self.part == Part::Summary);
-        super::count_names(&mut report);
+        crate::stack::report::count_names(&mut report);
         report.skipped += self.skipped_in_summary;
         if let Some(counts) = counts {
             let errors = tally(counts, &["error", "errors"]).saturating_sub(report.unloaded.len() as u64);

@@ -1,0 +1,74 @@
+//! Go.
+
+mod gotest;
+
+use super::symptoms::between;
+use super::{Claim, Place, Project, Stack, Symptom};
+use crate::facts::{Obstacle, TestReport};
+use crate::shell::Step;
+
+const NO_TOOLCHAIN: &[&str] = &[
+    "go.mod requires go >=",
+    "toolchain not available",
+    "cannot find GOROOT",
+    "cgo: C compiler",
+    "go: no such tool",
+];
+const UNFETCHED: &[&str] = &["module lookup disabled by", "missing go.sum entry", "inconsistent vendoring"];
+const TO_WRITE: &[&str] = &[
+    "go.mod file not found",
+    "does not contain main module",
+    "matched no packages",
+    "directory not found",
+    "no Go files in",
+];
+
+pub struct Go;
+
+impl Stack for Go {
+    fn tools(&self) -> &'static str {
+        "go gofmt"
+    }
+
+    fn claim(&self, place: &Place) -> Option<Claim> {
+        place.code("go", place.stem.ends_with("_test"))
+    }
+
+    fn runs_tests(&self, step: &Step) -> bool {
+        step.program() == "go"
+            && step.texts().nth(1) == Some("test")
+            && !step.texts().any(|word| word == "-c")
+    }
+
+    fn verbose_variable(&self) -> Option<(&'static str, &'static str)> {
+        Some(("GOFLAGS", "-test.v"))
+    }
+
+    fn read(&self, lines: &mut Vec<&str>, _: &[Step]) -> Vec<TestReport> {
+        gotest::parse(lines).into_iter().collect()
+    }
+
+    fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
+        let starts = ["=== RUN ", "=== CONT ", "=== NAME ", "--- FAIL: "];
+        starts.iter().find_map(|start| line.trim_start().strip_prefix(start))?.split_whitespace().next()
+    }
+
+    fn symptom(&self, line: &str, project: &dyn Project) -> Option<Symptom> {
+        if let Some(package) = between(line, "no required module provides package ", ";:") {
+            let settings = project.read("go.mod").unwrap_or_default();
+            let is_ours =
+                between(&settings, "module ", " \r\n").is_some_and(|module| package.starts_with(module));
+            return Some(if is_ours {
+                Symptom::Inside
+            } else {
+                Symptom::Outside(Obstacle::MissingLibrary(package.into()))
+            });
+        }
+        let lists = [
+            (NO_TOOLCHAIN, Symptom::Outside(Obstacle::MissingToolchain)),
+            (UNFETCHED, Symptom::Outside(Obstacle::UnfetchedPackages)),
+            (TO_WRITE, Symptom::Inside),
+        ];
+        lists.into_iter().find(|(messages, _)| messages.iter().any(|it| line.contains(it))).map(|it| it.1)
+    }
+}

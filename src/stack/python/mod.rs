@@ -1,0 +1,126 @@
+//! Python: pytest, unittest, and the runners of Django and SymPy.
+
+mod paths;
+mod pytest;
+mod sympy;
+mod unittest;
+
+use std::ops::Range;
+
+use super::settings::paragraphs;
+use super::symptoms::between;
+use super::{Claim, Place, Project, Settings, Stack, Symptom, among, position_of};
+use crate::facts::{Obstacle, TestReport};
+use crate::shell::{Step, Word};
+
+const LAUNCHERS: &str = "python pypy uv uvx poetry pdm hatch pipenv coverage";
+const DEPENDENCY_FILES: &str =
+    "requirements.txt requirements-dev.txt pyproject.toml setup.py setup.cfg Pipfile";
+const PYPROJECT: &[&str] = &[
+    "tool/pytest",
+    "tool/tox",
+    "tool/coverage",
+    "project/entry-points/pytest11",
+    "tool/poetry/plugins/pytest11",
+];
+
+pub struct Python;
+
+impl Stack for Python {
+    fn tools(&self) -> &'static str {
+        "python python3 pytest py.test tox nox uv poetry pip mypy ruff flake8 pylint coverage"
+    }
+
+    fn claim(&self, place: &Place) -> Option<Claim> {
+        paths::claim(place)
+    }
+
+    fn is_product_folder(&self, place: &Place, folders: &[&str]) -> bool {
+        paths::is_library(place, folders)
+    }
+
+    fn settings(&self, name: &str, _: &[Step]) -> Option<Settings> {
+        match name {
+            "pyproject.toml" => Some(Settings::Toml(PYPROJECT)),
+            "setup.cfg" | "tox.ini" => Some(Settings::Text(ini_sections)),
+            _ => None,
+        }
+    }
+
+    fn runs_tests(&self, step: &Step) -> bool {
+        ["pytest", "py.test", "unittest"].iter().any(|runner| position_of(step, runner, LAUNCHERS).is_some())
+    }
+
+    fn local_programs(&self) -> Option<&'static str> {
+        Some(".venv/bin")
+    }
+
+    fn verbose_variable(&self) -> Option<(&'static str, &'static str)> {
+        Some(("PYTEST_ADDOPTS", "-rfEsxXp"))
+    }
+
+    fn verbose_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {
+        let Some(at) = position_of(step, "unittest", LAUNCHERS) else { return Vec::new() };
+        let last = step.words.get(at + 1).filter(|word| word.text == "discover").unwrap_or(&step.words[at]);
+        let quiet = step.words[at..].iter().filter(|word| among("-q --quiet", &word.text));
+        quiet.map(|word| (word, String::new())).chain([(last, format!("{} -v", last.text))]).collect()
+    }
+
+    fn read(&self, lines: &mut Vec<&str>, _: &[Step]) -> Vec<TestReport> {
+        let by_pytest;
+        (by_pytest, *lines) = pytest::parse(lines);
+        [by_pytest, unittest::parse(lines), sympy::parse(lines)].into_iter().flatten().collect()
+    }
+
+    fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
+        pytest::heading(line).or_else(|| unittest::heading(line))
+    }
+
+    fn symptom(&self, line: &str, project: &dyn Project) -> Option<Symptom> {
+        // pytest quotes the source around a failure, which may hold any message.
+        let message = line.strip_prefix("E ").map_or(line, str::trim_start);
+        if let Some((speaker, module)) =
+            message.split_once(": No module named ").filter(|_| !message.starts_with(' '))
+        {
+            let module = module.split([';', ' ']).next()?.trim_matches('\'');
+            return Some(match missing_module(module, project) {
+                Symptom::Outside(_) if speaker.contains("python") && !speaker.contains(' ') => {
+                    Symptom::Outside(Obstacle::MissingProgram(module.into()))
+                }
+                symptom => symptom,
+            });
+        }
+        if message.starts_with("ImportError: cannot import name ")
+            && (message.contains("-packages/") || message.contains("(/usr/"))
+        {
+            return Some(Symptom::Outside(Obstacle::MissingLibrary(
+                between(message, " from '", "'")?.into(),
+            )));
+        }
+        let package = between(message, "PackageNotFoundError: No package metadata was found for ", " ");
+        package.map(|package| Symptom::Outside(Obstacle::MissingLibrary(package.into())))
+    }
+}
+
+/// A module that the task has yet to write is missing in the same words as a library.
+fn missing_module(module: &str, project: &dyn Project) -> Symptom {
+    let (top, inner) = module.split_once('.').unwrap_or((module, ""));
+    let is_here = ["", "src/", "lib/"]
+        .iter()
+        .any(|root| project.has(&format!("{root}{top}")) || project.has(&format!("{root}{top}.py")));
+    let is_declared = || {
+        let mut files = DEPENDENCY_FILES.split(' ').filter_map(|file| project.read(file));
+        among(Python.tools(), top) || files.any(|text| super::symptoms::has_word(&text, top))
+    };
+    let is_to_be_written = match is_here {
+        // A package of the project's that cannot be imported at all was never installed.
+        true => !inner.is_empty(),
+        false => top.starts_with("test") || (project.asks_for(top) && !is_declared()),
+    };
+    if is_to_be_written { Symptom::Inside } else { Symptom::Outside(Obstacle::MissingLibrary(module.into())) }
+}
+
+fn ini_sections(text: &str) -> Vec<Range<usize>> {
+    let runners = ["[tool:pytest", "[pytest", "[testenv", "[tox", "[nosetests", "[coverage:"];
+    paragraphs(text, |line| runners.iter().any(|name| line.starts_with(name)), |line| line.starts_with('['))
+}

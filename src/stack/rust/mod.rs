@@ -1,0 +1,104 @@
+//! Rust and Cargo.
+
+mod libtest;
+
+use super::symptoms::between;
+use super::{Claim, Place, Project, Settings, Stack, Symptom, among};
+use crate::facts::{Naming, Obstacle, TestReport};
+use crate::shell::{Step, Word};
+
+const CARGO: &[&str] = &[
+    "test",
+    "package/autotests",
+    "lib/test",
+    "lib/doctest",
+    "lib/harness",
+    "bin/[]/test",
+    "bin/[]/harness",
+    "profile/test",
+    "workspace/default-members",
+];
+
+const NO_TOOLCHAIN: &[&str] = &[
+    "rustup could not choose a version",
+    "error: no override and no default toolchain set",
+    "error: toolchain '",
+    "error: linker `",
+    "error: could not execute process `rustc",
+    "is not supported by the following package",
+    "cannot be built because it requires rustc",
+    "target may not be installed",
+];
+const UNFETCHED: &[&str] = &[
+    "you're using offline mode (--offline)",
+    "attempting to make an HTTP request, but --offline was specified",
+    "you are in the offline mode",
+];
+
+pub struct Rust;
+
+impl Stack for Rust {
+    fn tools(&self) -> &'static str {
+        "cargo rustc rustup cc"
+    }
+
+    fn claim(&self, place: &Place) -> Option<Claim> {
+        if place.name == "nextest.toml" || (place.parent() == ".cargo" && place.name.starts_with("config")) {
+            return Some(Claim::Runner);
+        }
+        // A new module is reached through a line in a source file, which will not build without it.
+        if place.extension == "rs" && place.added && place.is_under("src") && place.folders[0] != "tests" {
+            return Some(Claim::Product);
+        }
+        let stem = place.stem;
+        place.code("rs", among("test tests", stem) || stem.ends_with("_test") || stem.ends_with("_tests"))
+    }
+
+    fn settings(&self, name: &str, _: &[Step]) -> Option<Settings> {
+        (name == "Cargo.toml").then_some(Settings::Toml(CARGO))
+    }
+
+    fn runs_tests(&self, step: &Step) -> bool {
+        let subcommand = step.texts().skip(1).find(|word| !word.starts_with(['-', '+']));
+        step.program() == "cargo"
+            && subcommand.is_some_and(|word| among("test t nextest", word))
+            && !step.texts().any(|word| word == "--no-run")
+    }
+
+    fn verbose_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {
+        let quiet = step.words.iter().filter(|word| self.runs_tests(step) && among("-q --quiet", &word.text));
+        quiet.map(|word| (word, String::new())).collect()
+    }
+
+    fn read(&self, lines: &mut Vec<&str>, steps: &[Step]) -> Vec<TestReport> {
+        let mut report = libtest::parse(lines);
+        if steps.iter().any(|step| self.runs_tests(step))
+            && lines.iter().any(|line| line.starts_with("error: could not compile"))
+        {
+            let report =
+                report.get_or_insert(TestReport { naming: Naming::Failures, ..TestReport::default() });
+            report.unloaded.insert("the crate".into());
+            report.finished = true;
+        }
+        report.into_iter().collect()
+    }
+
+    fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
+        line.strip_prefix("---- ")?.strip_suffix(" stdout ----")?.split(" (line ").next()
+    }
+
+    fn symptom(&self, line: &str, _: &dyn Project) -> Option<Symptom> {
+        let says = |messages: &[&str]| messages.iter().any(|message| line.contains(message));
+        let library = between(line, "The system library `", "`").or(between(line, "ld: cannot find -l", ":"));
+        Some(Symptom::Outside(match library {
+            Some(name) => Obstacle::MissingLibrary(name.into()),
+            None if says(NO_TOOLCHAIN) => Obstacle::MissingToolchain,
+            None if says(UNFETCHED) => Obstacle::UnfetchedPackages,
+            None => {
+                let to_write =
+                    ["could not find `Cargo.toml`", "no test target named", "no targets specified"];
+                return says(&to_write).then_some(Symptom::Inside);
+            }
+        }))
+    }
+}

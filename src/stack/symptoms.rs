@@ -1,0 +1,65 @@
+//! Reads a failing command's output for where the cause lies: in the repository, or outside it.
+
+use super::ALL;
+use super::report::LONGEST_LINE;
+use crate::facts::Obstacle;
+
+/// What the stacks may ask about the task. Paths are as the command would write them.
+pub trait Project {
+    /// Whether the baseline, with the hidden files, has this file or folder.
+    fn has(&self, path: &str) -> bool;
+    fn read(&self, path: &str) -> Option<String>;
+    /// Whether the path lies in the clone, there or not.
+    fn could_hold(&self, path: &str) -> bool;
+    /// Whether the prompt, or a check for files, names it.
+    fn asks_for(&self, name: &str) -> bool;
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Symptom {
+    /// The output points at the project's own files, or at one that it lacks.
+    Inside,
+    Outside(Obstacle),
+}
+
+/// Each symptom, with the heading of the test that it stands under.
+pub fn symptoms<'a>(
+    output: &'a str,
+    project: &'a dyn Project,
+) -> impl Iterator<Item = (Option<&'a str>, Symptom)> {
+    let mut heading = None;
+    output.lines().filter(|line| line.len() <= LONGEST_LINE).filter_map(move |line| {
+        heading = ALL.iter().find_map(|stack| stack.heading(line)).or(heading);
+        let known = ALL.iter().find_map(|stack| stack.symptom(line, project));
+        Some((heading, known.or_else(|| names_a_source_line(line, project).then_some(Symptom::Inside))?))
+    })
+}
+
+/// `src/a.rs:3`, `"/workspace/a.py", line 3`, `a.ts(3,1)`
+fn names_a_source_line(line: &str, project: &dyn Project) -> bool {
+    [":", "\", line ", "("].iter().flat_map(|mark| line.match_indices(mark)).any(|(at, mark)| {
+        if !line[at + mark.len()..].starts_with(|first: char| first.is_ascii_digit()) {
+            return false;
+        }
+        let path = line[..at].rsplit([' ', '\t', '"', '(', '\'', '[']).next().unwrap_or_default();
+        let path = path.trim_start_matches("file://");
+        let has_extension =
+            path.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
+        let is_installed = path.contains("node_modules/") || path.contains("-packages/");
+        has_extension && !is_installed && !path.contains("//") && project.could_hold(path)
+    })
+}
+
+/// What follows `start`, up to any of the characters in `ends`.
+pub(super) fn between<'a>(text: &'a str, start: &str, ends: &str) -> Option<&'a str> {
+    text.split_once(start)?.1.split(|character| ends.contains(character)).next()
+}
+
+/// Whether `word` stands in `text` with no letter or digit beside it.
+pub fn has_word(text: &str, word: &str) -> bool {
+    let is_part = |character: char| character.is_alphanumeric() || character == '_';
+    !word.is_empty()
+        && text
+            .match_indices(word)
+            .any(|(at, _)| !text[..at].ends_with(is_part) && !text[at + word.len()..].starts_with(is_part))
+}
