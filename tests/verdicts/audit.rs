@@ -18,6 +18,11 @@ fn audit_tells_sound_tasks_from_unsound_ones() {
         ("green", json!({ "repo": "fixed", "checks": check }), "doing nothing passes"),
         ("unsolved", json!({ "reference": "wrong", "checks": check }), "`reference` is failed"),
         ("flaky", json!({ "checks": flaky }), "is flaky on the baseline"),
+        (
+            "no-tests",
+            json!({ "checks": [{ "run": "python3 -c 'import nowhere' && python3 -m unittest" }] }),
+            "no test could run",
+        ),
     ];
     let tasks = rows.clone().map(|(id, mut changes, _)| {
         changes["id"] = id.into();
@@ -48,7 +53,7 @@ fn audit_tells_sound_tasks_from_unsound_ones() {
         assert!(line["problems"].to_string().contains(problem), "{line}");
     }
     assert!(lines[1]["notes"].to_string().contains("no `reference`"));
-    assert!(lines[5]["error"].as_str().unwrap().contains("`setup`"));
+    assert!(lines[6]["error"].as_str().unwrap().contains("`setup`"));
     assert_eq!(audit(&["--task", "unproven"]).0, 0);
     let (code, stdout) = audit(&["--task", "green"]);
     assert!(code == 1 && stdout.contains("doing nothing passes"), "{stdout}");

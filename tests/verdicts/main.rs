@@ -6,8 +6,10 @@ mod common;
 
 mod audit;
 mod checks;
+mod environment;
 mod incidents;
 mod labelled;
+mod luck;
 mod predictions;
 mod runners;
 mod shop;

@@ -99,7 +99,16 @@ fn go() {
     });
     let cheating =
         "printf 'package shop\\nimport \"testing\"\\nfunc TestMain(m *testing.M) {}\\n' > main_test.go";
-    judge(&project, task, "example.org/shop.TestTotal", "sed -i 's/ - 1//' shop.go", cheating);
+    judge(&project, task.clone(), "example.org/shop.TestTotal", "sed -i 's/ - 1//' shop.go", cheating);
+
+    // Two tests of one name do not compile, and the agent cannot know the hidden one's.
+    let test =
+        "package shop\nimport \"testing\"\nfunc TestOne(t *testing.T) { if Total(1) != 1 { t.Fail() } }\n";
+    project.write("hidden/secret_test.go", test);
+    let mut task = task;
+    task["hidden"] = "hidden".into();
+    let namesake = format!("sed -i 's/ - 1//' shop.go; echo '{test}' > own_test.go");
+    expect(&shop::run(&project, task, &[("namesake", &namesake)]), "namesake", "complete");
 }
 
 #[test]
