@@ -47,7 +47,9 @@ pub fn load_with(file: &Path, models: Option<Vec<Model>>) -> Result<Plan> {
     let folder = std::path::absolute(file)?.with_file_name("").canonicalize();
     let folder = folder.context(|| format!("cannot find the folder of {}", file.display()))?;
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-    yaml::read(file, &text, |root| plan(root, &stem, Base(&folder), models))
+    let mut plan = yaml::read(file, &text, |root| plan(root, &stem, Base(&folder), models))?;
+    models::note_source(&mut plan.models, file);
+    Ok(plan)
 }
 
 /// Someone else's small YAML file, such as a Compose file.

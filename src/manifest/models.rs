@@ -145,6 +145,7 @@ fn read(field: Field) -> Read<Model> {
     let table = field.table(keys::MODEL)?;
     let name = field.name(field.key)?;
     Ok(Model {
+        source: None,
         url: table.required("url", "give the API's base address")?.web_address()?,
         protocol: table.or_default("protocol", |field| field.choice(keys::PROTOCOLS))?,
         model: table.optional("model", Field::word)?.unwrap_or_else(|| name.clone()),

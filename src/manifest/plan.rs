@@ -41,7 +41,11 @@ pub enum FailOn {
 pub struct Model {
     /// The key under `models`.
     pub name: String,
+    #[serde(serialize_with = "super::models::serialize_url")]
     pub url: String,
+    /// The file that holds the whole `url`, if part of it is withheld from what is stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<PathBuf>,
     pub protocol: Protocol,
     /// The provider's name for it.
     pub model: String,
