@@ -55,6 +55,11 @@ fn needs_model(agent: &Agent) -> bool {
     agent.kind == AgentKind::Builtin || package(agent).is_some()
 }
 
+/// Whether the trial is there to measure a model.
+fn has_model(agent: &Agent) -> bool {
+    needs_model(agent) || matches!(agent.kind, AgentKind::Run | AgentKind::Acp) && !agent.models.is_empty()
+}
+
 /// Refuses an agent that cannot work, before anything starts.
 pub fn validate(agent: &Agent) -> Result<()> {
     if needs_model(agent) && agent.models.is_empty() {
@@ -98,7 +103,7 @@ pub async fn launch(agent: &Agent, turn: &Turn<'_>, sandbox: &mut Sandbox) -> Re
 pub fn read_report(agent: &Agent, ended: &Ended, asked_model: bool) -> Report {
     let (log, exit) = (String::from_utf8_lossy(&ended.output), &ended.exit);
     let own = match agent.kind {
-        AgentKind::Run => run::read(agent, &log, exit),
+        AgentKind::Run => None,
         AgentKind::Openclaw => openclaw::read(&log),
         AgentKind::Opencode if agent.mode == AgentMode::Subprocess => opencode::read(&log),
         AgentKind::ClaudeCode => claude_code::read(&log),
@@ -109,12 +114,14 @@ pub fn read_report(agent: &Agent, ended: &Ended, asked_model: bool) -> Report {
     if asked_model || *exit == Exit::Stopped {
         // Whatever is in the log by now may be the model's doing, so it cannot excuse the trial.
         report.error = None;
+    } else if let Some(obstacle) = ended.unstarted.as_ref().filter(|_| agent.kind == AgentKind::Run) {
+        report.error = Some(run::could_not_start(agent, obstacle));
     } else if exit.cut_off().is_some() {
-        report.error = needs_model(agent).then(|| {
+        report.error = has_model(agent).then(|| {
             never_started(agent, &exit.to_string(), "", exit)
                 .help("give the task more `timeout` or `limits`, or run fewer --jobs")
         });
-    } else if let Some(failure) = report.failure.as_ref().filter(|_| needs_model(agent)) {
+    } else if let Some(failure) = report.failure.as_ref().filter(|_| has_model(agent)) {
         report.error.get_or_insert_with(|| never_started(agent, &failure.to_string(), &report.message, exit));
     }
     report
@@ -125,7 +132,9 @@ fn never_started(agent: &Agent, failure: &str, last_words: &str, exit: &Exit) ->
     if !last_words.is_empty() && !failure.contains(last_words) {
         message = format!("{message}: {}", report::one_line(last_words));
     }
-    Problem::new(message).help(if exit.could_not_start() {
+    Problem::new(message).help(if !needs_model(agent) {
+        "see the trial's agent.log; if the agent uses no model, give it `models: []`"
+    } else if exit.could_not_start() {
         "it needs an image with /bin/sh, glibc and libstdc++, such as Debian or Ubuntu, not Alpine"
     } else {
         "see the trial's agent.log, and check the agent's `version` and `args`"

@@ -1,8 +1,8 @@
 //! `run:` is any command. Its exit status is its report.
 
-use super::report::{Report, one_line};
+use super::report::one_line;
 use crate::error::{Problem, Result};
-use crate::facts::Exit;
+use crate::guest::protocol::{Flaw, Obstacle};
 use crate::manifest::{Agent, Command};
 
 pub fn command(agent: &Agent) -> Result<Vec<String>> {
@@ -18,16 +18,30 @@ pub fn command(agent: &Agent) -> Result<Vec<String>> {
     })
 }
 
-/// Only a command whose very first program is missing never started. A script that meets a missing
-/// program later has had its chance to work, and is judged.
-pub fn read(agent: &Agent, log: &str, exit: &Exit) -> Option<Report> {
-    let command = agent.command.as_ref()?.text();
-    let program = command.split_whitespace().next()?;
-    let names_program = log.split([' ', ':', '`', '\'', '"', '\n']).any(|word| word == program);
-    let never_started = exit.could_not_start() && log.trim().lines().count() == 1 && names_program;
-    never_started.then(|| {
-        let error = Problem::new(format!("agent `{}` could not be started: {}", agent.name, one_line(log)))
-            .help("use an image that has the program, or bring it with the agent's `files` or `setup`");
-        Report { error: Some(error), ..Report::from_exit(log, exit) }
-    })
+pub fn could_not_start(agent: &Agent, obstacle: &Obstacle) -> Problem {
+    let name = one_line(&obstacle.need.name);
+    let is_shell = name == "/bin/sh";
+    let (cause, help) = match &obstacle.flaw {
+        Flaw::Missing if is_shell => (
+            "the image has no shell, /bin/sh".into(),
+            "use an image that has one, or write `run` as a list of arguments",
+        ),
+        Flaw::Missing => (
+            format!("`{name}` was not found"),
+            "use an image that has it, or bring it with the agent's `files` or `setup`",
+        ),
+        Flaw::NotExecutable => (format!("`{name}` is not executable"), "give it the right with `chmod +x`"),
+        Flaw::OtherCpu => {
+            (format!("`{name}` is built for another CPU"), "use an image and programs for this machine's CPU")
+        }
+        Flaw::UnknownFormat => {
+            (format!("`{name}` is no program that this machine can run"), "check the image")
+        }
+        Flaw::CrlfLineEnds => (format!("`{name}` has CRLF line ends"), "save it with LF line ends"),
+        Flaw::MissingInterpreter(interpreter) => (
+            format!("`{name}` needs `{}`, which was not found", one_line(interpreter)),
+            "use an image that has it",
+        ),
+    };
+    Problem::new(format!("agent `{}` could not be started: {cause}", agent.name)).help(help)
 }

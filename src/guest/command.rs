@@ -6,7 +6,6 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Gid, Mode, OFlags, Uid};
@@ -14,8 +13,10 @@ use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, WaitOptions, setrlimit, wait};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::limits::{Meter, TICK};
-use super::protocol::{CHUNK, Halt, Outcome, Owner, Run};
+use super::clock::Stopwatch;
+use super::limits::Meter;
+use super::needs;
+use super::protocol::{CHUNK, Flaw, Halt, Need, Obstacle, Outcome, Owner, Reply, Role, Run};
 use super::wire::{Sender, Wire};
 
 pub struct Children {
@@ -43,21 +44,28 @@ impl Children {
         wire: &Wire,
     ) -> io::Result<Outcome> {
         let mut log = HeadAndTail::new(wire.output(), run.output_limit);
+        let unmet = run.needs.iter().find_map(|need| needs::obstacle(need, run, workdir));
+        let mut told = None;
+        let mut tell_nearness = |meter: &mut Meter| match meter.take_nearness() {
+            Some(near) if told.replace(near) != Some(near) => wire.reply(&Reply::NearMemoryLimit(near)),
+            _ => Ok(()),
+        };
+        tell_nearness(&mut meter)?;
         let (pid, mut pipe) = match spawn(run, user, workdir) {
             Ok(started) => started,
-            Err(error) => return unstarted(run, error, &mut log),
+            Err(error) => return unstarted(run, workdir, error, &mut log),
         };
-        let started = Instant::now();
-        let mut outcome = Outcome::default();
+        let watch = Stopwatch::start();
+        let mut outcome = Outcome { unmet, ..Outcome::default() };
         let mut pipe_is_open = true;
         while outcome.halt.is_none() && !self.reap(pid, &mut outcome) {
-            let left = run.timeout.saturating_sub(started.elapsed());
+            let left = run.timeout.saturating_sub(watch.awake());
             let mut watched = [
                 PollFd::from_borrowed_fd(wire.stop(), PollFlags::IN),
                 PollFd::new(&self.signals, PollFlags::IN),
                 PollFd::new(&pipe, PollFlags::IN),
             ];
-            let pause = Timespec::try_from(left.min(TICK)).map_err(io::Error::other)?;
+            let pause = Timespec::try_from(left.min(meter.pause())).map_err(io::Error::other)?;
             let count = 2 + usize::from(pipe_is_open);
             rustix::io::retry_on_intr(|| poll(&mut watched[..count], Some(&pause)))?;
             let asked = !watched[0].revents().is_empty();
@@ -69,6 +77,9 @@ impl Children {
             } else {
                 meter.during()
             };
+            if outcome.halt.is_none() {
+                tell_nearness(&mut meter)?;
+            }
         }
 
         let leaves_running = run.leave_running && outcome.halt.is_none();
@@ -85,7 +96,8 @@ impl Children {
             rustix::io::ioctl_fionbio(&pipe, false)?;
             std::thread::Builder::new().spawn(move || io::copy(&mut pipe, &mut io::sink()))?;
         }
-        outcome.halt = outcome.halt.or_else(|| meter.after());
+        meter.after(&mut outcome, log.seen);
+        outcome.frozen = watch.frozen();
         outcome.truncated = log.finish()?;
         Ok(outcome)
     }
@@ -186,14 +198,17 @@ fn drop_privileges(user: Option<Owner>) -> io::Result<()> {
 }
 
 /// A program that cannot be run ends as it would in a shell.
-fn unstarted(run: &Run, error: io::Error, log: &mut HeadAndTail) -> io::Result<Outcome> {
-    let (code, why) = match error.raw_os_error() {
-        Some(libc::ENOENT | libc::ENOTDIR) => (127, "not found".to_string()),
-        Some(libc::EACCES | libc::ENOEXEC | libc::EISDIR) => (126, error.to_string()),
+fn unstarted(run: &Run, workdir: &Path, error: io::Error, log: &mut HeadAndTail) -> io::Result<Outcome> {
+    let (code, why, flaw) = match error.raw_os_error() {
+        Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP) => (127, "not found".to_string(), Flaw::Missing),
+        Some(libc::EACCES | libc::EISDIR) => (126, error.to_string(), Flaw::NotExecutable),
+        Some(libc::ENOEXEC | libc::ELIBBAD) => (126, error.to_string(), Flaw::UnknownFormat),
         _ => return Err(error),
     };
     writeln!(log.output, "sh: {}: {why}", run.argv[0])?;
-    Ok(Outcome { code: Some(code), ..Outcome::default() })
+    let need = Need { name: run.argv[0].clone(), folder: workdir.into(), role: Role::Program };
+    let refused = needs::obstacle(&need, run, workdir).unwrap_or(Obstacle { need, flaw });
+    Ok(Outcome { code: Some(code), refused: Some(refused), ..Outcome::default() })
 }
 
 /// Sends the first half of the limit as it comes, and the last half at the end.

@@ -1,92 +1,78 @@
 //! Notices that a command has hit a limit, and enforces those that the kernel cannot.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::protocol::{Bounds, Halt};
-use super::scan;
+use super::disk::Disk;
+use super::memory::{self, Cgroup, Counts};
+use super::protocol::{Bounds, Halt, Outcome};
 
 /// How often a running command is measured. Its end is seen at once.
 pub const TICK: Duration = Duration::from_millis(100);
-/// An empty file counts as this much, so the disk limit also bounds their number.
-const LEAST_FILE: u64 = 16 * 1024;
-/// With less than this free, a command's failure may be the disk's.
-const LEAST_FREE: u64 = 256 * 1024;
 
-const MEMORY_KILLS: [&str; 2] = ["/sys/fs/cgroup/memory/memory.oom_control", "/sys/fs/cgroup/memory.events"];
 const REFUSED_FORKS: [&str; 2] = ["/sys/fs/cgroup/pids/pids.events", "/sys/fs/cgroup/pids.events"];
 
-pub struct Meter {
+pub struct Meter<'a> {
     bounds: Bounds,
-    workdir: PathBuf,
-    starts: scan::Starts,
-    memory_kills: u64,
+    disk: Disk<'a>,
+    /// With its counts at the start.
+    cgroup: Option<(Cgroup, Counts)>,
+    /// At the start. Only read where there is no cgroup to ask.
+    machine_kills: Option<u64>,
     refused_forks: u64,
     next_tick: Instant,
-    next_walk: Instant,
-    /// At the last walk: what the sandbox held, and what its filesystem had free.
-    walked: (u64, u64),
+    /// Whether the memory limit was near at the last tick, unless that has been asked since.
+    nearness: Option<bool>,
 }
 
-impl Meter {
-    pub fn new(bounds: Bounds, workdir: &Path, starts: scan::Starts) -> Self {
-        let soon = Instant::now() + TICK;
+impl<'a> Meter<'a> {
+    pub fn new(bounds: Bounds, disk: Disk<'a>) -> Self {
+        let cgroup = Cgroup::of_this_sandbox();
         Self {
             bounds,
-            workdir: workdir.into(),
-            starts,
-            memory_kills: counter(MEMORY_KILLS, "oom_kill "),
-            refused_forks: counter(REFUSED_FORKS, "max "),
-            next_tick: soon,
-            next_walk: soon,
-            walked: (0, free_space(workdir)),
+            machine_kills: cgroup.is_none().then(memory::machine_kills),
+            nearness: cgroup.as_ref().map(Cgroup::is_near_limit),
+            cgroup: cgroup.map(|cgroup| {
+                let counts = cgroup.counts();
+                (cgroup, counts)
+            }),
+            refused_forks: refused_forks(),
+            next_tick: Instant::now() + disk.pause(),
+            disk,
         }
+    }
+
+    pub fn pause(&self) -> Duration {
+        self.next_tick.saturating_duration_since(Instant::now())
+    }
+
+    pub fn take_nearness(&mut self) -> Option<bool> {
+        self.nearness.take()
     }
 
     pub fn during(&mut self) -> Option<Halt> {
         if Instant::now() < self.next_tick {
             return None;
         }
-        let halt = self.processes().or_else(|| self.after());
-        self.next_tick = Instant::now() + TICK;
+        let halt = self.processes().or_else(|| self.kernels_limits()).or_else(|| self.disk.look());
+        self.nearness = self.cgroup.as_ref().map(|(cgroup, _)| cgroup.is_near_limit());
+        self.next_tick = Instant::now() + self.disk.pause();
         halt
     }
 
-    pub fn after(&mut self) -> Option<Halt> {
-        if counter(MEMORY_KILLS, "oom_kill ") > self.memory_kills {
-            Some(Halt::Memory)
-        } else if counter(REFUSED_FORKS, "max ") > self.refused_forks {
-            Some(Halt::Processes)
-        } else {
-            self.disk()
-        }
+    /// Completes the outcome of a command that printed `output` bytes.
+    pub fn after(&mut self, outcome: &mut Outcome, output: u64) {
+        let was_killed = outcome.signal == Some(libc::SIGKILL) || outcome.code == Some(128 + libc::SIGKILL);
+        let by_machine =
+            was_killed && self.machine_kills.is_some_and(|before| memory::machine_kills() > before);
+        outcome.halt =
+            outcome.halt.or_else(|| self.kernels_limits()).or(by_machine.then_some(Halt::HostMemory));
+        self.disk.review(outcome, output);
     }
 
-    /// Walks the sandbox's files for at most 2% of the time, or when the filesystem has lost
-    /// enough space for the limit to be in reach.
-    fn disk(&mut self) -> Option<Halt> {
-        let free = free_space(&self.workdir);
-        let could_hold = self.walked.0.saturating_add(self.walked.1.saturating_sub(free));
-        let started = Instant::now();
-        if started >= self.next_walk
-            || could_hold > self.bounds.disk / 2 + self.walked.0 / 2
-            || free < LEAST_FREE
-        {
-            let mut held = 0;
-            scan::walk_written(self.starts, None, |_, metadata| {
-                held += (metadata.blocks() * 512).max(LEAST_FILE);
-                held <= self.bounds.disk
-            });
-            self.walked = (held, free);
-            self.next_walk = Instant::now() + started.elapsed() * 50;
-        }
-        if self.walked.0 > self.bounds.disk {
-            Some(Halt::Disk)
-        } else {
-            (free < LEAST_FREE).then_some(Halt::NoSpace)
-        }
+    fn kernels_limits(&self) -> Option<Halt> {
+        let kill = self.cgroup.as_ref().and_then(|(cgroup, before)| cgroup.kill_since(*before));
+        kill.or_else(|| (refused_forks() > self.refused_forks).then_some(Halt::Processes))
     }
 
     fn processes(&self) -> Option<Halt> {
@@ -107,21 +93,11 @@ impl Meter {
     }
 }
 
-fn field(text: &str, name: &str) -> u64 {
+pub fn field(text: &str, name: &str) -> u64 {
     let value = text.lines().find_map(|line| line.strip_prefix(name));
     value.and_then(|value| value.split_whitespace().next()?.parse().ok()).unwrap_or(0)
 }
 
-/// A count from whichever version of cgroups is mounted.
-fn counter(files: [&str; 2], name: &str) -> u64 {
-    files.iter().find_map(|file| fs::read_to_string(file).ok()).map_or(0, |text| field(&text, name))
-}
-
-fn free_space(workdir: &Path) -> u64 {
-    let free = |path| match rustix::fs::statvfs(path) {
-        Ok(stats) if stats.f_files > 0 && stats.f_ffree == 0 => 0,
-        Ok(stats) if stats.f_blocks > 0 => stats.f_bavail.saturating_mul(stats.f_frsize),
-        _ => u64::MAX,
-    };
-    free(workdir).min(free(Path::new("/tmp")))
+fn refused_forks() -> u64 {
+    REFUSED_FORKS.iter().find_map(|file| fs::read_to_string(file).ok()).map_or(0, |text| field(&text, "max "))
 }

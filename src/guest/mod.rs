@@ -1,9 +1,13 @@
 //! PID 1 inside a sandbox: starts, reaps and relays. It serves one request at a time over its
 //! stdio, and exits when its input closes, which ends every process of the sandbox.
 
+pub mod clock;
 mod command;
+mod disk;
 pub mod layer;
 mod limits;
+pub mod memory;
+mod needs;
 pub mod protocol;
 mod relay;
 mod scan;
@@ -38,11 +42,15 @@ fn serve() -> io::Result<()> {
     if std::process::id() != 1 {
         return Err(io::Error::other("the guest must be PID 1 of its sandbox"));
     }
+    let writes = disk::Writes::open();
     // Keeps commands from tracing the guest or opening its stdio through /proc.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let children = command::Children::new()?;
+    // Its thread must exist before a command can use up the limit on processes.
+    clock::Stopwatch::start();
     let mut guest = Guest {
+        writes,
         wire: Wire::start()?,
         children,
         user: None,
@@ -64,6 +72,7 @@ struct Guest {
     workdir: PathBuf,
     watches: HashMap<PathBuf, Watch>,
     outside: Outside,
+    writes: disk::Writes,
 }
 
 impl Guest {
@@ -71,7 +80,7 @@ impl Guest {
         match request {
             Request::Open { user, workdir, folders } => {
                 (self.user, self.workdir) = (user, workdir);
-                furnish(user, &folders)?;
+                furnish(user, &folders, &mut self.outside)?;
             }
             Request::Watch { root, overlay, with_git } => {
                 let watch = Watch::start(&root, overlay, with_git, &self.workdir)?;
@@ -92,9 +101,12 @@ impl Guest {
                 })?;
             }
             Request::Run(run) => {
-                self.outside.note_command();
+                // Only a watched sandbox is asked for its strays.
+                self.outside.note_command(!self.watches.is_empty());
                 let user = self.user.filter(|_| !run.privileged);
-                let meter = limits::Meter::new(run.bounds, &self.workdir, self.outside.starts());
+                let disk =
+                    disk::Disk::new(run.bounds.disk, &self.workdir, self.outside.starts(), &self.writes);
+                let meter = limits::Meter::new(run.bounds, disk);
                 return self.children.run(&run, user, &self.workdir, meter, &self.wire).map(Reply::Ended);
             }
             Request::Read { path, limit } => return self.read(&path, limit),
@@ -152,7 +164,7 @@ impl Guest {
 }
 
 /// Makes the folders that every sandbox has, and mends what programs expect of /etc.
-fn furnish(user: Option<Owner>, folders: &[PathBuf]) -> io::Result<()> {
+fn furnish(user: Option<Owner>, folders: &[PathBuf], outside: &mut Outside) -> io::Result<()> {
     for folder in folders {
         fs::create_dir_all(folder).map_err(|error| layer::at(folder, error))?;
         if let Some(user) = user {
@@ -167,6 +179,14 @@ fn furnish(user: Option<Owner>, folders: &[PathBuf]) -> io::Result<()> {
     let Owner { uid, gid } = user.unwrap_or(Owner { uid: 0, gid: 0 });
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let name = if uid == 0 { "root" } else { "agent" };
+    let mut add_line = |file: &str, unless_present: &str, line: &str| {
+        if !fs::read_to_string(file).unwrap_or_default().contains(unless_present) {
+            let opened = OpenOptions::new().create(true).append(true).open(file);
+            let _ = opened.and_then(|mut file| writeln!(file, "{line}"));
+            // The image may have a link there.
+            outside.note_ours(&fs::canonicalize(file).unwrap_or_default());
+        }
+    };
     add_line("/etc/hosts", "localhost", "127.0.0.1 localhost");
     add_line("/etc/hosts", &host, &format!("127.0.0.1 {host}"));
     add_line(
@@ -176,14 +196,4 @@ fn furnish(user: Option<Owner>, folders: &[PathBuf]) -> io::Result<()> {
     );
     add_line("/etc/group", &format!(":x:{gid}:"), &format!("{name}:x:{gid}:"));
     Ok(())
-}
-
-fn add_line(file: &str, unless_present: &str, line: &str) {
-    if !fs::read_to_string(file).unwrap_or_default().contains(unless_present) {
-        let _ = OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(file)
-            .and_then(|mut file| writeln!(file, "{line}"));
-    }
 }

@@ -125,6 +125,44 @@ pub struct Run {
     pub privileged: bool,
     pub leave_running: bool,
     pub bounds: Bounds,
+    /// What the command cannot do without, in the order in which it needs them.
+    pub needs: Vec<Need>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Need {
+    pub name: String,
+    /// Where a relative name starts. It may itself be relative to the workdir.
+    pub folder: PathBuf,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Folder,
+    Program,
+    /// An interpreter is given it.
+    Script,
+    ShellScript,
+}
+
+/// Why a command cannot start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Obstacle {
+    pub need: Need,
+    pub flaw: Flaw,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Flaw {
+    Missing,
+    NotExecutable,
+    OtherCpu,
+    /// No program, as far as the kernel can tell.
+    UnknownFormat,
+    CrlfLineEnds,
+    /// The one after `#!`, or a compiled program's loader.
+    MissingInterpreter(String),
 }
 
 /// The limits that the guest itself enforces. It gets `memory` and `pids` where no cgroup does.
@@ -138,8 +176,13 @@ pub struct Bounds {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
+    /// Comes any number of times before `Ended`, for the case that the guest is killed with its command.
+    NearMemoryLimit(bool),
     Ended(Outcome),
-    File { size: u64, changed_at: i64 },
+    File {
+        size: u64,
+        changed_at: i64,
+    },
     Missing,
     Port(u16),
     Fingerprint(u64),
@@ -152,6 +195,14 @@ pub struct Outcome {
     pub signal: Option<i32>,
     pub halt: Option<Halt>,
     pub truncated: bool,
+    /// The kernel would not execute the program.
+    pub refused: Option<Obstacle>,
+    /// The first of the `needs` that was not met when the command started.
+    pub unmet: Option<Obstacle>,
+    /// It wrote as much as the disk had room for, while within its limit.
+    pub could_have_filled_disk: bool,
+    /// Time in which the sandbox did not run, and which was not counted.
+    pub frozen: Duration,
 }
 
 /// Why a command did not run its course.
@@ -164,6 +215,8 @@ pub enum Halt {
     Disk,
     /// The filesystem filled up while the command was within its limit.
     NoSpace,
+    /// A process was killed for memory while the sandbox was within its limit.
+    HostMemory,
 }
 
 #[derive(Debug, Clone, PartialEq)]

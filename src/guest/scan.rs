@@ -21,12 +21,24 @@ pub fn changed_at(metadata: &Metadata) -> i64 {
 
 /// No file that changes from here on has an earlier change time.
 fn file_clock() -> i64 {
-    let now = clock_gettime(ClockId::RealtimeCoarse);
+    nanoseconds(ClockId::RealtimeCoarse)
+}
+
+fn nanoseconds(clock: ClockId) -> i64 {
+    let now = clock_gettime(clock);
     now.tv_sec * 1_000_000_000 + now.tv_nsec
 }
 
+/// Returns once the file clock, which moves in ticks of up to 10 ms, is past `time`.
+fn wait_for_file_clock(time: i64) {
+    let time = time.min(file_clock() + 10_000_000);
+    while file_clock() <= time {
+        std::thread::sleep(std::time::Duration::from_micros(250));
+    }
+}
+
 /// Differs after any write. Unlike the modification time, a change time cannot be set back.
-#[derive(Clone, Copy, PartialEq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Stamp {
     inode: u64,
     changed_at: i64,
@@ -74,11 +86,8 @@ impl Watch {
             }
             snapshot.insert(folder, stamps);
         }
-        // The clock moves in ticks of up to 10 ms, and a second write in the same one would not show.
-        let newest = newest.min(file_clock() + 10_000_000);
-        while file_clock() <= newest {
-            std::thread::sleep(std::time::Duration::from_millis(1));
-        }
+        // A second write in the same tick would not show.
+        wait_for_file_clock(newest);
         watch.before = Before::Snapshot(snapshot);
         Ok(watch)
     }
@@ -169,26 +178,38 @@ pub struct Starts {
 /// Tells the files that commands wrote outside the workdir from the image's and the host's.
 pub struct Outside {
     born: i64,
+    born_exactly: i64,
     first_command: Option<i64>,
-    ours: HashMap<PathBuf, Stamp>,
+    /// Not by path: a new hard link changes the stamp under a file's other names too.
+    ours: HashSet<Stamp>,
 }
 
 impl Outside {
     pub fn new() -> Self {
-        Self { born: file_clock(), first_command: None, ours: HashMap::new() }
+        Self {
+            born: file_clock(),
+            born_exactly: nanoseconds(ClockId::Realtime),
+            first_command: None,
+            ours: HashSet::new(),
+        }
     }
 
     pub fn starts(&self) -> Starts {
         Starts { guest: self.born, first_command: self.first_command.unwrap_or(self.born) }
     }
 
-    pub fn note_command(&mut self) {
+    /// With `exactly`, nothing that the engine wrote before the guest started can pass for a command's.
+    pub fn note_command(&mut self, exactly: bool) {
+        if exactly && self.first_command.is_none() {
+            wait_for_file_clock(self.born_exactly);
+        }
         self.first_command.get_or_insert_with(file_clock);
     }
 
+    /// What the guest writes just before the first command bears the same time as what that command writes.
     pub fn note_ours(&mut self, path: &Path) {
         if let Ok(metadata) = path.symlink_metadata() {
-            self.ours.insert(path.into(), Stamp::of(&metadata));
+            self.ours.insert(Stamp::of(&metadata));
         }
     }
 
@@ -211,7 +232,7 @@ impl Outside {
     pub fn written(&self, workdir: &Path, found: Found) -> io::Result<()> {
         let (mut outcome, mut listed) = (Ok(()), 0);
         walk_written(self.starts(), Some(workdir), |path, metadata| {
-            if metadata.is_file() && self.ours.get(path) != Some(&Stamp::of(metadata)) {
+            if metadata.is_file() && !self.ours.contains(&Stamp::of(metadata)) {
                 outcome = found(entry(path.components().skip(1).collect(), metadata));
                 listed += 1;
             }

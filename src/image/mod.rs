@@ -62,8 +62,8 @@ pub async fn archive(cache: &Cache, source: &ImageSource) -> Result<Archive> {
     let image = fetch(cache, source).await?;
     let folder = cache.scratch()?;
     let path = folder.path().join("image.tar");
-    let file = File::create(&path)?;
-    blocking(move || image.save(&image.tag(), file)).await?;
+    let file = path.clone();
+    blocking(move || image.save(&image.tag(), File::create(file)?)).await?;
     Ok(Archive { path, _folder: folder })
 }
 
@@ -141,10 +141,10 @@ impl Origin {
     /// Reads the origin only if the cache does not know yet which image it holds.
     async fn remembered(&self, cache: &Cache) -> Result<Stored> {
         let learn = |folder: PathBuf| async move {
-            Ok(fs::write(folder.join("digest"), self.read(cache).await?.digest)?)
+            Ok(tokio::fs::write(folder.join("digest"), self.read(cache).await?.digest).await?)
         };
         let note = cache.entry("image-origin", &self.stamp()?, learn).await?.join("digest");
-        if let Some(image) = Stored::find(cache, &fs::read_to_string(note)?).await {
+        if let Some(image) = Stored::find(cache, &tokio::fs::read_to_string(note).await?).await {
             return Ok(image);
         }
         self.read(cache).await

@@ -20,6 +20,7 @@ use crate::error::{Context, Problem, Result, blocking};
 const LAYERS_AT_ONCE: usize = 3;
 
 pub async fn pull(cache: &Cache, name: &Reference) -> Result<Stored> {
+    tracing::debug!(image = name.whole(), "pulling an image");
     download(cache, name).await.context(|| format!("cannot pull the image {}", name.whole()))
 }
 

@@ -10,14 +10,17 @@ use std::time::Duration;
 use tokio::io::{AsyncWriteExt, DuplexStream};
 use tokio_util::sync::CancellationToken;
 
+use super::ending::{self, Ended};
 use super::link::Link;
+use super::opening::Opening;
 use super::output::{Entries, Log, Sink};
 use super::spec::{Spec, paths};
 use super::{Engine, Instance, Launched, Placed};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CutOff, Exit};
+use crate::guest::clock::Stopwatch;
 use crate::guest::layer;
-use crate::guest::protocol::{Bounds, CHUNK, Entry, Halt, Kind, Outcome, Reply, Request, Run, Selection};
+use crate::guest::protocol::{Bounds, CHUNK, Entry, Kind, Reply, Request, Run, Selection};
 use crate::secrets::Secrets;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -42,16 +45,6 @@ impl Exec {
     }
 }
 
-/// A bad exit, a timeout or a memory kill is a fact, not an error.
-#[derive(Debug, Clone)]
-pub struct Ended {
-    pub exit: Exit,
-    /// Its stdout and stderr, with secrets unmasked.
-    pub output: Vec<u8>,
-    /// The middle of the output was left out.
-    pub truncated: bool,
-}
-
 pub struct FileRead {
     pub bytes: Vec<u8>,
     pub size: u64,
@@ -70,6 +63,8 @@ pub struct Sandbox {
     tree: Placed,
     /// The limit that took the whole sandbox down. It then holds no files.
     killed: Option<CutOff>,
+    /// As the guest last said.
+    near_memory_limit: bool,
 }
 
 /// How a request failed.
@@ -80,9 +75,12 @@ enum Failure {
 
 impl Sandbox {
     pub async fn start(engine: &dyn Engine, spec: &Spec) -> Result<Self> {
+        let started = std::time::Instant::now();
         let mut sandbox = Self::open(engine.launch(spec).await?, spec).await?;
         // A file of the repository may hold a secret that this sandbox was never given.
         sandbox.secrets.extend(engine.secrets());
+        let (engine, image) = (engine.kind().as_str(), &spec.image.digest);
+        tracing::debug!(engine, image, took = ?started.elapsed(), "started a sandbox");
         Ok(sandbox)
     }
 
@@ -113,6 +111,7 @@ impl Sandbox {
             },
             tree: launched.tree,
             killed: None,
+            near_memory_limit: true,
         };
         let folders = [paths::HOME, paths::INJECT, paths::SIGNAL, paths::RUN].map(PathBuf::from).into();
         let open = Request::Open { user: launched.user, workdir: spec.workdir.clone().into(), folders };
@@ -145,6 +144,7 @@ impl Sandbox {
     pub async fn run(&mut self, exec: Exec, log: &Path) -> Result<Ended> {
         let mut env = self.env.clone();
         env.extend(exec.env);
+        let (opening, program) = (Opening::of(&exec.argv, &env), exec.argv.first().cloned());
         let request = Request::Run(Run {
             argv: exec.argv,
             env,
@@ -153,39 +153,29 @@ impl Sandbox {
             privileged: self.spec.privileged,
             leave_running: exec.leave_running,
             bounds: self.bounds,
+            needs: opening.needs.clone(),
         });
         let mut output = Log::create(log, self.secrets.clone()).await?;
+        let watch = Stopwatch::start();
         self.request(&request).await?;
         let reply = self.reply(&mut output, exec.output_limit.saturating_add(1024), &exec.stop).await;
         let output = output.finish().await.context(|| format!("cannot write {}", log.display()))?;
-        let reply = self.settle(reply).await?;
-        let Reply::Ended(outcome) = reply else {
-            let exit = self.killed.clone().map_or(Exit::Stopped, Exit::CutOff);
-            return Ok(Ended { exit, output, truncated: false });
-        };
-        Ok(Ended { exit: self.exit(&outcome, exec.timeout)?, output, truncated: outcome.truncated })
-    }
-
-    fn exit(&self, outcome: &Outcome, timeout: Duration) -> Result<Exit> {
-        let Some(halt) = outcome.halt else {
-            return Ok(outcome
-                .code
-                .map(Exit::Status)
-                .or(outcome.signal.map(Exit::Signal))
-                .unwrap_or(Exit::Stopped));
-        };
-        Ok(Exit::CutOff(match halt {
-            Halt::Asked => return Ok(Exit::Stopped),
-            Halt::NoSpace => {
-                return Err(Problem::new("no space is left on the disk that holds the sandbox")
-                    .help("free some, with `veridiff clean` for one, then resume")
-                    .transient());
-            }
-            Halt::Time => CutOff::Time { seconds: timeout.as_secs_f64() },
-            Halt::Memory => CutOff::Memory { bytes: Some(self.spec.memory()) },
-            Halt::Processes => CutOff::Processes(self.spec.pids()),
-            Halt::Disk => CutOff::Disk { bytes: self.spec.disk() },
-        }))
+        let ended = self.settle(reply).await.and_then(|reply| {
+            let Reply::Ended(outcome) = reply else {
+                let exit = self.killed.clone().map_or(Exit::Stopped, Exit::CutOff);
+                return Ok(Ended { exit, output, truncated: false, unstarted: None });
+            };
+            let exit = ending::exit(&outcome, &output, &self.spec, exec.timeout, watch.frozen())?;
+            let unmet = outcome.unmet.filter(|obstacle| opening.was_stopped_by(obstacle, &exit, &output));
+            Ok(Ended { exit, output, truncated: outcome.truncated, unstarted: outcome.refused.or(unmet) })
+        });
+        tracing::debug!(
+            program = self.secrets.mask_text(&program.unwrap_or_default()),
+            exit = ?ended.as_ref().map(|ended| &ended.exit).ok(),
+            took = ?watch.awake(),
+            "ran a command"
+        );
+        ended
     }
 
     /// The first `limit` bytes of a regular file, unmasked. A relative path starts at the workdir.
@@ -349,8 +339,13 @@ impl Sandbox {
                 }
                 continue;
             }
+            let reply = serde_json::from_slice(&payload).map_err(|_| Failure::Gone)?;
+            if let Reply::NearMemoryLimit(near) = reply {
+                self.near_memory_limit = near;
+                continue;
+            }
             written.map_err(|error| Failure::Refused(error.into()))?;
-            return match serde_json::from_slice(&payload).map_err(|_| Failure::Gone)? {
+            return match reply {
                 Reply::Failed(why) => Err(Failure::Refused(Problem::new(format!("in the sandbox: {why}")))),
                 reply => Ok(reply),
             };
@@ -363,7 +358,7 @@ impl Sandbox {
             Err(Failure::Refused(problem)) => Err(problem),
             Err(Failure::Gone) => {
                 if self.killed.is_none() {
-                    self.killed = Some(self.instance.why_gone().await?);
+                    self.killed = Some(self.instance.why_gone(self.near_memory_limit).await?);
                 }
                 Ok(Reply::Missing)
             }

@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::guest::clock::timeout;
 use crate::guest::protocol::{CHUNK, HEADER, Kind, MOST_CONNECTIONS, WINDOW, frame, parse_header};
 
 pub type Serve = Arc<dyn Fn(DuplexStream) + Send + Sync>;

@@ -5,11 +5,13 @@
 
 mod docker;
 mod embedded;
+mod ending;
 mod handle;
 mod host_image;
 mod kit;
 pub mod kubernetes;
 mod link;
+mod opening;
 mod output;
 mod setup;
 mod spec;
@@ -21,7 +23,8 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use embedded::enter;
-pub use handle::{Ended, Exec, Sandbox};
+pub use ending::Ended;
+pub use handle::{Exec, Sandbox};
 pub use kit::guest_argv;
 pub use setup::{Setup, set_up};
 pub use spec::{Image, Spec, paths};
@@ -108,8 +111,9 @@ pub enum Placed {
 /// The engine's hold on one sandbox. Dropping it removes the sandbox.
 #[async_trait]
 pub trait Instance: Send + Sync {
-    /// Why the guest stopped answering: a limit that took it down with its command, or a fault.
-    async fn why_gone(&mut self) -> Result<CutOff>;
+    /// Why the guest stopped answering: a limit that took it down with its command, or an error.
+    /// `near_memory_limit` is the guest's last word, for an engine that cannot tell whose memory ran out.
+    async fn why_gone(&mut self, near_memory_limit: bool) -> Result<CutOff>;
 }
 
 /// An `Err` is a bad setting. A daemon that is down shows later, in each trial that needs it.

@@ -9,9 +9,9 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
-use tokio::time::timeout;
 
 use crate::error::Result;
+use crate::guest::clock::timeout;
 
 const KEPT_AT_EACH_END: usize = 8000;
 /// A job in the background holds the pipe open, so the end of the output is not waited for long.

@@ -19,6 +19,7 @@ use super::{Docker, docker_problem};
 use crate::cache::Scratch;
 use crate::error::{Problem, Result};
 use crate::facts::CutOff;
+use crate::sandbox::ending::host_out_of_memory;
 use crate::sandbox::{Instance, Launched, patience};
 
 /// Returns the container's name too.
@@ -106,7 +107,7 @@ struct Container {
 
 #[async_trait]
 impl Instance for Container {
-    async fn why_gone(&mut self) -> Result<CutOff> {
+    async fn why_gone(&mut self, near_memory_limit: bool) -> Result<CutOff> {
         // The container has removed itself, so only the daemon's past events can tell.
         let filters =
             [("container", &self.name[..]), ("event", "oom")].map(|(by, it)| (by.into(), vec![it.into()]));
@@ -114,7 +115,11 @@ impl Instance for Container {
         if let Ok(Some(Ok(_))) =
             timeout(Duration::from_secs(1), self.client.events(Some(options)).next()).await
         {
-            return Ok(CutOff::Memory { bytes: None });
+            return if near_memory_limit {
+                Ok(CutOff::Memory { bytes: None })
+            } else {
+                Err(host_out_of_memory())
+            };
         }
         let complaint = self.complaint.lock().unwrap_or_else(PoisonError::into_inner);
         Err(match String::from_utf8_lossy(&complaint).trim() {

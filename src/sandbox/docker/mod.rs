@@ -54,6 +54,15 @@ pub async fn answers() -> bool {
     tokio::time::timeout(Duration::from_secs(3), connect()).await.is_ok_and(|client| client.is_ok())
 }
 
+fn holds_roots_files(folder: &Path) -> bool {
+    let mut found = false;
+    crate::cache::walk(folder, |_, metadata| {
+        found = std::os::unix::fs::MetadataExt::uid(metadata) == 0;
+        !found
+    });
+    found
+}
+
 impl Docker {
     pub fn new(settings: &DockerSettings, cache: &Cache, private: Vec<PathBuf>, secrets: Secrets) -> Self {
         Self {
@@ -185,7 +194,7 @@ impl Engine for Docker {
         let cache = self.cache.clone();
         for leftovers in blocking(move || cache.sweep()).await? {
             self.remove_as_root(&leftovers).await?;
-            crate::cache::remove_tree(&leftovers)?;
+            blocking(move || Ok(crate::cache::remove_tree(&leftovers)?)).await?;
         }
         Ok(removed)
     }
@@ -201,10 +210,8 @@ impl Engine for Docker {
         self.wait_for_removals().await;
         let mut has_leftovers = false;
         if self.daemon.get().is_some_and(|daemon| daemon.user.is_some()) {
-            crate::cache::walk(self.cache.owner(), |_, metadata| {
-                has_leftovers = std::os::unix::fs::MetadataExt::uid(metadata) == 0;
-                !has_leftovers
-            });
+            let folder = self.cache.owner().to_path_buf();
+            has_leftovers = blocking(move || Ok(holds_roots_files(&folder))).await.unwrap_or(false);
         }
         if has_leftovers {
             // What stays is taken by the next sweep.

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
+use crate::guest::memory;
+use crate::guest::protocol::Halt;
 use crate::sandbox::Spec;
 
 const ROOT: &str = "/sys/fs/cgroup";
@@ -144,13 +146,8 @@ impl<'a> Cgroups<'a> {
         self.0.iter().map(|(folder, plan)| (folder.as_path(), plan.view.clone()))
     }
 
-    pub fn killed_for_memory(&self) -> bool {
-        let files = self
-            .0
-            .iter()
-            .flat_map(|(folder, _)| ["memory.oom_control", "memory.events"].map(|it| folder.join(it)));
-        let mut reports = files.filter_map(|file| fs::read_to_string(file).ok());
-        reports.any(|report| report.lines().any(|line| line.starts_with("oom_kill ") && line != "oom_kill 0"))
+    pub fn memory_kill(&self) -> Option<Halt> {
+        self.0.iter().find_map(|(folder, _)| memory::Cgroup::at(folder))?.kill_since(Default::default())
     }
 }
 

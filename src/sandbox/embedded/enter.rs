@@ -16,10 +16,13 @@ use super::cgroup::Cgroups;
 use super::{Blueprint, mounts, seccomp};
 use crate::cache::remove_tree;
 use crate::error::{Context, Problem, Result};
+use crate::guest::protocol::Halt;
 
 /// The first argument that selects this role.
 pub const ROLE: &str = "__enter";
-pub const OUT_OF_MEMORY: &str = "out of memory";
+/// The exit statuses that say why the guest was killed.
+pub const OUT_OF_MEMORY: u8 = 10;
+pub const HOST_OUT_OF_MEMORY: u8 = 11;
 
 /// The guest keeps these, to manage files and processes. Of its commands only `setup` does.
 const KEPT: CapabilitySet = CapabilitySet::CHOWN
@@ -32,7 +35,7 @@ const KEPT: CapabilitySet = CapabilitySet::CHOWN
 
 pub fn main() -> ExitCode {
     match supervise() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status.into(),
         Err(problem) => {
             let _ = writeln!(io::stderr(), "{}", problem.sentence());
             ExitCode::FAILURE
@@ -40,7 +43,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn supervise() -> Result<()> {
+fn supervise() -> Result<u8> {
     let blueprint: Blueprint = serde_json::from_str(&std::env::args().nth(2).unwrap_or_default())?;
     let cgroups = Cgroups::create(&blueprint.cgroups)?;
     if blueprint.rootless {
@@ -63,11 +66,12 @@ fn supervise() -> Result<()> {
     rustix::stdio::dup2_stdout(&null)?;
     let ended = rustix::io::retry_on_intr(|| process::waitpid(guest, WaitOptions::empty()))?;
     let was_killed = ended.is_some_and(|(_, status)| status.signaled());
-    if was_killed && cgroups.killed_for_memory() {
-        let _ = writeln!(io::stderr(), "{OUT_OF_MEMORY}");
-    }
     let _ = remove_tree(&blueprint.scratch);
-    Ok(())
+    Ok(match cgroups.memory_kill().filter(|_| was_killed) {
+        None => 0,
+        Some(Halt::Memory) => OUT_OF_MEMORY,
+        Some(_) => HOST_OUT_OF_MEMORY,
+    })
 }
 
 fn unshare(namespaces: UnshareFlags) -> Result<()> {

@@ -17,7 +17,6 @@ use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
-use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Spec, host_image, kit};
@@ -25,6 +24,7 @@ use crate::cache::{Cache, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
 use crate::facts::CutOff;
+use crate::guest::clock::timeout;
 use crate::guest::layer;
 use crate::image;
 use crate::manifest::{ImageSource, Mount};
@@ -94,10 +94,15 @@ impl Embedded {
     async fn lowers(&self, spec: &Spec) -> Result<Vec<PathBuf>> {
         let mut lowers = vec![PathBuf::from(&spec.image.location)];
         for tar in &spec.layers {
-            let (file, built) = (File::open(tar)?, fs::metadata(tar)?.modified()?);
+            let (file, built) = (tar.clone(), tokio::fs::metadata(tar).await?.modified()?);
             let unpack = |folder: PathBuf| {
                 blocking(move || {
-                    Ok(layer::apply(BufReader::new(file), &folder, layer::Into::Overlay, |_| {})?)
+                    Ok(layer::apply(
+                        BufReader::new(File::open(file)?),
+                        &folder,
+                        layer::Into::Overlay,
+                        |_| {},
+                    )?)
                 })
             };
             lowers.insert(0, self.cache.entry("layer", &key(&(tar, built)), unpack).await?);
@@ -106,6 +111,8 @@ impl Embedded {
     }
 }
 
+/// The process says why its guest died only after it has removed the files.
+const POST_MORTEM: Duration = Duration::from_secs(15);
 const MEMORY_GAP: &str =
     "no cgroup can be made here, so `limits.memory` is checked ten times a second, not by the kernel";
 const CPUS_GAP: &str = "no cgroup can be made here, so `limits.cpus` is not enforced";
@@ -209,15 +216,22 @@ struct Process {
 
 #[async_trait]
 impl Instance for Process {
-    async fn why_gone(&mut self) -> Result<CutOff> {
-        let mut said = Vec::new();
-        if let Some(stderr) = self.held.as_mut().and_then(|(child, _)| child.stderr.take()) {
-            let _ = timeout(Duration::from_secs(5), stderr.take(4096).read_to_end(&mut said)).await;
+    async fn why_gone(&mut self, _: bool) -> Result<CutOff> {
+        let (mut said, mut status) = (Vec::new(), None);
+        if let Some((child, _)) = &mut self.held {
+            let last_words = async {
+                if let Some(stderr) = child.stderr.take() {
+                    stderr.take(4096).read_to_end(&mut said).await.ok()?;
+                }
+                u8::try_from(child.wait().await.ok()?.code()?).ok()
+            };
+            status = timeout(POST_MORTEM, last_words).await.ok().flatten();
         }
-        match String::from_utf8_lossy(&said).trim() {
-            enter::OUT_OF_MEMORY => Ok(CutOff::Memory { bytes: None }),
-            "" => Err(Problem::new("the sandbox stopped answering").transient()),
-            why => Err(Problem::new(format!("the sandbox failed: {why}"))),
+        match (status, String::from_utf8_lossy(&said).trim()) {
+            (Some(enter::OUT_OF_MEMORY), _) => Ok(CutOff::Memory { bytes: None }),
+            (Some(enter::HOST_OUT_OF_MEMORY), _) => Err(super::ending::host_out_of_memory()),
+            (_, "") => Err(Problem::new("the sandbox stopped answering").transient()),
+            (_, why) => Err(Problem::new(format!("the sandbox failed: {why}"))),
         }
     }
 }

@@ -54,7 +54,7 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    /// Refuses all that would fail every trial. A fault that may pass is left for the trials to meet.
+    /// Refuses all that would fail every trial. A transient problem is left for the trials to meet.
     pub async fn open(plan: &Plan, cache: &Cache, events: &Events) -> Result<Self> {
         let mut sample_image = "busybox";
         for task in &plan.tasks {

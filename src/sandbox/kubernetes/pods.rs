@@ -191,12 +191,13 @@ pub struct SandboxPod {
 
 #[async_trait]
 impl Instance for SandboxPod {
-    async fn why_gone(&mut self) -> Result<CutOff> {
+    async fn why_gone(&mut self, near_memory_limit: bool) -> Result<CutOff> {
         let Pod { name, state, .. } = &mut self.pod;
         let _ = timeout(POST_MORTEM, state.wait_for(is_over)).await.map(drop);
         let state = state.borrow().clone();
         match state {
-            Some(State::OutOfMemory) => Ok(CutOff::Memory { bytes: Some(self.memory) }),
+            Some(State::OutOfMemory) if near_memory_limit => Ok(CutOff::Memory { bytes: Some(self.memory) }),
+            Some(State::OutOfMemory) => Err(crate::sandbox::ending::host_out_of_memory()),
             Some(State::Lost(problem)) => Err(problem).context(|| format!("pod {name} was lost")),
             _ => Err(Problem::new(format!("the stream to pod {name} broke")).transient()),
         }

@@ -13,7 +13,7 @@ pub enum State {
     /// Has a node, which is pulling or mounting.
     Starting,
     Running(Running),
-    /// The kernel killed the whole sandbox at its memory limit, as it does on cgroup v2.
+    /// The kernel killed the whole sandbox for memory, as it does on cgroup v2.
     OutOfMemory,
     /// Ended, or cannot start, for a cause that is not the agent's.
     Lost(Problem),
@@ -53,7 +53,7 @@ impl State {
         if sandbox["state"]["terminated"]["reason"] == "OOMKilled" {
             return Self::OutOfMemory;
         }
-        if let Some(problem) = containers().find_map(container_fault) {
+        if let Some(problem) = containers().find_map(container_problem) {
             return Self::Lost(problem);
         }
         if containers().next().is_some() && containers().all(|found| found["state"]["running"].is_object()) {
@@ -73,7 +73,7 @@ impl State {
     }
 }
 
-fn container_fault(container: &Value) -> Option<Problem> {
+fn container_problem(container: &Value) -> Option<Problem> {
     let (waiting, ended) = (&container["state"]["waiting"], &container["state"]["terminated"]);
     if ended["reason"] == "StartError" && text(&ended["message"]).contains("executable file not found") {
         return Some(Problem::new("the image has no `sh`").help(super::image::NEEDS));

@@ -1,0 +1,113 @@
+//! Tells a memory kill at a cgroup's own limit from one for a shortage above it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::limits::field;
+use super::protocol::Halt;
+
+/// The kernel charges in batches, so a cgroup can be full a little below its limit.
+const SLACK: u64 = 4 << 20;
+/// A command can take this much between two measurements.
+const QUICK_GROWTH: u64 = 512 << 20;
+
+/// A memory cgroup of either version. Counts that it lacks are zero.
+pub struct Cgroup(PathBuf);
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    kills: u64,
+    /// How often it needed more than its limit.
+    refusals: u64,
+}
+
+impl Cgroup {
+    pub fn at(folder: &Path) -> Option<Self> {
+        let is_one = ["memory.events", "memory.oom_control"].iter().any(|file| folder.join(file).exists());
+        is_one.then(|| Self(folder.into()))
+    }
+
+    pub fn of_this_sandbox() -> Option<Self> {
+        ["/sys/fs/cgroup/memory", "/sys/fs/cgroup"].iter().find_map(|folder| Self::at(folder.as_ref()))
+    }
+
+    fn read(&self, file: &str) -> Option<String> {
+        fs::read_to_string(self.0.join(file)).ok()
+    }
+
+    fn number(&self, file: &str) -> Option<u64> {
+        self.read(file)?.trim().parse().ok()
+    }
+
+    pub fn counts(&self) -> Counts {
+        if let Some(events) = self.read("memory.events") {
+            return Counts { kills: field(&events, "oom_kill "), refusals: field(&events, "oom ") };
+        }
+        let refusals = ["memory.failcnt", "memory.memsw.failcnt"].map(|file| self.number(file).unwrap_or(0));
+        let kills = field(&self.read("memory.oom_control").unwrap_or_default(), "oom_kill ");
+        Counts { kills, refusals: refusals.iter().sum() }
+    }
+
+    /// Why a process was killed since `before`, if one was.
+    pub fn kill_since(&self, before: Counts) -> Option<Halt> {
+        let now = self.counts();
+        // Recent kernels count no refusals in version 1, where swap is limited too.
+        let was_full = || now.refusals > before.refusals || now.refusals == 0 && self.peaked_at_limit();
+        (now.kills > before.kills).then(|| if was_full() { Halt::Memory } else { Halt::HostMemory })
+    }
+
+    fn peaked_at_limit(&self) -> bool {
+        ["memory", "memory.memsw"].iter().any(|counter| {
+            let peak = self.number(&format!("{counter}.max_usage_in_bytes"));
+            let limit = self.number(&format!("{counter}.limit_in_bytes"));
+            peak.zip(limit).is_some_and(|(peak, limit)| peak.saturating_add(SLACK) >= limit)
+        })
+    }
+
+    /// Whether it could be at its limit before the next look.
+    pub fn is_near_limit(&self) -> bool {
+        let either = |files: [&str; 2]| files.iter().find_map(|file| self.number(file));
+        let used = either(["memory.current", "memory.usage_in_bytes"]);
+        let limit = either(["memory.max", "memory.limit_in_bytes"]);
+        used.zip(limit).is_some_and(|(used, limit)| limit.saturating_sub(used) <= QUICK_GROWTH.max(limit / 4))
+    }
+}
+
+/// The memory kills of the whole machine.
+pub fn machine_kills() -> u64 {
+    field(&fs::read_to_string("/proc/vmstat").unwrap_or_default(), "oom_kill ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_full_cgroup_is_to_blame_for_its_kill() {
+        let version_1 = |peak, refusals| {
+            vec![
+                ("memory.oom_control", "oom_kill_disable 0\noom_kill 1\n"),
+                ("memory.limit_in_bytes", "134217728\n"),
+                ("memory.max_usage_in_bytes", peak),
+                ("memory.failcnt", refusals),
+            ]
+        };
+        let rows = [
+            (vec![("memory.events", "max 9\noom 0\noom_kill 0\n")], None),
+            (vec![("memory.events", "max 9\noom 1\noom_kill 1\n")], Some(Halt::Memory)),
+            (vec![("memory.events", "max 9\noom 0\noom_kill 1\n")], Some(Halt::HostMemory)),
+            (version_1("134217728\n", "0\n"), Some(Halt::Memory)),
+            (version_1("134217728\n", "30\n"), Some(Halt::Memory)),
+            (version_1("90000000\n", "0\n"), Some(Halt::HostMemory)),
+        ];
+        for (files, expected) in rows {
+            let folder = tempfile::tempdir().unwrap();
+            files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+            assert_eq!(
+                Cgroup::at(folder.path()).unwrap().kill_since(Counts::default()),
+                expected,
+                "{files:?}"
+            );
+        }
+    }
+}
