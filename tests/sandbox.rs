@@ -24,7 +24,8 @@ on_every_engine!(
 on_local_engines!(
     a_baseline_sees_nothing_that_another_tasks_checks_wrote,
     a_failing_setup_is_an_error_and_other_tasks_go_on,
-    secrets_are_never_stored
+    secrets_are_never_stored,
+    logs_mask_a_models_key_and_are_parsed_unmasked
 );
 
 fn asserting(script: &str) -> Value {
@@ -263,6 +264,21 @@ fn secrets_are_never_stored(engine: &str) {
     let found = Command::new("grep").arg("-rl").arg("s3cret-of").arg(project.path("")).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&found.stdout), "");
     assert!(!format!("{}{}", run.stdout, run.stderr).contains("s3cret-of"));
+}
+
+fn logs_mask_a_models_key_and_are_parsed_unmasked(engine: &str) {
+    let project = project(engine);
+    let test = "import os, unittest\nclass T(unittest.TestCase):\n  def test_postgres_url(self): assert os.path.exists('ok')";
+    project.commit("repo", &[("settings", "sk-0123456789\n"), ("test_url.py", test)]);
+    let check = json!({ "run": "python3 -m unittest -v", "goals": ["test_postgres_url"] });
+    let task = json!({ "env": { "PASSWORD": { "from": "HOST_PASSWORD" } }, "checks": [check] });
+    let mut manifest = manifest(json!({ "run": "cat settings; echo ok > ok" }), task);
+    manifest["models"] = json!({ "unasked": { "url": "http://localhost", "key_env": "HOST_KEY" } });
+    let run = project.run_with(manifest, |runner| {
+        runner.env("HOST_PASSWORD", "postgres").env("HOST_KEY", "sk-0123456789");
+    });
+    run.assert_verdict("task", "complete");
+    assert_eq!(run.agent_log("task"), "[redacted]\n");
 }
 
 #[test]

@@ -73,7 +73,12 @@ impl Opening {
             (Role::Program, _) => &[126, 127],
             (Role::Folder | Role::Script | Role::ShellScript, _) => &[1, 2, 127],
         };
-        let is_named = output.contains_str(&need.name);
+        let mut words = output.fields_with(|letter| letter.is_whitespace() || ":'\"`‘’".contains(letter));
+        // An interpreter may name its script by the whole path.
+        let is_named = words.any(|word| match need.role {
+            Role::Program => word == need.name.as_bytes(),
+            _ => word.ends_with_str(shell::file_name(&need.name)),
+        });
         let may_be_elsewhere = *flaw == Flaw::Missing && !need.name.contains(['/', '.']);
         if statuses.contains(&status) {
             return is_named || self.is_alone && !may_be_elsewhere;

@@ -73,7 +73,10 @@ pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
 async fn pull(client: bollard::Docker, name: &str) -> Result<ImageInspect> {
     let reference = image::pullable(name)?;
     tracing::debug!(image = name, "asking the daemon to pull an image");
-    let credentials = image::credentials(name).map(|(username, password)| DockerCredentials {
+    // It may run a credential helper.
+    let whole = name.to_string();
+    let login = blocking(move || Ok(image::credentials(&whole))).await?;
+    let credentials = login.map(|(username, password)| DockerCredentials {
         username: Some(username),
         password: Some(password),
         ..Default::default()
