@@ -49,7 +49,9 @@ impl Model {
     }
 
     fn url_in_source(&self) -> Option<String> {
-        None // Reads `self.source`, once the plan has it.
+        // Only this one value is read, so the rest of the file may have changed.
+        let source = super::from_yaml(self.source.as_ref()?).ok()?;
+        Some(source.get("models").unwrap_or(&source)[&self.name]["url"].as_str()?.trim().into())
     }
 }
 
@@ -84,14 +86,21 @@ pub(super) fn serialize_url<S: serde::Serializer>(url: &str, output: S) -> Resul
 }
 
 /// Notes where the models were read, so that what is withheld from their URLs can be read there again.
-pub(super) fn note_source(_models: &mut [Model], _file: &Path) {}
+pub(super) fn note_source(models: &mut [Model], file: &Path) {
+    for model in
+        models.iter_mut().filter(|model| model.source.is_none() && withhold(&model.url).0 != model.url)
+    {
+        model.source = std::path::absolute(file).ok();
+    }
+}
 
 /// A file that holds `models:`, or just what would stand under it.
 pub fn load_models(file: &Path) -> Result<Vec<Model>> {
     yaml::read(file, &paths::read_text(file, 1)?, |node| {
         let root = Field { key: "models", node };
         let wrapped = root.entries()?.find(|entry| entry.key == "models");
-        let models = read_all(wrapped.unwrap_or(root))?;
+        let mut models = read_all(wrapped.unwrap_or(root))?;
+        note_source(&mut models, file);
         if models.is_empty() { Err(root.wrong("is empty")) } else { Ok(models) }
     })
 }
@@ -145,8 +154,7 @@ fn read(field: Field) -> Read<Model> {
     let table = field.table(keys::MODEL)?;
     let name = field.name(field.key)?;
     Ok(Model {
-        source: None,
-        url: table.required("url", "give the API's base address")?.web_address()?,
+        url: address(table.required("url", "give the API's base address")?)?,
         protocol: table.or_default("protocol", |field| field.choice(keys::PROTOCOLS))?,
         model: table.optional("model", Field::word)?.unwrap_or_else(|| name.clone()),
         key_env: table.optional("key_env", Field::variable)?,
@@ -157,8 +165,18 @@ fn read(field: Field) -> Read<Model> {
         concurrency: table.optional("concurrency", |field| field.count_in(1..=100_000))?,
         tools: table.optional("tools", Field::flag)?,
         context: table.optional("context", Field::positive_count)?,
+        source: None,
         name,
     })
+}
+
+/// As `web_address`, whose complaint would repeat a key.
+fn address(field: Field) -> Read<String> {
+    let text = field.word()?;
+    field.refuse_password(&text)?;
+    let complaint =
+        format!("must be an address that starts with http:// or https://, not `{}`", withhold(&text).0);
+    field.web_address().map_err(|_| field.wrong(complaint))
 }
 
 fn price(field: Field) -> Read<Price> {

@@ -12,6 +12,7 @@ mod install;
 mod patches;
 mod protocols;
 mod real;
+mod url_keys;
 
 use serde_json::{Value, json};
 
