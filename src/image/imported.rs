@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::{Stored, reference};
 use crate::cache::{Cache, key};
-use crate::error::{Problem, Result};
+use crate::error::{Problem, Result, blocking};
 
 fn store(cache: &Cache) -> PathBuf {
     cache.root().join("imported")
@@ -40,8 +40,9 @@ pub(super) async fn find(cache: &Cache, name: &str) -> Result<Option<Stored>> {
         return Ok(None);
     }
     // As an entry too, it can be found by its digest after the name has moved on.
-    let kept = Stored::open(folder)?;
-    Stored::add(cache, &kept.config()?, &kept.layers()).await.map(Some)
+    let read = move || Stored::open(folder).and_then(|kept| Ok((kept.config()?, kept.layers())));
+    let (config, layers) = blocking(read).await?;
+    Stored::add(cache, &config, &layers).await.map(Some)
 }
 
 pub fn list(cache: &Cache) -> Result<Vec<(String, Stored)>> {

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::stream::{append_bytes, append_file, copy_summed, decompressed, is_sum, sum};
 use crate::cache::Cache;
-use crate::error::{Context, Problem, Result};
+use crate::error::{Context, Problem, Result, blocking};
 
 const CONFIG: &str = "config.json";
 pub(super) const LAYER: &str = "layer.tar";
@@ -44,7 +44,8 @@ struct Settings {
 impl Stored {
     pub async fn find(cache: &Cache, digest: &str) -> Option<Self> {
         let absent = |_| async { Err(Problem::new("not in the cache")) };
-        Self::open(cache.entry("image", hex_of(digest).ok()?, absent).await.ok()?).ok()
+        let folder = cache.entry("image", hex_of(digest).ok()?, absent).await.ok()?;
+        blocking(move || Self::open(folder)).await.ok()
     }
 
     pub(super) fn open(folder: PathBuf) -> Result<Self> {
@@ -61,8 +62,10 @@ impl Stored {
 
     /// Adds an image to the cache. The caller has checked each layer against the configuration.
     pub async fn add(cache: &Cache, config: &[u8], layers: &[PathBuf]) -> Result<Self> {
-        let build = |folder: PathBuf| async move { link_into(&folder, config, layers) };
-        Self::open(cache.entry("image", &sum(config), build).await?)
+        let (key, config, layers) = (sum(config), config.to_vec(), layers.to_vec());
+        let build = |folder: PathBuf| blocking(move || link_into(&folder, &config, &layers));
+        let folder = cache.entry("image", &key, build).await?;
+        blocking(move || Self::open(folder)).await
     }
 
     pub(super) fn link_into(&self, folder: &Path) -> Result<()> {

@@ -23,7 +23,8 @@ const ETC: &str = "alternatives ld.so.cache ld.so.conf ld.so.conf.d os-release d
     ca-certificates/extracted pki/ca-trust pki/tls/certs pki/tls/cert.pem crypto-policies maven/m2.conf maven/logging";
 const ETC_PREFIXES: [&str; 2] = ["java", "python3"];
 
-pub async fn prepare(cache: &Cache) -> Result<Image> {
+/// The parts of /etc that the image shows, and a key that changes with them.
+fn survey() -> Result<(Vec<PathBuf>, String)> {
     let mut etc: Vec<PathBuf> = ETC.split_whitespace().map(|name| Path::new("/etc").join(name)).collect();
     let versioned = fs::read_dir("/etc")?.flatten().filter(|entry| {
         ETC_PREFIXES.iter().any(|prefix| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
@@ -33,6 +34,11 @@ pub async fn prepare(cache: &Cache) -> Result<Image> {
     etc.sort();
     let state: Vec<_> = etc.iter().map(|path| (path, path.metadata().map_or(0, |it| it.mtime()))).collect();
     let key = key(&(env!("CARGO_PKG_VERSION"), state));
+    Ok((etc, key))
+}
+
+pub async fn prepare(cache: &Cache) -> Result<Image> {
+    let (etc, key) = blocking(survey).await?;
     let root = cache.entry("host", &key, |root| blocking(move || furnish(&root, &etc))).await;
     Ok(Image {
         source: ImageSource::Host,

@@ -28,7 +28,8 @@ pub struct Layout {
 impl Layout {
     pub async fn new(engine: &Docker, spec: &Spec, image: &str, may_overlay: bool) -> Result<Self> {
         let daemon = engine.daemon().await?;
-        let scratch = engine.cache.scratch()?;
+        let cache = engine.cache.clone();
+        let scratch = blocking(move || cache.scratch()).await?;
         let (tree, folder, workdir) = (spec.tree.clone(), scratch.path().to_path_buf(), spec.workdir.clone());
         // A rootless overlay cannot rename a lower folder, and gVisor hides the inodes that a scan compares.
         let may_overlay = may_overlay && !daemon.rootless && engine.runtime.is_none();

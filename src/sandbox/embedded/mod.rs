@@ -156,7 +156,8 @@ impl Engine for Embedded {
         let mut mounts = if on_host { host_image::mounts() } else { Vec::new() };
         mounts.extend(kit::mounts(&self.cache).await?);
         mounts.extend(spec.mounts.iter().cloned());
-        let scratch = self.cache.scratch()?;
+        let cache = self.cache.clone();
+        let scratch = blocking(move || cache.scratch()).await?;
         let blueprint = Blueprint {
             scratch: scratch.path().into(),
             lowers: self.lowers(spec).await?,
