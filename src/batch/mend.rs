@@ -80,6 +80,9 @@ pub fn mended_plan(run: &Run, newer: Plan, events: &Events) -> Result<(Plan, Pin
         let Some(new) = newer.agents.iter().find(|new| new.name == old.name) else { continue };
         let (new, tally) =
             (Agent { models: old.models.clone(), ..new.clone() }, tally(&tallies.agents, &old.name));
+        if let Some(files) = new.files.as_ref().filter(|_| tally.open > 0) {
+            pins.handouts.remove(files);
+        }
         if new != *old && tally.open > 0 {
             warn_of_mixing("agent", &old.name, tally, "start a new run to compare like with like", events);
             if new.version != old.version {
@@ -123,6 +126,10 @@ fn mend_task(old: &mut Task, new: Task, tally: Tally, pins: &mut Pins, events: &
     if new != *old {
         warn_of_mixing("task", id, tally, regrade, events);
     }
+    for file in new.hidden.iter().chain(&new.reference) {
+        pins.answers.remove(file);
+    }
+    new.inject.iter().for_each(|file| drop(pins.handouts.remove(&file.host)));
     // The image may have been mended under the same name.
     if let Some(pin) = pins.tasks.get_mut(id).filter(|_| tally.judged == 0 || new.image != old.image) {
         pin.image.clear();

@@ -48,7 +48,7 @@ struct Cli {
 enum Command {
     /// Run every trial of a manifest or a bundle
     Run(run::Args),
-    /// Run the trials of a run that are missing or ended in `error`
+    /// Go on with the trials of a run that are missing or ended in `error`
     Resume(resume::Args),
     /// Show a run's verdicts, or one trial's evidence and diff
     Show(show::Args),
@@ -85,9 +85,10 @@ enum Command {
 pub fn main() -> ExitCode {
     let parsed = Cli::try_parse();
     // Status 2 would say that nothing ran.
-    let runs_trials = parsed
-        .as_ref()
-        .is_ok_and(|cli| matches!(cli.command, Command::Run(_) | Command::Resume(_) | Command::Regrade(_)));
+    let runs_trials = parsed.as_ref().is_ok_and(|cli| match &cli.command {
+        Command::Run(args) => !args.dry_run,
+        other => matches!(other, Command::Resume(_) | Command::Regrade(_)),
+    });
     let exit = match parsed {
         Ok(cli) => execute(cli).unwrap_or_else(|problem| {
             terminal::note(terminal::error(&problem));

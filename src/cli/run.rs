@@ -33,7 +33,7 @@ pub struct Args {
     selection: Selection,
     /// Check the manifest and list the trials; start nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Push each complete trial whose task has `deliver`
     #[arg(long)]
     deliver: bool,

@@ -35,14 +35,35 @@ impl Gateway {
                 format!("the diff is too large to review: {} bytes, of at most {LARGEST_DIFF}", diff.len()),
             ));
         }
-        // An earlier review's calls are not this one's.
-        let _ = tokio::fs::remove_file(transcript).await;
+        let mut recordings = match &self.replay {
+            Some(run) => blocking_here(|| counterparts(run, transcript)).into_iter(),
+            None => Vec::new().into_iter(),
+        };
+        loop {
+            // An earlier review's calls are not this one's.
+            let _ = tokio::fs::remove_file(transcript).await;
+            match self.ask_reviewer(model, question, prompt, diff, transcript, recordings.next()).await {
+                Err(_) if recordings.len() > 0 => {}
+                answer => return answer,
+            }
+        }
+    }
+
+    async fn ask_reviewer(
+        &self,
+        model: &str,
+        question: &str,
+        prompt: &str,
+        diff: &str,
+        transcript: &Path,
+        replay: Option<PathBuf>,
+    ) -> Result<(bool, String)> {
         let session = self.session(SessionSpec {
             model,
             budget: Budget::default(),
             round: 1,
             transcript: transcript.into(),
-            replay: self.replay.as_ref().map(|run| blocking_here(|| counterpart(run, transcript))),
+            replay,
             prompt,
             tree: Path::new(""),
             inject: &[],
@@ -71,11 +92,19 @@ impl Gateway {
     }
 }
 
-/// The file in the old run whose path ends as `transcript` does.
-fn counterpart(run: &Path, transcript: &Path) -> PathBuf {
+/// The file in the old run whose path ends as `transcript` does, and the same of its trial's other
+/// rounds. One that reviewed another diff diverges.
+fn counterparts(run: &Path, transcript: &Path) -> Vec<PathBuf> {
     let names: Vec<_> = transcript.iter().collect();
     let mut candidates = (1..names.len()).map(|start| run.join(names[start..].iter().collect::<PathBuf>()));
-    candidates.find(|path| path.is_file()).unwrap_or_default()
+    let Some(trial) = candidates.find_map(|path| {
+        path.ancestors().nth(2).filter(|trial| trial.is_dir() && trial.starts_with(run)).map(PathBuf::from)
+    }) else {
+        return Vec::new();
+    };
+    let ending: PathBuf = names[names.len() - 2..].iter().collect();
+    let rounds = std::fs::read_dir(&trial).into_iter().flatten().flatten().map(|entry| entry.path());
+    rounds.chain([trial]).map(|folder| folder.join(&ending)).filter(|file| file.is_file()).collect()
 }
 
 fn read_answer(text: &str, diff: &str) -> (bool, String) {

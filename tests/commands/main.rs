@@ -3,12 +3,18 @@
 #[macro_use]
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/model_server.rs"]
+mod model_server;
 
 mod daemon;
 mod faults;
 mod gate;
+mod mending;
+mod old_run;
 mod reading;
 mod running;
+mod secrets;
+mod stored_work;
 
 use std::process::Command;
 
