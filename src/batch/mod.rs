@@ -16,7 +16,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -70,6 +70,8 @@ struct Batch {
     images: HashMap<ImageSource, String>,
     /// The engine has worked, and has not since been given up on.
     engine_is_trusted: AtomicBool,
+    /// The tasks whose baselines gave a warning.
+    doubtful_tasks: AtomicUsize,
     spawned: TaskTracker,
     cancel: CancellationToken,
 }
@@ -87,6 +89,7 @@ pub async fn run(
         commits: Commits::of(&writer.run.record),
         images: pins::images(&writer.run.record),
         engine_is_trusted: false.into(),
+        doubtful_tasks: 0.into(),
         spawned: TaskTracker::new(),
         cancel: CancellationToken::new(),
         resources,
@@ -99,6 +102,7 @@ pub async fn run(
         stop = batch.work() => stop,
     };
     batch.cancel.cancel();
+    batch.count_unshown_warnings();
     batch.wind_down(&mut stop, interrupt).await;
     if let Err(problem) = blocking_here(|| batch.writer.close()) {
         batch.resources.events.warn(problem);

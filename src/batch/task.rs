@@ -1,6 +1,7 @@
 //! One task: prepared once, then its trials, each stored as it ends.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use futures_util::StreamExt;
@@ -11,13 +12,15 @@ use super::queue::Outcome;
 use super::retry::{Backoff, without_panic};
 use super::trials::candidate_count;
 use super::{Batch, trials_of};
-use crate::error::Result;
+use crate::error::{Problem, Result};
 use crate::event::{Event, Step};
 use crate::store::{Next, TrialFolder};
 use crate::trial::{Prepared, Trial};
 
 /// A task whose trials all err is left after this many, once each agent and model has had a turn.
 const FRUITLESS_TRIALS: usize = 12;
+/// The warnings of any further tasks go to the debug log alone.
+const MOST_WARNED_TASKS: usize = 5;
 
 impl Batch {
     pub(super) fn pending(&self, task: usize) -> impl Iterator<Item = Trial> + Send {
@@ -82,6 +85,25 @@ impl Batch {
         };
         tracing::debug!(took = ?started.elapsed(), ok = prepared.is_ok(), "baseline ended");
         self.resources.events.emit(Event::Prepared { task: id.clone() });
-        prepared.map_err(|problem| self.keep_log(problem, &self.writer.baseline_logs(id)))
+        let prepared = prepared.map_err(|problem| self.keep_log(problem, &self.writer.baseline_logs(id)))?;
+        self.warn_of_task(prepared.warnings());
+        Ok(prepared)
+    }
+
+    fn warn_of_task(&self, warnings: Vec<Problem>) {
+        if !warnings.is_empty() && self.doubtful_tasks.fetch_add(1, Ordering::Relaxed) < MOST_WARNED_TASKS {
+            warnings.into_iter().for_each(|warning| self.resources.events.warn(warning));
+        } else {
+            warnings.iter().for_each(|warning| tracing::debug!("warning: {}", warning.sentence()));
+        }
+    }
+
+    pub(super) fn count_unshown_warnings(&self) {
+        let all = self.doubtful_tasks.load(Ordering::Relaxed);
+        if all > MOST_WARNED_TASKS {
+            let message =
+                format!("the baselines of {all} tasks gave warnings, and only the first were shown");
+            self.resources.events.warn(Problem::new(message).help("the run's debug.log has them all"));
+        }
     }
 }

@@ -14,7 +14,7 @@ pub use conclusion::{Conclusion, conclude};
 pub use steps::{Installer, advance};
 
 use crate::cache::Cache;
-use crate::error::Result;
+use crate::error::{Problem, Result};
 use crate::event::{self, Event, Events, Step};
 use crate::facts::Facts;
 use crate::gateway::Gateway;
@@ -116,6 +116,11 @@ impl Prepared {
     /// The commit and the image's digest.
     pub fn pins(&self) -> (String, String) {
         (self.workspace.commit.clone(), self.workspace.spec.image.digest.clone())
+    }
+
+    /// What the baseline shows to be amiss with the task.
+    pub fn warnings(&self) -> Vec<Problem> {
+        self.baseline.warnings(&self.task)
     }
 
     fn verifier<'a>(&'a self, resources: &'a Resources) -> Verifier<'a> {

@@ -128,3 +128,31 @@ fn a_full_stdout_is_an_error_but_a_closed_pipe_is_not() {
         assert!(!quiet.stderr.contains("error"), "{command}: {}", quiet.stderr);
     }
 }
+
+#[test]
+fn a_patch_that_the_environment_blocked_is_only_verified_again() {
+    let (project, mut manifest) = (project("embedded"), manifest());
+    project.write("library/needed.py", "");
+    let check = "python3 -c 'import needed' && test -e answer";
+    manifest["tasks"] = json!([{"id": "t", "checks": [{"run": check}], "env": {"PYTHONPATH": "/library"}}]);
+    let run = project.run(&manifest);
+    run.assert_verdict("t", "error");
+    let patch = fs::read(run.trial_file("t", "patch.diff")).unwrap();
+
+    manifest["tasks"][0]["mounts"] = json!(["library:/library"]);
+    let resumed = follow_advice(&project, &run, &manifest);
+    resumed.assert_verdict("t", "complete");
+    assert_eq!(fs::read(resumed.trial_file("t", "patch.diff")).unwrap(), patch, "it holds the session's id");
+}
+
+#[test]
+fn many_tasks_without_a_goal_do_not_flood_the_terminal() {
+    let (project, mut manifest) = (project("embedded"), manifest());
+    manifest["defaults"]["checks"] = json!([{"file": "README"}]);
+    manifest["tasks"] = (0..7).map(|number| json!({"id": format!("t{number}")})).collect();
+    let run = project.run(&manifest);
+    assert_eq!(run.stderr.matches("it has no goal").count(), 5);
+    assert_says(&run.stderr, &["the baselines of 7 tasks gave warnings"]);
+    let log = fs::read_to_string(project.path("run-0/debug.log")).unwrap();
+    assert_eq!(log.matches("it has no goal").count(), 7);
+}
