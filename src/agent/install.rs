@@ -1,17 +1,15 @@
 //! Turns an agent's `files` and `setup` into the folder that its sandboxes see, once.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
-
 use super::{host_settings, package};
-use crate::cache::{Cache, copy_tree, remove_tree, walk};
-use crate::error::{Context, Problem, Result, blocking};
+use crate::cache::{Cache, copy_tree, remove_tree};
+use crate::error::{Context, Result, blocking};
 use crate::manifest::{Agent, AgentKind, Command, ImageSource};
 use crate::sandbox::{self, Engine, EngineKind, Spec, paths};
+use crate::workspace::Original;
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
@@ -22,6 +20,7 @@ pub struct Installed {
     pub version: Option<String>,
 }
 
+/// `agent.files` is shown as it is, so it must be a snapshot without what is private.
 pub async fn install(engine: &dyn Engine, cache: &Cache, agent: &Agent) -> Result<Installed> {
     if let Some(bundled) = &agent.installed {
         return Ok(Installed { folder: bundled.folder.clone(), version: bundled.version.clone() });
@@ -48,13 +47,8 @@ pub async fn install(engine: &dyn Engine, cache: &Cache, agent: &Agent) -> Resul
 
 /// The key leaves out the engine and the host's settings: neither changes what is installed.
 async fn cached(engine: &dyn Engine, cache: &Cache, agent: &Agent, setup: &Command) -> Result<PathBuf> {
-    let files = match agent.files.clone() {
-        Some(files) if cache.root().starts_with(files.canonicalize()?) => {
-            return Err(
-                Problem::new("its `files` hold veridiff's cache").help("give the agent a folder of its own")
-            );
-        }
-        Some(files) => Some(blocking(move || digest(&files)).await?),
+    let files = match &agent.files {
+        Some(files) => Some(Original::list(files, None).await?.digest(cache).await?),
         None => None,
     };
     let image = match &agent.image {
@@ -94,37 +88,18 @@ async fn build(engine: &dyn Engine, agent: &Agent, setup: &Command, entry: PathB
     spec.add_env(&agent.env)?;
 
     // Only the folder is kept: what the setup left elsewhere fits no other image, and may hold credentials.
-    let built =
-        sandbox::set_up(engine, &Cache::at(&work)?, &spec, setup, TIMEOUT).await.map_err(|problem| {
-            if agent.setup.is_some() {
-                return problem;
-            }
-            problem
-                .help("it needs npm and a registry that has this `version`; without a network, run a bundle")
-        })?;
+    let own = work.clone();
+    let own = blocking(move || Cache::at(&own)).await?;
+    let built = sandbox::set_up(engine, &own, &spec, setup, TIMEOUT).await.map_err(|problem| {
+        if agent.setup.is_some() {
+            return problem;
+        }
+        problem.help("it needs npm and a registry that has this `version`; without a network, run a bundle")
+    })?;
     blocking(move || {
         fs::rename(&built.tree, entry.join("folder"))?;
+        drop(own);
         Ok(remove_tree(&work)?)
     })
     .await
-}
-
-fn digest(folder: &Path) -> Result<String> {
-    let mut entries = Vec::new();
-    walk(folder, |path, metadata| {
-        entries.push((path.to_path_buf(), metadata.clone()));
-        true
-    });
-    let mut hash = Sha256::new();
-    for (path, metadata) in entries {
-        let content = match metadata.file_type() {
-            kind if kind.is_file() => fs::read(&path).context(|| path.display())?,
-            kind if kind.is_symlink() => fs::read_link(&path)?.into_os_string().into_encoded_bytes(),
-            _ => Vec::new(),
-        };
-        hash.update(Sha256::digest(path.strip_prefix(folder)?.as_os_str().as_encoded_bytes()));
-        hash.update(metadata.mode().to_le_bytes());
-        hash.update(Sha256::digest(content));
-    }
-    Ok(hex::encode(hash.finalize()))
 }

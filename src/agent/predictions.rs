@@ -1,7 +1,6 @@
 //! `use: predictions` replays a SWE-bench predictions file: JSON Lines, a list, or a map by task.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::Write;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -12,6 +11,7 @@ use super::{Turn, role};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::manifest::Agent;
 use crate::sandbox::{Sandbox, paths};
+use crate::workspace::Unusable;
 
 #[derive(Deserialize)]
 struct Row {
@@ -30,19 +30,15 @@ pub async fn apply(agent: &Agent, turn: &Turn<'_>, sandbox: &mut Sandbox) -> Res
         let why = "The predictions hold no patch for this task.";
         return Ok(role::say(Outcome::Finished, why).file(paths::GIVE_UP, why));
     }
-    let mut file = tempfile::NamedTempFile::with_suffix(".diff")?;
-    file.write_all(patch.as_bytes())?;
-    let name = file.path().to_string_lossy();
-    match turn.workspace.load(file.path()).await {
+    match turn.workspace.load_text(patch).await {
         Ok(patch) => {
             patch.apply(sandbox).await?;
             Ok(role::say(Outcome::Finished, "Applied the predicted patch."))
         }
-        // A complaint about the patch names it. Any other, such as a full disk, is our fault.
-        Err(problem) if problem.message.contains(&*name) => {
-            Ok(role::say(Outcome::Failed, &problem.message.replace(&*name, "its patch")))
+        Err(Unusable::Misfit(why)) => {
+            Ok(role::say(Outcome::Failed, &format!("its patch does not apply to the baseline: {why}")))
         }
-        Err(problem) => Err(problem),
+        Err(Unusable::Broken(problem)) => Err(problem),
     }
 }
 

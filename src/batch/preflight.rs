@@ -1,5 +1,6 @@
 //! What is wrong with a plan that only shows once it is to be run.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::trial_count;
@@ -51,14 +52,21 @@ pub fn warnings(plan: &Plan) -> Vec<Problem> {
     let unenforced = unpriced.filter(|_| costed).map(|model| {
         Problem::new(format!("`budget.cost` cannot limit model `{}`, which has no `price`", model.name))
     });
-    let exposed = plan.tasks.iter().find_map(|task| {
-        let mut seen: Vec<&Path> = task.mounts.iter().map(|mount| &*mount.host).collect();
-        seen.extend(task.inject.iter().map(|file| &*file.host));
-        seen.extend(plan.agents.iter().filter_map(|agent| agent.files.as_deref()));
-        let secret = task.hidden.as_ref()?;
-        let folder = seen.iter().find(|folder| secret.starts_with(folder))?;
-        let message = format!("task `{}`: `hidden` lies in {}, which agents see", task.id, folder.display());
-        Some(Problem::new(message).help("move it out of there"))
+    // What lies inside a folder that is copied is left out of the copy. A mount is no copy.
+    let mounted: BTreeSet<&Path> =
+        plan.tasks.iter().flat_map(|task| &task.mounts).map(|it| &*it.host).collect();
+    let injected = plan.tasks.iter().flat_map(|task| &task.inject).map(|file| &*file.host);
+    let copied = injected.chain(plan.agents.iter().filter_map(|agent| agent.files.as_deref()));
+    let answers: BTreeSet<&Path> = plan.answers().map(|path| &**path).collect();
+    let in_mount = answers.iter().find_map(|answer| answer.ancestors().find(|above| mounted.contains(above)));
+    let in_answer = || {
+        let mut seen = mounted.iter().copied().chain(copied);
+        seen.find(|seen| seen.ancestors().any(|above| answers.contains(above)))
+    };
+    let exposed = in_mount.or_else(in_answer).map(|seen| {
+        let message =
+            format!("a task's `hidden` or `reference` lies in {}, which agents see", seen.display());
+        Problem::new(message).help("move it out of there")
     });
     unenforced.into_iter().chain(exposed).collect()
 }

@@ -8,8 +8,10 @@ use crate::manifest::{self, Plan};
 /// Each list holds globs. An empty one keeps everything.
 pub fn select(plan: &mut Plan, tasks: &[String], agents: &[String], models: &[String]) -> Result<()> {
     if let Some(kept) = matching("task", tasks, plan.tasks.iter().map(|task| task.id.as_str()))? {
-        plan.unselected
-            .extend(plan.tasks.extract_if(.., |task| !kept.contains(&task.id)).map(|task| task.id));
+        for task in plan.tasks.extract_if(.., |task| !kept.contains(&task.id)) {
+            plan.unselected_answers.extend(task.answers().cloned());
+            plan.unselected.push(task.id);
+        }
     }
     if let Some(kept) = matching("agent", agents, plan.agents.iter().map(|agent| agent.name.as_str()))? {
         plan.agents.retain(|agent| kept.contains(&agent.name));

@@ -3,6 +3,7 @@
 //! ```text
 //! entries/KIND/KEY/       a finished folder
 //! entries/KIND/KEY.seal   its fingerprint; the file's time is the entry's last use
+//! entries/KIND/NAME.note  a word that leads to an entry
 //! tmp/OWNER/              scratch, locked for as long as its process lives
 //! ```
 
@@ -14,7 +15,7 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use serde::Serialize;
@@ -56,6 +57,11 @@ pub struct Scratch {
 impl Scratch {
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Drops it off the runtime's threads.
+    pub async fn remove(self) {
+        let _ = tokio::task::spawn_blocking(move || drop(self)).await;
     }
 }
 
@@ -132,19 +138,21 @@ impl Cache {
     where
         F: Future<Output = Result<()>>,
     {
-        let entry = self.0.root.join("entries").join(kind).join(key);
-        let sound = || self.0.sound.lock().unwrap_or_else(PoisonError::into_inner);
-        if sound().contains(&entry) && entry.is_dir() {
+        let entry = self.place(kind, key);
+        if self.is_known_sound(&entry).await {
             return Ok(entry);
         }
         let lock = self.lock_entry(&entry).await?;
-        let path = entry.clone();
-        let known = sound().contains(&entry) && entry.is_dir();
-        if !known && !blocking(move || Ok(is_sealed(&path))).await? {
-            let scratch = self.scratch()?;
-            let (built, path) = (scratch.path().join("entry"), entry.clone());
-            fs::create_dir(&built)?;
-            build(built.clone()).await?;
+        if !self.is_sound(&entry).await? {
+            tracing::debug!(kind, key, "building a cache entry");
+            let (cache, path) = (self.clone(), entry.clone());
+            let scratch = blocking(move || cache.scratch()).await?;
+            let built = scratch.path().join("entry");
+            tokio::fs::create_dir(&built).await?;
+            if let Err(problem) = build(built.clone()).await {
+                scratch.remove().await;
+                return Err(problem);
+            }
             blocking(move || {
                 let seal = fingerprint(&built);
                 remove_tree(&path)?;
@@ -155,10 +163,47 @@ impl Cache {
             })
             .await
             .context(|| "cannot write to the cache")?;
+            self.sound().insert(entry.clone());
         }
-        sound().insert(entry.clone());
         drop(lock);
         Ok(entry)
+    }
+
+    /// The folder for `key`, unless it is missing or damaged.
+    pub async fn existing(&self, kind: &str, key: &str) -> Result<Option<PathBuf>> {
+        let entry = self.place(kind, key);
+        if !is_folder(&entry).await {
+            return Ok(None);
+        }
+        let _lock = self.lock_entry(&entry).await?;
+        Ok(self.is_sound(&entry).await?.then_some(entry))
+    }
+
+    pub fn note(&self, kind: &str, name: &str) -> PathBuf {
+        self.place(kind, name).with_added_extension("note")
+    }
+
+    fn place(&self, kind: &str, key: &str) -> PathBuf {
+        self.0.root.join("entries").join(kind).join(key)
+    }
+
+    fn sound(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
+        self.0.sound.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn is_known_sound(&self, entry: &Path) -> bool {
+        let was_checked = self.sound().contains(entry);
+        was_checked && is_folder(entry).await
+    }
+
+    /// The caller holds the entry's lock.
+    async fn is_sound(&self, entry: &Path) -> Result<bool> {
+        let path = entry.to_path_buf();
+        let is_sound = self.is_known_sound(entry).await || blocking(move || Ok(is_sealed(&path))).await?;
+        if is_sound && self.sound().insert(entry.into()) {
+            tracing::debug!(entry = %entry.display(), "found in the cache");
+        }
+        Ok(is_sound)
     }
 
     async fn lock_entry(&self, entry: &Path) -> Result<File> {
@@ -244,6 +289,10 @@ impl Cache {
         }
         Ok(freed)
     }
+}
+
+async fn is_folder(path: &Path) -> bool {
+    tokio::fs::metadata(path).await.is_ok_and(|found| found.is_dir())
 }
 
 fn locked(path: &Path) -> std::io::Result<File> {

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::commit::Work;
-use super::git::Git;
 use super::push::{Pushed, branch_name, branches, send};
 use super::source::{Remote, Source};
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::manifest::Task;
+use crate::workspace::git::Git;
 
 /// No branch that exists is moved. Without `wanted`, the name comes from the trial's id.
 pub async fn apply(
@@ -52,6 +52,7 @@ pub async fn apply(
 
     let commit = work.on_its_own_history().await?;
     if let Source::Repository { root, .. } = &source {
+        super::large_files::send(&work, &remote).await?;
         // A push would set off the repository's receive hooks, which may deploy.
         work.git(["update-ref", "refs/heads/work", &commit]).bytes().await?;
         let fetch = ["fetch", "-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules"];

@@ -3,21 +3,20 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteSlice;
 use sha2::{Digest, Sha256};
 
-use super::git::{Git, fields};
 use super::one_line;
 use super::source::{Remote, Source};
-use crate::cache::{Cache, Scratch};
-use crate::error::{Context, Problem, Result};
+use crate::cache::{Cache, Scratch, copy_entry, remove_tree};
+use crate::error::{Context, Problem, Result, blocking};
 use crate::manifest::Task;
-
-const NO_CONVERSION: &str = "* -text -eol -ident -filter -working-tree-encoding\n";
+use crate::workspace::git::{Git, NO_CONVERSION, fields, joined};
+use crate::workspace::{Diff, Globs, Unusable, lfs};
 
 /// A trial's work, as one commit on its baseline.
 pub struct Work {
@@ -30,6 +29,8 @@ pub struct Work {
     commit: String,
     /// The trailer that tells this patch's commit from any other.
     pub mark: String,
+    /// The Git LFS objects that the commit adds.
+    pub large_files: Vec<String>,
 }
 
 impl Work {
@@ -41,18 +42,24 @@ impl Work {
         patch: &Path,
         trial: &str,
     ) -> Result<Self> {
-        let patch = tokio::fs::read(patch).await.context(|| format!("cannot read {}", patch.display()))?;
-        if patch.is_empty() {
-            return Err(Problem::new("the patch is empty, so there is nothing to commit"));
-        }
         if !matches!(base.len(), 40 | 64) || !base.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(Problem::new(format!("the baseline `{}` is not a commit id", one_line(base, 70))));
         }
         let name = own_or(source, "GIT_AUTHOR_NAME", "user.name", "veridiff").await;
         let email = own_or(source, "GIT_AUTHOR_EMAIL", "user.email", "veridiff@localhost").await;
-        let digest = Sha256::new().chain_update(base).chain_update(&patch).finalize();
+        let (file, start, shared) = (patch.to_path_buf(), base.to_owned(), cache.clone());
+        let (digest, diff, scratch) = blocking(move || {
+            let digest = digest(&start, &file).context(|| format!("cannot read {}", file.display()))?;
+            let diff = Diff::read(&file, &shared).map_err(cause).context(|| "cannot read the patch")?;
+            Ok((digest, diff, shared.scratch()?))
+        })
+        .await?;
+        if diff.paths().is_empty() {
+            return Err(Problem::new("the patch is empty, so there is nothing to commit"));
+        }
         let mut work = Self {
-            scratch: cache.scratch()?,
+            scratch,
+            large_files: Vec::new(),
             identity: [format!("user.name={name}"), format!("user.email={email}")],
             history: None,
             parent: String::new(),
@@ -62,18 +69,15 @@ impl Work {
         let format = source.ask(&["rev-parse", "--show-object-format"]).await;
         let format = format.as_deref().unwrap_or(if base.len() == 64 { "sha256" } else { "sha1" });
         work.git(["init", "-q", "--template=", "--object-format", format]).bytes().await?;
-        fs::create_dir_all(work.folder().join(".git/info"))?;
+        tokio::fs::create_dir_all(work.folder().join(".git/info")).await?;
+        // git neither compares such files line by line nor searches them for deltas, which takes gigabytes.
+        work.git(["config", "core.bigFileThreshold", "4m"]).bytes().await?;
 
         let prefix = match source {
             Source::Repository { prefix, .. } => prefix.as_path(),
             Source::Url(_) | Source::Folder(_) => Path::new(""),
         };
-        let listed = work.git(["apply", "--numstat", "-z"]).input(patch.clone()).bytes().await;
-        let listed = listed.context(|| "cannot read the patch")?;
-        let names = fields(&listed).filter_map(|line| line.splitn_str(3, "\t").nth(2));
-        let mut paths: Vec<PathBuf> = names.map(|name| prefix.join(OsStr::from_bytes(name))).collect();
-        paths.sort();
-        paths.dedup();
+        let paths: Vec<PathBuf> = diff.paths().iter().map(|name| prefix.join(name)).collect();
         if let Some(path) = paths.iter().find(|path| !path.components().all(is_ordinary)) {
             return Err(Problem::new(format!(
                 "the patch names {}, which no commit can hold",
@@ -83,13 +87,14 @@ impl Work {
 
         work.history = work.obtain_history(source, base).await?;
         work.parent = work.lay_out_baseline(source, &paths).await?;
-        work.apply(patch, prefix)
+        work.fill_large_files(source, task, &paths, prefix).await?;
+        work.apply(diff, prefix)
             .await
             .context(|| format!("the patch does not apply to {base:.12}"))
             .map_err(|problem| {
                 problem.help("if `setup` makes or changes those files, list them under `ignore`")
             })?;
-        work.stage(&paths).await?;
+        work.large_files = work.stage(&paths).await?;
         let tree = work.git(["write-tree"]).text().await?;
         let message =
             format!("{}\n\nVeridiff-Trial: {}\n{}\n", message(task), one_line(trial, 300), work.mark);
@@ -119,7 +124,7 @@ impl Work {
 
     /// The same change on top of `tip`: `tip` itself if it holds the change already.
     pub async fn rebased(&self, tip: &str) -> Result<String> {
-        self.convert(false)?;
+        tokio::fs::write(self.folder().join(".git/info/attributes"), NO_CONVERSION).await?;
         self.git(["checkout", "-q", "--force", "--detach", tip]).bytes().await?;
         let pick = ["-c", "merge.directoryRenames=false", "cherry-pick", "--keep-redundant-commits"];
         if let Err(problem) = self.git(pick).args(["--cleanup=verbatim", &self.commit]).bytes().await {
@@ -145,9 +150,9 @@ impl Work {
                 let shared = Git::as_user(root).args(["rev-parse", "--git-common-dir"]).bytes().await?;
                 let shared = root.join(OsStr::from_bytes(shared.trim_end_with(|c| c == '\n')));
                 let alternates = self.folder().join(".git/objects/info/alternates");
-                fs::write(alternates, shared.join("objects").as_os_str().as_bytes())?;
-                if shared.join("shallow").exists() {
-                    fs::copy(shared.join("shallow"), self.folder().join(".git/shallow"))?;
+                tokio::fs::write(alternates, shared.join("objects").as_os_str().as_bytes()).await?;
+                if let Ok(shallow) = tokio::fs::read(shared.join("shallow")).await {
+                    tokio::fs::write(self.folder().join(".git/shallow"), shallow).await?;
                 }
                 self.git(["update-ref", "refs/baseline", &base]).bytes().await.map_err(|_| {
                     Problem::new(format!("{} no longer has the commit {base:.12}", root.display()))
@@ -186,14 +191,15 @@ impl Work {
             }
         };
         // The files that the patch touches are all that a rebase needs.
-        for path in paths.iter().filter(|path| holds_file(on_disk, path)) {
-            let (from, to) = (on_disk.join(path), self.folder().join(path));
-            fs::create_dir_all(to.parent().unwrap_or(&to))?;
-            match from.read_link() {
-                Ok(target) => symlink(target, to)?,
-                Err(_) => fs::copy(from, to).map(drop)?,
+        let (from, to, wanted) = (on_disk.clone(), self.folder().to_path_buf(), paths.to_vec());
+        blocking(move || {
+            for path in wanted.iter().filter(|path| holds_file(&from, path)) {
+                fs::create_dir_all(to.join(path).with_file_name(""))?;
+                copy_entry(&from.join(path), &to.join(path))?;
             }
-        }
+            Ok(())
+        })
+        .await?;
         self.stage(paths).await?;
         let tree = self.git(["write-tree"]).text().await?;
         match &self.history {
@@ -219,48 +225,92 @@ impl Work {
             return Err(Problem::new(format!("the patch changes the submodule {}", inside.display()))
                 .help("one commit cannot hold that: give the submodule a task of its own"));
         }
-        self.refuse_stored_elsewhere(paths).await?;
+        self.refuse_encrypted(paths).await?;
         Ok(joined(paths.iter().filter(|path| files.contains(path.as_path()))))
     }
 
-    /// No filter is run, and without theirs these files would be pushed whole, or in the clear.
-    async fn refuse_stored_elsewhere(&self, paths: &[PathBuf]) -> Result<()> {
+    /// No filter is run, and without theirs these files would be pushed in the clear.
+    async fn refuse_encrypted(&self, paths: &[PathBuf]) -> Result<()> {
         let ask = self.git(["check-attr", "--cached", "-z", "--stdin", "filter"]);
-        let answer = ask.input(joined(paths.iter())).bytes().await?;
+        let answer = ask.input(joined(paths)).bytes().await?;
         let answer: Vec<_> = answer.split_str("\0").map(ByteSlice::to_str_lossy).collect();
-        match answer.chunks_exact(3).find(|row| row[2] == "lfs" || row[2].contains("crypt")) {
+        match answer.chunks_exact(3).find(|row| row[2].contains("crypt")) {
             Some(row) => Err(Problem::new(format!("{} needs the git filter `{}`", row[0], row[2]))
                 .help("veridiff runs no filter: `git apply` the trial's patch.diff in a clone of your own")),
             None => Ok(()),
         }
     }
 
-    async fn apply(&self, patch: Vec<u8>, prefix: &Path) -> Result<()> {
-        self.convert(false)?;
-        let mut git = self.git(["apply", "--whitespace=nowarn"]);
-        if !prefix.as_os_str().is_empty() {
-            git = git.args(["--directory"]).args([prefix]);
-        }
-        git.input(patch).bytes().await?;
-        self.convert(true)
+    /// The trial had each Git LFS file's content, where the commit has a pointer.
+    async fn fill_large_files(
+        &self,
+        source: &Source,
+        task: &Task,
+        paths: &[PathBuf],
+        prefix: &Path,
+    ) -> Result<()> {
+        let (folder, mut paths, address) = (self.folder().to_path_buf(), paths.to_vec(), source.address());
+        let (skipped, commit) = (Globs::at_any_depth(&task.lfs_skip)?, self.parent.clone());
+        paths.retain(|path| !skipped.matches(path.strip_prefix(prefix).unwrap_or(path)));
+        blocking(move || {
+            let pointers = lfs::pointers(&folder, &paths, Git::isolated(&folder))?;
+            lfs::fill(&folder, &pointers, &lfs::Origin { address: &address, commit: &commit }, Path::new(""))
+        })
+        .await
     }
 
-    /// Removals go first, since a file may have become a folder or a link, or the other way round.
-    async fn stage(&self, paths: &[PathBuf]) -> Result<()> {
-        let (kept, gone): (Vec<_>, Vec<_>) = paths.iter().partition(|path| holds_file(self.folder(), path));
+    async fn apply(&self, diff: Diff, prefix: &Path) -> Result<()> {
+        let top = self.folder().join(prefix);
+        blocking(move || {
+            let patch = diff.against(&top).map_err(cause)?;
+            // Removals go first, since a file may have become a folder or a link, or the other way round.
+            for file in patch.files.iter().filter(|file| file.before.is_some()) {
+                fs::remove_file(top.join(&file.path))?;
+            }
+            for (path, blob) in patch.files.iter().filter_map(|file| Some((&file.path, file.after.as_ref()?)))
+            {
+                if path.ancestors().skip(1).any(|above| top.join(above).is_symlink()) {
+                    return Err(Problem::new(format!("{} lies beyond a link", path.display())));
+                }
+                remove_tree(&top.join(path))?;
+                blob.write_to(&top.join(path))?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The patch holds a working tree's bytes, and the commit gets them as the attributes would have
+    /// them. Returns the Git LFS objects that this makes.
+    async fn stage(&self, paths: &[PathBuf]) -> Result<Vec<String>> {
+        let (folder, paths) = (self.folder().to_path_buf(), paths.to_vec());
+        let (kept, gone, large_files) = blocking(move || {
+            let (kept, gone): (Vec<_>, Vec<_>) =
+                paths.into_iter().partition(|path| holds_file(&folder, path));
+            let large_files = lfs::stow(&folder, &kept)?;
+            Ok((kept, gone, large_files))
+        })
+        .await?;
         for (action, paths) in [("--force-remove", gone), ("--add", kept)] {
-            self.git(["update-index", action, "-z", "--stdin"])
-                .input(joined(paths.into_iter()))
-                .bytes()
-                .await?;
+            self.git(["update-index", action, "-z", "--stdin"]).input(joined(&paths)).bytes().await?;
         }
-        Ok(())
+        Ok(large_files)
     }
+}
 
-    /// The patch holds a working tree's bytes; the commit gets them as the attributes would have them.
-    fn convert(&self, on: bool) -> Result<()> {
-        Ok(fs::write(self.folder().join(".git/info/attributes"), if on { "" } else { NO_CONVERSION })?)
+fn cause(why: Unusable) -> Problem {
+    let (Unusable::Misfit(problem) | Unusable::Broken(problem)) = why;
+    problem
+}
+
+fn digest(base: &str, patch: &Path) -> std::io::Result<Vec<u8>> {
+    let (mut hash, mut patch) = (Sha256::new().chain_update(base), BufReader::new(fs::File::open(patch)?));
+    while let piece @ [_, ..] = patch.fill_buf()? {
+        hash.update(piece);
+        let length = piece.len();
+        patch.consume(length);
     }
+    Ok(hash.finalize().to_vec())
 }
 
 /// A part of the user's identity. CI machines often have none.
@@ -279,10 +329,6 @@ fn is_ordinary(part: Component) -> bool {
 fn holds_file(root: &Path, path: &Path) -> bool {
     let is_file = |path: &Path| root.join(path).symlink_metadata().is_ok_and(|found| !found.is_dir());
     is_file(path) && !path.ancestors().skip(1).any(is_file)
-}
-
-fn joined<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Vec<u8> {
-    paths.flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect()
 }
 
 /// Nothing in it comes from the agent.

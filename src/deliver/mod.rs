@@ -2,8 +2,8 @@
 
 mod apply;
 mod commit;
-mod git;
 mod images;
+mod large_files;
 mod notice;
 mod notify;
 mod pages;

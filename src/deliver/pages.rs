@@ -12,7 +12,7 @@ use super::one_line;
 use super::web::Site;
 use crate::error::{Problem, Result, blocking};
 use crate::manifest::Deliver;
-use crate::workspace::git::without_credentials;
+use crate::secrets::without_credentials;
 
 const IMAGES_AT_ONCE: usize = 6;
 /// The time that the last look, which starts at the deadline, gets to finish.

@@ -8,11 +8,11 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use super::commit::Work;
-use super::git::Git;
 use super::source::{Remote, Source};
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::manifest::Task;
+use crate::workspace::git::Git;
 
 const TRIES: u64 = 10;
 /// Listing branches moves little data, so a remote that is silent for this long is not there.
@@ -100,6 +100,7 @@ pub async fn push(cache: &Cache, task: &Task, base: &str, patch: &Path, trial: &
 
 /// A plain push, which the remote takes only if it loses nothing by it.
 pub(super) async fn send(work: &Work, remote: &Remote, commit: &str, branch: &str) -> Result<()> {
+    super::large_files::send(work, remote).await?;
     let git = remote.git(work.folder()).args([
         "push",
         "-q",

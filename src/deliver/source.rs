@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::git::{Git, fields};
 use crate::error::{Problem, Result};
 use crate::manifest::{Repo, Task};
-use crate::workspace::git::without_credentials;
+use crate::secrets::without_credentials;
+use crate::workspace::git::{Git, fields};
 
 pub enum Source {
     /// `prefix` is the task's folder within the repository. Unless it is empty, the trial started
@@ -24,7 +24,7 @@ pub enum Source {
 
 /// A repository to fetch from or push to.
 pub struct Remote {
-    address: OsString,
+    pub address: OsString,
     /// The settings that define [`Remote::NAME`] and open it.
     settings: Vec<(String, OsString)>,
 }
@@ -47,7 +47,18 @@ impl Remote {
     }
 }
 
+async fn exists(path: &Path) -> bool {
+    tokio::fs::try_exists(path).await.unwrap_or(false)
+}
+
 impl Source {
+    pub fn address(&self) -> String {
+        match self {
+            Self::Repository { root: folder, .. } | Self::Folder(folder) => folder.to_string_lossy().into(),
+            Self::Url(url) => url.clone(),
+        }
+    }
+
     pub async fn of(task: &Task) -> Result<Self> {
         let folder = match &task.repo {
             Repo::Path(folder) => folder,
@@ -57,7 +68,7 @@ impl Source {
                     .help("`git apply` the trial's patch.diff in a clone of your own"));
             }
         };
-        if !folder.exists() {
+        if !exists(folder).await {
             return Err(Problem::new(format!("its repository {} is not there", folder.display())));
         }
         let ask = async |question: &str| {
@@ -66,7 +77,7 @@ impl Source {
         };
         let prefix = match ask("--show-prefix").await {
             Ok(prefix) => prefix,
-            Err(problem) if folder.join(".git").exists() => return Err(problem),
+            Err(problem) if exists(&folder.join(".git")).await => return Err(problem),
             Err(_) => return Ok(Self::Folder(folder.clone())),
         };
         if prefix.as_os_str().is_empty() {

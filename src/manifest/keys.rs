@@ -127,6 +127,7 @@ pub const TASK: &[Key] = &[
     key("inject", AnyOf(&[Texts, MapOf(&Text)]), "Files for the injected workspace."),
     key("protect", Texts, "Globs added to the protected paths; `!glob` takes one away."),
     key("ignore", Texts, "Globs left out of the diff; `!glob` takes one back."),
+    key("lfs_skip", Texts, "Globs of Git LFS files that the task does not need. They stay pointers."),
     key("timeout", Amount, "The agent's time in each round. Default: 30m."),
     key("limits", Table(LIMITS), "For each sandbox."),
     key("budget", Table(BUDGET), "For each trial's model calls."),

@@ -28,6 +28,7 @@ impl Plan {
             engines: Default::default(),
             bundle: None,
             unselected: Vec::new(),
+            unselected_answers: Vec::new(),
         }
     }
 }

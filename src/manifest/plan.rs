@@ -25,6 +25,16 @@ pub struct Plan {
     /// The ids of the manifest's tasks that `--task` left out, for `foreign-task`.
     #[serde(default)]
     pub unselected: Vec<String>,
+    /// Their `hidden` and `reference`, which agents still must not see.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unselected_answers: Vec<PathBuf>,
+}
+
+impl Plan {
+    /// The `hidden` and `reference` of every task in the manifest.
+    pub fn answers(&self) -> impl Iterator<Item = &PathBuf> {
+        self.tasks.iter().flat_map(Task::answers).chain(&self.unselected_answers)
+    }
 }
 
 /// The least bad verdict that makes the exit status non-zero.
@@ -188,6 +198,9 @@ pub struct Task {
     pub inject: Vec<Injected>,
     pub protect: Vec<String>,
     pub ignore: Vec<String>,
+    /// Globs of the Git LFS files that stay pointers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lfs_skip: Vec<String>,
     /// The agent's time in each round.
     pub timeout: Duration,
     pub limits: Limits,
@@ -198,6 +211,12 @@ pub struct Task {
     pub deliver: Option<Deliver>,
     #[serde(default)]
     pub prebuilt: Option<Prebuilt>,
+}
+
+impl Task {
+    pub fn answers(&self) -> impl Iterator<Item = &PathBuf> {
+        self.hidden.iter().chain(&self.reference)
+    }
 }
 
 /// A baseline as a bundle brings it: cloned, with `setup` already run.

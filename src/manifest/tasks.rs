@@ -65,6 +65,7 @@ fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
         inject: table.or_default("inject", |field| inject(field, base))?,
         protect: globs("protect")?,
         ignore: globs("ignore")?,
+        lfs_skip: globs("lfs_skip")?,
         timeout: table.optional("timeout", Field::duration)?.unwrap_or(AGENT_TIMEOUT),
         limits: table.or_default("limits", limits)?,
         budget: table.or_default("budget", budget)?,

@@ -1,12 +1,13 @@
 //! What makes a comparison less fair than it looks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 
 use super::candidate::Candidate;
 use super::comparison::Source;
 use super::text::{count, line, some_of};
 use crate::manifest::Task;
-use crate::store::TaskPin;
+use crate::store::{Pins, TaskPin};
 
 pub fn warnings(sources: &[Source], candidates: &[Candidate]) -> Vec<String> {
     let mut warnings = Vec::new();
@@ -32,13 +33,42 @@ pub fn warnings(sources: &[Source], candidates: &[Candidate]) -> Vec<String> {
 struct Posed<'a> {
     task: &'a Task,
     pin: Option<&'a TaskPin>,
+    pins: &'a Pins,
+}
+
+/// A run with no pin for a file says nothing of its content.
+fn contents_differ(a: Option<&String>, b: Option<&String>) -> bool {
+    a.zip(b).is_some_and(|(a, b)| a != b)
+}
+
+fn answers_differ(a: Posed, b: Posed, path: fn(&Task) -> Option<&PathBuf>) -> bool {
+    let [a, b] = [a, b].map(|posed| posed.pins.answers.get(path(posed.task)?));
+    contents_differ(a, b)
+}
+
+fn injected_differ(a: Posed, b: Posed) -> bool {
+    let [a, b] = [a, b].map(|posed| {
+        let files = posed.task.inject.iter().map(|file| (&file.name, posed.pins.handouts.get(&file.host)));
+        files.collect::<BTreeMap<_, _>>()
+    });
+    !a.keys().eq(b.keys()) || a.values().zip(b.values()).any(|(a, b)| contents_differ(*a, *b))
+}
+
+/// The digest of each agent's `files`, by its name.
+fn agents_files(source: &Source) -> BTreeMap<&String, &String> {
+    let record = &source.run.record;
+    let agents = record.plan.agents.iter();
+    agents.filter_map(|agent| Some((&agent.name, record.pins.handouts.get(agent.files.as_ref()?)?))).collect()
 }
 
 type Differs = fn(Posed, Posed) -> bool;
 
-const ASPECTS: [(&str, Differs); 5] = [
+const ASPECTS: [(&str, Differs); 8] = [
     ("commit", |a, b| a.pin.zip(b.pin).is_some_and(|(a, b)| a.commit != b.commit)),
     ("image", |a, b| a.pin.zip(b.pin).is_some_and(|(a, b)| a.image != b.image)),
+    ("`hidden`", |a, b| answers_differ(a, b, |task| task.hidden.as_ref())),
+    ("`reference`", |a, b| answers_differ(a, b, |task| task.reference.as_ref())),
+    ("`inject`", injected_differ),
     ("prompt", |a, b| (&a.task.prompt, a.task.prompt_style) != (&b.task.prompt, b.task.prompt_style)),
     ("checks", |Posed { task: a, .. }, Posed { task: b, .. }| {
         (&a.checks, &a.protect, a.hidden.is_some(), a.accept_cut_off)
@@ -52,7 +82,11 @@ const ASPECTS: [(&str, Differs); 5] = [
 
 fn posed(source: &Source) -> impl Iterator<Item = Posed<'_>> {
     let record = &source.run.record;
-    record.plan.tasks.iter().map(|task| Posed { task, pin: record.pins.tasks.get(&task.id) })
+    record.plan.tasks.iter().map(|task| Posed {
+        task,
+        pin: record.pins.tasks.get(&task.id),
+        pins: &record.pins,
+    })
 }
 
 fn differences(a: &Source, b: &Source) -> Vec<String> {
@@ -68,6 +102,12 @@ fn differences(a: &Source, b: &Source) -> Vec<String> {
                 count(tasks.len(), "task"),
                 some_of(&tasks, 5)
             ));
+        }
+    }
+    let their_files = agents_files(b);
+    for (agent, digest) in agents_files(a) {
+        if contents_differ(Some(digest), their_files.get(agent).copied()) {
+            found.push(format!("{runs} differ in the `files` of agent {}", line(agent, 200)));
         }
     }
     let all = posed(a).count() + theirs.len() - shared.len();

@@ -8,8 +8,10 @@ use std::time::{Duration, SystemTime};
 
 use bstr::ByteSlice;
 
-use super::git;
-use super::tree::is_in_git;
+use super::git::{self, Git};
+use super::globs::Globs;
+use super::lfs::{self, Origin};
+use super::listing::enclosing_repository;
 use crate::cache::{copy_entry, remove_tree, walk};
 use crate::error::{Context, Result};
 
@@ -24,17 +26,37 @@ const CONFIG: &str = "[core]\n\tlogAllRefUpdates = true\n\tcheckStat = minimal\n
 /// and keeps a cache from taking an edit made in the same second for the file that it was built from.
 const LONG_AGO: u64 = 946_684_800;
 
-/// Checks out `commit` of the repository at `source`, and returns warnings.
-pub fn check_out(source: &Path, commit: &str, tree: &Path) -> Result<Vec<String>> {
+/// A repository within the clone: the top one, or a submodule.
+struct Nested {
+    /// Its place in the clone.
+    path: PathBuf,
+    source: String,
+    commit: String,
+    files: Vec<PathBuf>,
+}
+
+/// Checks out a commit from the repository at `source`, which is `origin` or a copy of it, and returns
+/// warnings.
+pub fn check_out(source: &Path, origin: &Origin, lfs_skip: &Globs, tree: &Path) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    let tracked = check_out_with_submodules(
-        source.as_os_str().to_string_lossy().as_ref(),
-        commit,
-        tree,
-        &mut warnings,
-    )?;
-    if fs::read(tree.join(".gitattributes")).is_ok_and(|attributes| attributes.contains_str("filter=lfs")) {
-        warnings.push("its Git LFS files stay pointers; bring what the task needs with `mounts`".into());
+    let mut repositories =
+        check_out_with_submodules(&source.to_string_lossy(), origin.commit, tree, &mut warnings)?;
+    repositories[0].source = origin.address.into();
+    let mut tracked = Vec::new();
+    for Nested { path, source, commit, files } in &repositories {
+        let folder = tree.join(path);
+        if files.iter().any(|file| file.ends_with(".gitattributes")) {
+            let pointers = lfs::pointers(
+                &folder,
+                files.iter().filter(|file| !lfs_skip.matches(&path.join(file))),
+                Git::isolated(&folder),
+            )?;
+            if !pointers.is_empty() {
+                lfs::fill(&folder, &pointers, &Origin { address: source, commit }, path)?;
+                lfs::equip(&folder, &pointers)?;
+            }
+        }
+        tracked.extend(files.iter().map(|file| path.join(file)));
     }
     finish(tree, &tracked)?;
     Ok(warnings)
@@ -42,37 +64,34 @@ pub fn check_out(source: &Path, commit: &str, tree: &Path) -> Result<Vec<String>
 
 fn fetch(source: &str, commit: &str, tree: &Path) -> Result<()> {
     let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
-    git::output(git::command(tree).args(["init", "-q", "--template=", "--initial-branch=main", format]))?;
-    let mut fetch = git::user_command(tree);
+    Git::isolated(tree).args(["init", "-q", "--template=", "--initial-branch=main", format]).run()?;
+
     // One pack, the same every time, of only what the commit reaches.
-    fetch.args(["-c", "fetch.unpackLimit=1", "-c", "core.logAllRefUpdates=false", "-c", "core.fsync=none"]);
-    fetch.args(["-c", "protocol.version=2", "-c", "protocol.ext.allow=never"]);
-    fetch.args([
-        "fetch",
-        "-q",
-        "--update-head-ok",
-        "--update-shallow",
-        "--no-write-fetch-head",
-        "--no-recurse-submodules",
-    ]);
-    if Path::new(source).is_dir() {
-        fetch.arg("--upload-pack=git -c pack.threads=1 -c 'safe.directory=*' upload-pack");
-    }
-    git::output(fetch.args(["--", source, &format!("{commit}:refs/heads/main")])).map(drop)
+    let upload = "--upload-pack=git -c pack.threads=1 -c 'safe.directory=*' upload-pack";
+    let fetch = Git::as_user(tree)
+        .args(["-c", "fetch.unpackLimit=1", "-c", "core.logAllRefUpdates=false", "-c", "core.fsync=none"])
+        .args(["-c", "protocol.version=2", "-c", "protocol.ext.allow=never"])
+        .args(["fetch", "-q", "--update-head-ok", "--update-shallow"])
+        .args(["--no-write-fetch-head", "--no-recurse-submodules"])
+        .args(Path::new(source).is_dir().then_some(upload));
+    fetch.args(["--", source, &format!("{commit}:refs/heads/main")]).run().map(drop)
 }
 
+/// The repository itself comes first.
 fn check_out_with_submodules(
     source: &str,
     commit: &str,
     tree: &Path,
     warnings: &mut Vec<String>,
-) -> Result<Vec<PathBuf>> {
+) -> Result<Vec<Nested>> {
     fetch(source, commit, tree)?;
-    git::output(git::command(tree).args(["read-tree", "-u", "--reset", "HEAD"]))?;
-    let mut tracked = Vec::new();
+    Git::isolated(tree).args(["read-tree", "-u", "--reset", "HEAD"]).run()?;
+    let own =
+        Nested { path: PathBuf::new(), source: source.into(), commit: commit.into(), files: Vec::new() };
+    let mut repositories = vec![own];
     for (path, submodule) in list(tree)? {
         let Some(commit) = submodule else {
-            tracked.push(path);
+            repositories[0].files.push(path);
             continue;
         };
         let folder = tree.join(&path);
@@ -87,19 +106,21 @@ fn check_out_with_submodules(
             }
         }
         match outcome {
-            Ok(paths) => tracked.extend(paths.iter().map(|inner| path.join(inner))),
+            Ok(inner) => {
+                repositories.extend(inner.into_iter().map(|it| Nested { path: path.join(&it.path), ..it }))
+            }
             Err(why) => {
                 remove_tree(&folder.join(".git"))?;
                 warnings.push(format!("its submodule {} stays empty: {why}", path.display()));
             }
         }
     }
-    Ok(tracked)
+    Ok(repositories)
 }
 
 /// Each path of the index, with its commit if it is a submodule.
 fn list(tree: &Path) -> Result<Vec<(PathBuf, Option<String>)>> {
-    let listing = git::output(git::command(tree).args(["ls-files", "--stage", "-z"]))?;
+    let listing = Git::isolated(tree).args(["ls-files", "--stage", "-z"]).run()?;
     let entries = listing.split(|byte| *byte == 0).filter_map(|entry| entry.split_once_str("\t"));
     let commit =
         |about: &[u8]| Some(about.strip_prefix(b"160000 ")?.fields().next()?.to_str_lossy().into_owned());
@@ -111,7 +132,7 @@ fn submodule_sources(source: &str, tree: &Path, path: &Path) -> Vec<String> {
     let checked_out = Path::new(source).join(path);
     let mut sources =
         Vec::from_iter(checked_out.join(".git").exists().then(|| checked_out.to_string_lossy().into_owned()));
-    let settings = git::output(git::command(tree).args(["config", "-z", "--file", ".gitmodules", "--list"]));
+    let settings = Git::isolated(tree).args(["config", "-z", "--file", ".gitmodules", "--list"]).run();
     let settings = String::from_utf8_lossy(&settings.unwrap_or_default()).into_owned();
     let settings: Vec<_> = settings.split('\0').filter_map(|setting| setting.split_once('\n')).collect();
     let name = settings
@@ -123,7 +144,7 @@ fn submodule_sources(source: &str, tree: &Path, path: &Path) -> Vec<String> {
         if !url.starts_with('.') {
             return url.to_string();
         }
-        let origin = git::line(git::user_command(Path::new(source)).args(["config", "remote.origin.url"]));
+        let origin = Git::as_user(Path::new(source)).args(["config", "remote.origin.url"]).line();
         let mut base = origin.unwrap_or_else(|_| source.into());
         let mut rest = url.trim_start_matches("./");
         while let Some(after) = rest.strip_prefix("../") {
@@ -135,30 +156,8 @@ fn submodule_sources(source: &str, tree: &Path, path: &Path) -> Vec<String> {
     sources
 }
 
-/// The files of a plain folder that its own `.gitignore`s keep, without `private` and run folders.
-pub fn files_of(folder: &Path, private: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let is_run = |path: &Path| path.join("run.json").is_file() && path.join("results.jsonl").is_file();
-    let mut walk = ignore::WalkBuilder::new(folder);
-    walk.standard_filters(false).git_ignore(true).require_git(false).sort_by_file_name(Ord::cmp);
-    walk.filter_entry(move |entry| {
-        let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-        !(is_in_git(Path::new(entry.file_name()))
-            || entry.file_name() == "__pycache__"
-            || private.iter().any(|path| path == entry.path())
-            || (is_folder && is_run(entry.path())))
-    });
-    let mut files = Vec::new();
-    for entry in walk.build() {
-        let entry = entry?;
-        if entry.file_type().is_some_and(|kind| kind.is_file() || kind.is_symlink()) && entry.depth() > 0 {
-            files.push(entry.path().strip_prefix(folder)?.into());
-        }
-    }
-    Ok(files)
-}
-
 /// Copies a plain folder's files and commits them. The same files give the same commit.
-pub fn snapshot(folder: &Path, files: &[PathBuf], tree: &Path) -> Result<String> {
+pub fn snapshot(folder: &Path, files: &[PathBuf], lfs_skip: &Globs, tree: &Path) -> Result<String> {
     for file in files {
         fs::create_dir_all(tree.join(file).with_file_name(""))?;
         copy_entry(&folder.join(file), &tree.join(file))?;
@@ -172,6 +171,14 @@ pub fn snapshot(folder: &Path, files: &[PathBuf], tree: &Path) -> Result<String>
             )?;
         }
     }
+    init(tree)?;
+    let attributes = match enclosing_repository(folder).filter(|_| lfs::store_of(folder).is_ok()) {
+        Some(_) => Git::asking(folder),
+        None => Git::isolated(tree),
+    };
+    let origin = Origin { address: &folder.to_string_lossy(), commit: "HEAD" };
+    let pointers = lfs::pointers(tree, files.iter().filter(|file| !lfs_skip.matches(file)), attributes)?;
+    lfs::fill(tree, &pointers, &origin, Path::new(""))?;
     backdate(tree);
     let commit = commit_all(tree, true)?;
     write_notes(tree, files)?;
@@ -187,11 +194,12 @@ pub fn adopt(tree: &Path, rev: Option<&str>, aside: &Path) -> Result<String> {
         fs::write(old.join("config"), "[core]\n\tbare = true\n")?;
         let commit = resolve(&old, rev).context(|| "in the image's repository")?;
         fetch(&old.to_string_lossy(), &commit, tree)?;
-        git::output(git::command(tree).args(["read-tree", "HEAD"]))?;
+        Git::isolated(tree).args(["read-tree", "HEAD"]).run()?;
         refresh(tree);
         commit
     } else {
         remove_tree(&tree.join(".git"))?;
+        init(tree)?;
         commit_all(tree, false)?
     };
     write_notes(tree, &list(tree)?.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
@@ -200,27 +208,27 @@ pub fn adopt(tree: &Path, rev: Option<&str>, aside: &Path) -> Result<String> {
 
 pub fn resolve(repository: &Path, rev: Option<&str>) -> Result<String> {
     let rev = rev.unwrap_or("HEAD");
-    // The manifest names this repository, whoever owns it, and reading it runs none of its settings.
-    let options =
-        ["-c", "safe.directory=*", "rev-parse", "--verify", "--end-of-options", &format!("{rev}^{{commit}}")];
-    git::line(git::user_command(repository).args(options)).context(|| format!("there is no commit `{rev}`"))
+    let ask = Git::asking(repository).args(["rev-parse", "--verify", "--end-of-options"]);
+    ask.arg(format!("{rev}^{{commit}}")).line().context(|| format!("there is no commit `{rev}`"))
+}
+
+fn init(tree: &Path) -> Result<()> {
+    Git::isolated(tree).args(["init", "-q", "--template=", "--initial-branch=main"]).run().map(drop)
 }
 
 fn commit_all(tree: &Path, ignored_too: bool) -> Result<String> {
     let git = || {
-        let mut git = git::command(tree);
-        git.args(["-c", "core.logAllRefUpdates=false", "-c", "core.looseCompression=1"]);
-        for role in ["AUTHOR", "COMMITTER"] {
-            git.env(format!("GIT_{role}_NAME"), "veridiff")
-                .env(format!("GIT_{role}_EMAIL"), "veridiff@veridiff.invalid");
-            git.env(format!("GIT_{role}_DATE"), format!("{LONG_AGO} +0000"));
-        }
-        git
+        let git =
+            Git::isolated(tree).args(["-c", "core.logAllRefUpdates=false", "-c", "core.looseCompression=1"]);
+        ["AUTHOR", "COMMITTER"].iter().fold(git, |git, role| {
+            git.env(&format!("GIT_{role}_NAME"), "veridiff")
+                .env(&format!("GIT_{role}_EMAIL"), "veridiff@veridiff.invalid")
+                .env(&format!("GIT_{role}_DATE"), format!("{LONG_AGO} +0000"))
+        })
     };
-    git::output(git().args(["init", "-q", "--template=", "--initial-branch=main"]))?;
-    git::output(git().args(["add", "--all"]).args(ignored_too.then_some("--force")))?;
-    git::output(git().args(["commit", "-q", "--allow-empty", "-m", "Baseline"]))?;
-    git::line(git().args(["rev-parse", "HEAD"]))
+    git().args(["add", "--all"]).args(ignored_too.then_some("--force")).run()?;
+    git().args(["commit", "-q", "--allow-empty", "-m", "Baseline"]).run()?;
+    git().args(["rev-parse", "HEAD"]).line()
 }
 
 fn finish(tree: &Path, tracked: &[PathBuf]) -> Result<()> {
@@ -231,7 +239,7 @@ fn finish(tree: &Path, tracked: &[PathBuf]) -> Result<()> {
 
 /// Spares the agent's first `git status` from reading every file. It fails if one is modified.
 fn refresh(tree: &Path) {
-    let _ = git::output(git::command(tree).args(["update-index", "-q", "--refresh"]));
+    let _ = Git::isolated(tree).args(["update-index", "-q", "--refresh"]).run();
 }
 
 fn backdate(tree: &Path) {
@@ -246,8 +254,6 @@ fn backdate(tree: &Path) {
 }
 
 fn write_notes(tree: &Path, tracked: &[PathBuf]) -> Result<()> {
-    let names: Vec<u8> =
-        tracked.iter().flat_map(|path| [path.as_os_str().as_encoded_bytes(), b"\0"].concat()).collect();
-    fs::write(tree.join(TRACKED), names)?;
+    fs::write(tree.join(TRACKED), git::joined(tracked))?;
     Ok(File::options().append(true).open(tree.join(".git/config"))?.write_all(CONFIG.as_bytes())?)
 }

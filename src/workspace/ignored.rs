@@ -32,9 +32,40 @@ pub struct Ignored {
     own: Globs,
     /// What `file` checks name, as globs and to the letter.
     named: (Globs, Vec<PathBuf>),
+    /// The globs of `changed` checks that ask for ignored paths.
+    asked_for: Vec<AskedFor>,
     gitignores: Mutex<HashMap<PathBuf, Option<Arc<Gitignore>>>>,
     /// Sorted. `None` where the tree came with no list, and all of it counts.
     tracked: OnceLock<Option<Vec<Box<[u8]>>>>,
+}
+
+struct AskedFor {
+    glob: Globs,
+    /// All the globs of its check, of which some may take away.
+    check: Globs,
+    is_product: bool,
+}
+
+/// Stands for whatever a wildcard matches.
+const ANY_NAME: &str = "any-name-at-all";
+
+pub fn is_cache(path: &Path) -> bool {
+    DEFAULTS[0].as_ref().is_some_and(|caches| caches.matches(path))
+}
+
+fn is_product(path: &Path) -> bool {
+    DEFAULTS[1].as_ref().is_some_and(|products| products.matches(path))
+}
+
+/// Paths that the glob matches, one for each of its alternatives, with nothing special in them.
+fn examples(glob: &str) -> Vec<PathBuf> {
+    let choice = glob.split_once('}').and_then(|(front, after)| Some((front.rsplit_once('{')?, after)));
+    if let Some(((before, choices), after)) = choice {
+        let each = choices.split(',').flat_map(|choice| examples(&format!("{before}{choice}{after}")));
+        return each.take(64).collect();
+    }
+    let path = PathBuf::from(glob.replace("**", "*").replace('*', ANY_NAME).replace('?', "x"));
+    vec![path.join(ANY_NAME), path]
 }
 
 impl Ignored {
@@ -44,27 +75,65 @@ impl Ignored {
             _ => None,
         });
         let globs: Vec<_> = named.clone().filter(|path| Globs::new(&[path]).is_ok()).collect();
-        Ok(Self {
+        let mut ignored = Self {
+            asked_for: Vec::new(),
             tree: tree.into(),
             own: Globs::at_any_depth(&task.ignore)?,
             named: (Globs::new(&globs)?, named.map(PathBuf::from).collect()),
             gitignores: Mutex::default(),
             tracked: OnceLock::new(),
-        })
+        };
+        for check in &task.checks {
+            let CheckKind::Changed { globs } = &check.kind else { continue };
+            for glob in globs.iter().filter(|glob| !glob.starts_with('!')) {
+                if ignored.is_meant_for_ignored(glob) {
+                    let is_product = examples(glob).iter().any(|path| is_product(path));
+                    let (glob, check) = (Globs::new(&[glob])?, Globs::new(globs)?);
+                    ignored.asked_for.push(AskedFor { glob, check, is_product });
+                }
+            }
+        }
+        Ok(ignored)
+    }
+
+    /// `dist/**` is, where `dist` is ignored or has no source in it. `src/**` is not, or else a build's
+    /// leavings in there would pass for work.
+    fn is_meant_for_ignored(&self, glob: &str) -> bool {
+        let is_literal = |part: &&str| !part.contains(['*', '?', '[', '{']);
+        let folder: PathBuf = glob.split('/').take_while(is_literal).collect();
+        let has_source = || {
+            let is_dotfile =
+                |path: &Path| path.file_name().is_some_and(|it| it.as_encoded_bytes()[0] == b'.');
+            let files = Tree::new(&self.tree).below(&folder);
+            files.iter().any(|(path, _)| !is_dotfile(path) && !self.is_ignored(path))
+        };
+        examples(glob).iter().any(|path| self.is_ignored(path))
+            || (!folder.as_os_str().is_empty() && !has_source())
     }
 
     pub fn leaves_out(&self, path: &Path) -> bool {
-        let [is_cache, is_product] =
-            [0, 1].map(|list| DEFAULTS[list].as_ref().is_some_and(|it| it.matches(path)));
+        self.is_ignored(path) && !self.is_named(path)
+    }
+
+    /// Whether the folder itself is ignored, or all that could be in it.
+    pub fn leaves_out_folder(&self, folder: &Path) -> bool {
+        self.is_ignored(&folder.join(ANY_NAME))
+    }
+
+    fn is_named(&self, path: &Path) -> bool {
+        let (is_cache, is_product) = (is_cache(path), is_product(path));
+        let asks =
+            |it: &AskedFor| it.glob.matches(path) && it.check.matches(path) && (it.is_product || !is_product);
         // `**/*.md` does not mean the thousands in node_modules.
-        if self.named.1.iter().any(|named| path.starts_with(named))
+        self.named.1.iter().any(|named| path.starts_with(named))
             || (self.named.0.matches(path) && !is_cache && !is_product)
-        {
-            return false;
-        }
-        self.own
-            .decide(path)
-            .unwrap_or_else(|| is_cache || ((is_product || self.git_ignores(path)) && !self.is_tracked(path)))
+            || (self.asked_for.iter().any(asks) && !is_cache)
+    }
+
+    fn is_ignored(&self, path: &Path) -> bool {
+        let by_default =
+            || is_cache(path) || ((is_product(path) || self.git_ignores(path)) && !self.is_tracked(path));
+        self.own.decide(path).unwrap_or_else(by_default)
     }
 
     /// As git reads them: the nearest file decides, and nothing comes back from an ignored folder.

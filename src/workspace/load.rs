@@ -1,67 +1,145 @@
 //! Reads a patch from a diff, or from a folder of files to lay over the baseline.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bstr::ByteSlice;
 
-use super::git;
-use super::patch::{Blob, FileChange, Patch};
+use super::git::{self, Git, NO_CONVERSION};
+use super::parts::{self, Part};
+use super::patch::{Blob, FileChange, Mode, Patch};
 use super::tree::Tree;
-use crate::cache::{Cache, copy_entry};
+use crate::cache::{Cache, Scratch};
 use crate::error::{Context, Problem, Result};
 use crate::guest::layer::contained;
 
-/// Every file counts, even one that the baseline has too: it still replaces what an agent put there.
-pub fn folder(folder: &Path, baseline: &Path) -> Result<Patch> {
-    let files = Tree::new(folder).below(Path::new(""));
-    let files = files.into_iter().filter(|(path, _)| !path.iter().any(|part| part == "__pycache__"));
-    Ok(against(baseline, files.map(|(path, after)| (path, Some(after)))))
+/// Why a diff gives no patch.
+pub enum Unusable {
+    /// The diff's own fault.
+    Misfit(Problem),
+    /// Ours, such as a full disk.
+    Broken(Problem),
 }
 
-pub fn diff(path: &Path, baseline: &Path, cache: &Cache) -> Result<Patch> {
-    let text = fs::read(path).context(|| path.display())?;
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
-    if text.trim().is_empty() {
-        return Ok(Patch::default());
+impl Unusable {
+    pub fn problem(self, diff: &Path) -> Problem {
+        match self {
+            Self::Misfit(why) => {
+                Problem::new(format!("{} does not apply to the baseline: {why}", diff.display()))
+            }
+            Self::Broken(problem) => problem,
+        }
     }
-    // git never ends its own header lines with CRLF, so if the first is, an editor changed them all.
-    let was_converted = text.lines_with_terminator().next().is_some_and(|line| line.ends_with(b"\r\n"));
-    let mut text = if was_converted { text.replace("\r\n", "\n") } else { text.to_vec() };
-    if !text.ends_with(b"\n") {
-        text.push(b'\n');
+
+    /// A git that was killed has said nothing about the diff.
+    fn of_git(problem: Problem) -> Self {
+        if problem.transient { Self::Broken(problem) } else { Self::Misfit(problem) }
     }
-    let scratch = Arc::new(cache.scratch()?);
-    let (file, work) = (scratch.path().join("patch"), scratch.path().join("work"));
-    fs::write(&file, text)?;
-    fs::create_dir(&work)?;
-    let apply = |options: &[&str]| {
-        git::output(git::command(&work).args(["apply", "--whitespace=nowarn"]).args(options).arg(&file))
-            .context(|| format!("{} does not apply to the baseline", path.display()))
+}
+
+impl From<std::io::Error> for Unusable {
+    fn from(error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::InvalidInput => Self::Misfit(error.into()),
+            _ => Self::Broken(error.into()),
+        }
+    }
+}
+
+/// Every file counts, even one that the baseline has too: it still replaces what an agent put there.
+pub fn folder(folder: &Path, baseline: &Path) -> Patch {
+    let files = Tree::new(folder).below(Path::new(""));
+    let files = files.into_iter().filter(|(path, _)| !path.iter().any(|part| part == "__pycache__"));
+    against(baseline, files.map(|(path, after)| (path, Some(after))))
+}
+
+/// A diff, in parts that git can apply in little memory, each with the paths that it names.
+pub struct Diff {
+    parts: Vec<(Part, Vec<PathBuf>)>,
+    scratch: Arc<Scratch>,
+}
+
+impl Diff {
+    pub fn read(path: &Path, cache: &Cache) -> Result<Self, Unusable> {
+        let file = fs::File::open(path).context(|| path.display()).map_err(Unusable::Broken)?;
+        let scratch = Arc::new(cache.scratch().map_err(Unusable::Broken)?);
+        let parts = parts::split(file, scratch.path())?.into_iter().map(|part| {
+            let names = names_in(&part, scratch.path())?;
+            Ok::<_, Unusable>((part, names))
+        });
+        Ok(Self { parts: parts.collect::<Result<_, _>>()?, scratch })
+    }
+
+    pub fn paths(&self) -> BTreeSet<&PathBuf> {
+        self.parts.iter().flat_map(|(_, names)| names).collect()
+    }
+
+    pub fn against(&self, baseline: &Path) -> Result<Patch, Unusable> {
+        let mut results: BTreeMap<PathBuf, Option<Blob>> = BTreeMap::new();
+        for (part, names) in &self.parts {
+            let current =
+                |name: &Path| results.get(name).cloned().unwrap_or_else(|| Tree::new(baseline).blob(name));
+            let work = apply_either_way(part, names, &current)?;
+            for name in names {
+                let after = Tree::new(&work).blob(name).map(|blob| match &part.whole_file {
+                    Some((content, size)) if *name == names[0] && blob.mode != Mode::Symlink => {
+                        Blob::in_file(blob.mode, content.as_path().into(), 0, *size)
+                    }
+                    _ => blob,
+                });
+                results.insert(name.clone(), after.map(|blob| blob.held_by(&self.scratch)));
+            }
+        }
+        Ok(against(baseline, results.into_iter()).filter(|file| file.changes_anything().unwrap_or(true)))
+    }
+}
+
+/// The new names come first, and then the old ones of files that are renamed or copied.
+fn names_in(part: &Part, folder: &Path) -> Result<Vec<PathBuf>, Unusable> {
+    let (mut names, mut seen) = (Vec::new(), BTreeSet::new());
+    for direction in [None, Some("--reverse")] {
+        let list = Git::isolated(folder).args(["apply", "--whitespace=nowarn", "--numstat", "-z"]);
+        let listing = list.args(direction).arg(&part.file).run().map_err(Unusable::of_git)?;
+        for name in git::fields(&listing).filter_map(|line| line.splitn_str(3, "\t").nth(2)).map(git::path_of)
+        {
+            let outside = || Problem::new(format!("it changes {}, outside the clone", name.display()));
+            let name = contained(name).ok_or_else(|| Unusable::Misfit(outside()))?;
+            names.extend(seen.insert(name.clone()).then_some(name));
+        }
+    }
+    Ok(names)
+}
+
+/// Our own diffs hold the files' very bytes. A plain `git diff` holds them as a commit does, before
+/// attributes such as `eol=crlf` convert them. Full object ids say which is the likelier.
+fn apply_either_way(
+    part: &Part,
+    names: &[PathBuf],
+    current: &dyn Fn(&Path) -> Option<Blob>,
+) -> Result<PathBuf, Unusable> {
+    let folders = names.iter().flat_map(|name| name.ancestors().skip(1));
+    let attributes: BTreeSet<_> = folders.map(|folder| folder.join(".gitattributes")).collect();
+    let is_file = |path: &&PathBuf| current(path).is_some_and(|blob| blob.mode != Mode::Symlink);
+    let attributes: Vec<_> = attributes.iter().filter(is_file).collect();
+    let apply = |convert: bool| {
+        let work = part.file.with_extension(if convert { "converted" } else { "exact" });
+        git::make_empty_repository(&work.join(".git"))?;
+        fs::write(work.join(".git/info/attributes"), if convert { "" } else { NO_CONVERSION })?;
+        for name in names.iter().chain(attributes.iter().copied()) {
+            current(name).map_or(Ok(()), |blob| blob.write_to(&work.join(name)))?;
+        }
+        let apply = Git::isolated(&work).args(["apply", "--whitespace=nowarn"]).arg(&part.file);
+        apply.run().map(|_| work).map_err(Unusable::of_git)
     };
-
-    // Backwards too, for the old name of a file that is renamed or copied.
-    let listing = [apply(&["--numstat", "-z"])?, apply(&["--numstat", "-z", "--reverse"])?].concat();
-    let names = listing.split(|byte| *byte == 0).filter_map(|line| line.splitn_str(3, "\t").nth(2));
-    let names = names.map(|name| {
-        let name = name.to_path_lossy();
-        contained(&name).ok_or_else(|| {
-            Problem::new(format!("{} changes {}, outside the clone", path.display(), name.display()))
-        })
-    });
-    let names = names.collect::<Result<BTreeSet<_>>>()?;
-    for name in names.iter().filter(|name| Tree::new(baseline).blob(name).is_some()) {
-        fs::create_dir_all(work.join(name).with_file_name(""))?;
-        copy_entry(&baseline.join(name), &work.join(name))?;
+    if attributes.is_empty() {
+        return apply(false);
     }
-    apply(&[])?;
-
-    let after =
-        |name: PathBuf| (name.clone(), Tree::new(&work).blob(&name).map(|blob| blob.held_by(&scratch)));
-    let patch = against(baseline, names.into_iter().map(after));
-    Ok(patch.filter(|file| file.changes_anything().unwrap_or(true)))
+    apply(!part.has_full_ids).or_else(|first| match first {
+        Unusable::Misfit(_) => apply(part.has_full_ids).map_err(|_| first),
+        Unusable::Broken(_) => Err(first),
+    })
 }
 
 fn against(baseline: &Path, files: impl Iterator<Item = (PathBuf, Option<Blob>)>) -> Patch {

@@ -6,8 +6,14 @@ mod diff;
 pub mod git;
 mod globs;
 mod ignored;
+mod left_out;
+pub mod lfs;
+mod listing;
+mod literal;
 mod load;
+mod parts;
 mod patch;
+mod snapshot;
 mod sources;
 mod spares;
 mod tree;
@@ -17,7 +23,10 @@ use std::sync::Arc;
 
 pub use capture::Captured;
 pub use globs::Globs;
+pub use listing::Private;
+pub use load::{Diff, Unusable};
 pub use patch::{Blob, FileChange, Mode, Patch};
+pub use snapshot::{Original, Snapshot};
 pub use sources::{Sources, pin};
 pub use spares::Spares;
 
@@ -69,7 +78,8 @@ impl Workspace {
         }
         spec.env.insert(TASK_VARIABLE.into(), task.id.clone());
 
-        let ignored = Arc::new(Ignored::new(task, &spec.tree)?);
+        let (owned, tree) = (task.clone(), spec.tree.clone());
+        let ignored = Arc::new(blocking(move || Ignored::new(&owned, &tree)).await?);
         let mut workspace = Self {
             commit: base.commit,
             spec,
@@ -120,10 +130,25 @@ impl Workspace {
     /// A patch file, or a folder whose files are to be laid over the baseline.
     pub async fn load(&self, patch_or_folder: &Path) -> Result<Patch> {
         let (path, tree, cache) = (patch_or_folder.to_path_buf(), self.spec.tree.clone(), self.cache.clone());
-        blocking(
-            move || if path.is_dir() { load::folder(&path, &tree) } else { load::diff(&path, &tree, &cache) },
-        )
+        blocking(move || match path.is_dir() {
+            true => Ok(load::folder(&path, &tree)),
+            false => Diff::read(&path, &cache)
+                .and_then(|diff| diff.against(&tree))
+                .map_err(|why| why.problem(&path)),
+        })
         .await
+    }
+
+    /// A diff that may well not fit, such as a model's.
+    pub async fn load_text(&self, diff: String) -> Result<Patch, Unusable> {
+        let (tree, cache) = (self.spec.tree.clone(), self.cache.clone());
+        let loaded = blocking(move || {
+            let scratch = cache.scratch()?;
+            let path = scratch.path().join("diff");
+            std::fs::write(&path, diff)?;
+            Ok(Diff::read(&path, &cache).and_then(|diff| diff.against(&tree)))
+        });
+        loaded.await.map_err(Unusable::Broken)?
     }
 
     /// Writes what `git apply` turns into the patch's tree, byte for byte.

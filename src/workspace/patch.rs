@@ -1,7 +1,8 @@
 //! A patch as whole files, before and after. The contents stay on disk until they are read.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -92,6 +93,22 @@ impl Blob {
         let mut bytes = Vec::with_capacity(self.size as usize);
         self.open()?.read_to_end(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// Puts it in the place of any file or link at `path`, on the host.
+    pub fn write_to(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir_all(path.with_file_name(""))?;
+        if path.symlink_metadata().is_ok() {
+            fs::remove_file(path)?;
+        }
+        if self.mode == Mode::Symlink {
+            let mut target = Vec::new();
+            self.open()?.read_to_end(&mut target)?;
+            return symlink(super::git::path_of(&target), path);
+        }
+        let mode = if self.mode == Mode::Executable { 0o755 } else { 0o644 };
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(path)?;
+        io::copy(&mut self.open()?, &mut file).map(drop)
     }
 
     pub fn same_as(&self, other: &Self) -> io::Result<bool> {

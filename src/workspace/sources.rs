@@ -6,7 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{clone, git};
+use super::clone;
+use super::git::Git;
+use super::globs::Globs;
+use super::lfs::Origin;
+use super::listing::{self, Private};
 use crate::cache::{Cache, Memo, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
@@ -14,11 +18,16 @@ use crate::guest::layer;
 use crate::guest::protocol::Selection;
 use crate::manifest::{ImageSource, Plan, Prebuilt, Repo, State, Task};
 use crate::sandbox::{Engine, Image, Sandbox, Spec};
+use crate::secrets::without_credentials;
+
+const CHECKOUT: &str = "checkout";
+/// Where earlier releases kept their clones, by commit, with Git LFS files as pointers.
+const OLD_CHECKOUT: &str = "clone";
+const FOLDER: &str = "folder";
 
 pub struct Sources {
     cache: Cache,
-    /// What no agent may see, even if it lies in a task's folder.
-    private: Vec<PathBuf>,
+    private: Private,
     images: Memo<Image>,
     baselines: Memo<Prebuilt>,
     mirrors: Memo<Arc<Scratch>>,
@@ -26,14 +35,9 @@ pub struct Sources {
 
 impl Sources {
     pub fn new(cache: &Cache, plan: &Plan) -> Self {
-        let answers = plan.tasks.iter().flat_map(|task| task.hidden.iter().chain(&task.reference));
-        let mut private: Vec<_> = answers.filter_map(|path| path.canonicalize().ok()).collect();
-        private.push(cache.root().into());
-        private.sort();
-        private.dedup();
         Self {
             cache: cache.clone(),
-            private,
+            private: Private::of(plan, cache),
             images: Memo::default(),
             baselines: Memo::default(),
             mirrors: Memo::default(),
@@ -55,125 +59,138 @@ impl Sources {
         task: &Task,
         events: &Events,
     ) -> Result<Prebuilt> {
-        let rev = task.rev.as_deref();
+        let name = key(&(&task.repo, &task.rev, &task.lfs_skip));
         match &task.repo {
             Repo::Image => self
                 .out_of_image(engine, image, task)
                 .await
                 .context(|| format!("cannot take {} from the image", task.workdir)),
             Repo::Url(url) => {
-                let cloned = self.baselines.get(key(&(url, rev)), self.remote(url, rev, events)).await;
-                cloned.context(|| format!("cannot clone {}", git::without_credentials(url)))
+                let cloned = self.baselines.get(name, self.remote(url, task, events)).await;
+                cloned.context(|| format!("cannot clone {}", without_credentials(url)))
             }
             Repo::Path(path) => {
-                let path =
-                    path.canonicalize().context(|| format!("cannot read the repo {}", path.display()))?;
-                let cloned =
-                    self.baselines.get(key(&(path.to_string_lossy(), rev)), self.local(&path, rev, events));
-                cloned.await.context(|| format!("cannot clone {}", path.display()))
+                let cloned = self.baselines.get(name, self.local(path, task, events)).await;
+                cloned.context(|| format!("cannot clone {}", path.display()))
             }
         }
     }
 
-    async fn local(&self, path: &Path, rev: Option<&str>, events: &Events) -> Result<Prebuilt> {
-        let private = self.private.iter().filter(|private| private.starts_with(path) && *private != path);
-        let private: Vec<_> = private.cloned().collect();
-        if !is_repository(path) {
-            return self.plain(path, rev, private).await;
-        }
-        let commit = resolve(path, rev, events).await?;
-        let base = self
-            .checked_out(&commit, async { Ok(path.to_path_buf()) }, &path.to_string_lossy(), events)
-            .await?;
-        for seen in private
-            .iter()
-            .filter(|it| it.strip_prefix(path).is_ok_and(|inner| base.tree.join(inner).exists()))
-        {
-            let warning =
-                format!("{} is committed in the repository, so the agent can read it", seen.display());
-            events.warn(Problem::new(warning).help("keep `hidden` and `reference` outside `repo`"));
+    async fn local(&self, path: &Path, task: &Task, events: &Events) -> Result<Prebuilt> {
+        // The cache is asked first for a pinned commit, which the source may have lost since.
+        let commit = match pinned(task) {
+            Some(commit) if let Some(base) = self.snapshot_with(commit).await? => return Ok(base),
+            Some(commit) if self.holds(commit, task).await? => commit.into(),
+            _ if is_repository(path).await? => resolve(path, task.rev.as_deref(), events).await?,
+            _ => return self.plain(path, task).await,
+        };
+        let origin = Origin { address: &path.to_string_lossy(), commit: &commit };
+        let base = self.checked_out(&origin, async { Ok(path.to_path_buf()) }, task, events).await?;
+        for private in self.private.inside(path) {
+            if tokio::fs::symlink_metadata(base.tree.join(private.strip_prefix(path)?)).await.is_ok() {
+                let warning =
+                    format!("{} is committed in the repository, so the agent can read it", private.display());
+                events.warn(Problem::new(warning).help("keep `hidden` and `reference` outside `repo`"));
+            }
         }
         Ok(base)
     }
 
-    async fn remote(&self, url: &str, rev: Option<&str>, events: &Events) -> Result<Prebuilt> {
+    async fn remote(&self, url: &str, task: &Task, events: &Events) -> Result<Prebuilt> {
         let mirror = || async {
-            let (scratch, source) = (self.cache.scratch()?, url.to_string());
-            let clone = async move {
-                blocking(move || {
-                    let options = ["clone", "-q", "--bare", "--", &source, "."];
-                    git::output(git::user_command(scratch.path()).args(options)).map(|_| Arc::new(scratch))
-                })
-                .await
-            };
+            let (cache, source) = (self.cache.clone(), url.to_string());
+            let clone = blocking(move || {
+                let scratch = cache.scratch()?;
+                Git::as_user(scratch.path()).args(["clone", "-q", "--bare", "--", &source, "."]).run()?;
+                Ok(Arc::new(scratch))
+            });
             self.mirrors.get(url.into(), clone).await.map(|mirror| mirror.path().to_path_buf())
         };
-        let name = git::without_credentials(url);
         // A pinned commit that the cache holds needs no network.
-        if let Some(commit) = rev.filter(|rev| is_commit(rev)) {
-            return self.checked_out(commit, mirror(), &name, events).await;
-        }
-        let (source, rev) = (mirror().await?, rev.map(String::from));
-        let commit = blocking(move || clone::resolve(&source, rev.as_deref())).await?;
-        self.checked_out(&commit, mirror(), &name, events).await
+        let commit = match pinned(task) {
+            Some(commit) => commit.into(),
+            None => {
+                let (source, rev) = (mirror().await?, task.rev.clone());
+                blocking(move || clone::resolve(&source, rev.as_deref())).await?
+            }
+        };
+        self.checked_out(&Origin { address: url, commit: &commit }, mirror(), task, events).await
+    }
+
+    async fn holds(&self, commit: &str, task: &Task) -> Result<bool> {
+        Ok(self.cache.existing(CHECKOUT, &key(&(commit, &task.lfs_skip))).await?.is_some()
+            || self.cache.existing(OLD_CHECKOUT, commit).await?.is_some())
     }
 
     async fn checked_out(
         &self,
-        commit: &str,
+        origin: &Origin<'_>,
         source: impl Future<Output = Result<PathBuf>>,
-        name: &str,
+        task: &Task,
         events: &Events,
     ) -> Result<Prebuilt> {
         let build = |entry: PathBuf| async move {
-            let (source, commit) = (source.await?, commit.to_string());
+            let (source, old) = (source.await, self.cache.existing(OLD_CHECKOUT, origin.commit).await?);
+            let (address, commit) = (origin.address.to_string(), origin.commit.to_string());
+            let lfs_skip = Globs::at_any_depth(&task.lfs_skip)?;
             blocking(move || {
-                fs::create_dir(entry.join("tree"))?;
-                let warnings = clone::check_out(&source, &commit, &entry.join("tree"))?;
+                let has_commit = |source: &PathBuf| clone::resolve(source, Some(&commit)).is_ok();
+                let source = match old {
+                    Some(old) if !source.as_ref().is_ok_and(has_commit) => old.join("tree"),
+                    _ => source?,
+                };
+                let (origin, tree) = (Origin { address: &address, commit: &commit }, entry.join("tree"));
+                fs::create_dir(&tree)?;
+                let warnings = clone::check_out(&source, &origin, &lfs_skip, &tree)?;
                 fs::write(entry.join("warnings"), warnings.join("\n"))?;
                 Ok(fs::write(entry.join("commit"), commit)?)
             })
             .await
         };
-        let entry = self.cache.entry("clone", commit, build).await?;
-        for warning in fs::read_to_string(entry.join("warnings")).unwrap_or_default().lines() {
-            events.warn(Problem::new(format!("{name}: {warning}")));
+        let entry = self.cache.entry(CHECKOUT, &key(&(origin.commit, &task.lfs_skip)), build).await?;
+        for warning in tokio::fs::read_to_string(entry.join("warnings")).await.unwrap_or_default().lines() {
+            events.warn(Problem::new(format!("{}: {warning}", without_credentials(origin.address))));
         }
-        read(&entry)
+        read(&entry).await
+    }
+
+    /// The snapshot of a plain folder that a run began with, which the folder may no longer match.
+    async fn snapshot_with(&self, commit: &str) -> Result<Option<Prebuilt>> {
+        let Ok(key) = tokio::fs::read_to_string(self.cache.note(FOLDER, commit)).await else {
+            return Ok(None);
+        };
+        match self.cache.existing(FOLDER, &key).await?.filter(|_| !key.is_empty()) {
+            Some(entry) => read(&entry).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// A folder that is no repository's top, as it is on disk.
-    async fn plain(&self, folder: &Path, rev: Option<&str>, private: Vec<PathBuf>) -> Result<Prebuilt> {
-        // A resumed run names the snapshot that it began with, which the folder may no longer match.
-        if let Some(commit) = rev.filter(|rev| is_commit(rev))
-            && let Ok(key) = fs::read_to_string(self.snapshot_note(commit))
-            && let Ok(entry) =
-                self.cache.entry("folder", &key, async |_| Err(Problem::new("not cached"))).await
-        {
-            return read(&entry);
-        }
-        let source = folder.to_path_buf();
+    async fn plain(&self, folder: &Path, task: &Task) -> Result<Prebuilt> {
+        let (source, private, lfs_skip) =
+            (folder.to_path_buf(), self.private.within(folder), task.lfs_skip.clone());
         let (files, state) = blocking(move || {
-            let files = clone::files_of(&source, private)?;
+            let files = listing::files_of(&source, &private)?;
             let stamp = |file: &PathBuf| {
                 let it = source.join(file).symlink_metadata().ok()?;
                 Some((it.ino(), it.len(), it.mode(), it.ctime(), it.ctime_nsec()))
             };
-            let state =
-                key(&files.iter().map(|file| (file.to_string_lossy(), stamp(file))).collect::<Vec<_>>());
+            let stamps: Vec<_> = files.iter().map(|file| (file.to_string_lossy(), stamp(file))).collect();
+            let state = key(&(stamps, lfs_skip));
             Ok((files, state))
         })
         .await?;
-        let source = folder.to_path_buf();
+        let (source, lfs_skip) = (folder.to_path_buf(), Globs::at_any_depth(&task.lfs_skip)?);
         let build = |entry: PathBuf| {
             blocking(move || {
-                fs::create_dir(entry.join("tree"))?;
-                Ok(fs::write(entry.join("commit"), clone::snapshot(&source, &files, &entry.join("tree"))?)?)
+                let tree = entry.join("tree");
+                fs::create_dir(&tree)?;
+                Ok(fs::write(entry.join("commit"), clone::snapshot(&source, &files, &lfs_skip, &tree)?)?)
             })
         };
-        let base = read(&self.cache.entry("folder", &state, build).await?)?;
-        fs::write(self.snapshot_note(&base.commit), state)?;
-        match rev {
+        let base = read(&self.cache.entry(FOLDER, &state, build).await?).await?;
+        tokio::fs::write(self.cache.note(FOLDER, &base.commit), state).await?;
+        match task.rev.as_deref() {
             Some(rev) if rev != "HEAD" && !base.commit.starts_with(rev) => Err(Problem::new(format!(
                 "it is a plain folder, and its files are not those of `{rev}`"
             ))
@@ -184,23 +201,20 @@ impl Sources {
         }
     }
 
-    /// Holds the key of the entry with that snapshot.
-    fn snapshot_note(&self, commit: &str) -> PathBuf {
-        self.cache.root().join("entries/folder").join(format!("{commit}.note"))
-    }
-
     async fn out_of_image(&self, engine: &dyn Engine, image: &Image, task: &Task) -> Result<Prebuilt> {
         // Its own `.git` may be the very subject of a task that lives in the container.
         let as_it_is = task.state == State::Container;
         let rev = task.rev.clone().filter(|_| !as_it_is);
         let key = key(&(&image.digest, &task.workdir, &rev, as_it_is));
         let build = |entry: PathBuf| async move {
-            let (empty, aside) = (self.cache.scratch()?, self.cache.scratch()?);
+            let cache = self.cache.clone();
+            let (empty, aside) = blocking(move || Ok((cache.scratch()?, cache.scratch()?))).await?;
             let archive = aside.path().join("tree.tar");
             let mut sandbox =
                 Sandbox::start(engine, &Spec::new(image.clone(), empty.path().into(), "/veridiff/empty"))
                     .await?;
-            sandbox.pack_all(&task.workdir, Selection::All, &mut File::create(&archive)?).await?;
+            let mut file = tokio::fs::File::create(&archive).await?.into_std().await;
+            sandbox.pack_all(&task.workdir, Selection::All, &mut file).await?;
             if let Some(limit) = sandbox.killed() {
                 return Err(Problem::new(format!("the sandbox was cut off {limit}")));
             }
@@ -214,20 +228,27 @@ impl Sources {
             })
             .await
         };
-        read(&self.cache.entry("image-tree", &key, build).await?)
+        read(&self.cache.entry("image-tree", &key, build).await?).await
     }
 }
 
 /// The commit that a task on a local repository would start from now.
 pub async fn pin(task: &Task, events: &Events) -> Option<String> {
     match &task.repo {
-        Repo::Path(path) if is_repository(path) => resolve(path, task.rev.as_deref(), events).await.ok(),
+        Repo::Path(path) if is_repository(path).await == Ok(true) => {
+            resolve(path, task.rev.as_deref(), events).await.ok()
+        }
         _ => None,
     }
 }
 
-fn is_repository(path: &Path) -> bool {
-    path.join(".git").exists() || (path.join("HEAD").is_file() && path.join("objects").is_dir())
+async fn is_repository(path: &Path) -> Result<bool> {
+    let path = path.to_path_buf();
+    blocking(move || {
+        path.metadata().context(|| "cannot read the repo")?;
+        Ok(path.join(".git").exists() || (path.join("HEAD").is_file() && path.join("objects").is_dir()))
+    })
+    .await
 }
 
 async fn resolve(repository: &Path, rev: Option<&str>, events: &Events) -> Result<String> {
@@ -235,7 +256,7 @@ async fn resolve(repository: &Path, rev: Option<&str>, events: &Events) -> Resul
     blocking(move || {
         let commit = clone::resolve(&path, rev.as_deref())
             .map_err(|problem| problem.help("check `rev`, or commit the repository's files first"))?;
-        let status = || git::output(git::user_command(&path).args(["status", "--porcelain"]));
+        let status = || Git::as_user(&path).args(["status", "--porcelain"]).run();
         if rev.is_none_or(|rev| rev == "HEAD") && status().is_ok_and(|changes| !changes.is_empty()) {
             let warning = format!("{} has uncommitted changes, which are left out", path.display());
             events.warn(Problem::new(warning).help("commit them if the agent should see them"));
@@ -245,13 +266,16 @@ async fn resolve(repository: &Path, rev: Option<&str>, events: &Events) -> Resul
     .await
 }
 
-fn is_commit(rev: &str) -> bool {
-    matches!(rev.len(), 40 | 64) && rev.bytes().all(|digit| digit.is_ascii_hexdigit())
+/// The task's `rev`, if that is a whole commit id.
+fn pinned(task: &Task) -> Option<&str> {
+    let is_commit =
+        |rev: &&str| matches!(rev.len(), 40 | 64) && rev.bytes().all(|digit| digit.is_ascii_hexdigit());
+    task.rev.as_deref().filter(is_commit)
 }
 
-fn read(entry: &Path) -> Result<Prebuilt> {
+async fn read(entry: &Path) -> Result<Prebuilt> {
     Ok(Prebuilt {
-        commit: fs::read_to_string(entry.join("commit"))?,
+        commit: tokio::fs::read_to_string(entry.join("commit")).await?,
         tree: entry.join("tree"),
         layers: Vec::new(),
     })

@@ -12,9 +12,7 @@ const SAMPLE: [(&str, &str); 2] =
     [("sympy__sympy-22005", "auto-code-rover-run-2"), ("sympy__sympy-22005", "20240402_sweagent_gpt4")];
 
 fn rows(name: &str) -> Vec<Value> {
-    let mut places =
-        Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().map(|it| it.join("shared/data/swebench"));
-    let path = places.find(|it| it.exists()).expect("../shared/data/swebench").join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data/swebench").join(name);
     fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

@@ -18,7 +18,7 @@ use crate::image::{self, Stored};
 use crate::manifest::{Env, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
 use crate::sandbox::Engine;
 use crate::secrets::Secrets;
-use crate::workspace::{Sources, Workspace};
+use crate::workspace::{Original, Private, Sources, Workspace};
 
 /// A shorter value would be found in any large folder by chance.
 const SHORTEST_SECRET: usize = 8;
@@ -34,6 +34,7 @@ pub async fn make(
     let (pending, file) = Pending::create(output)?;
     warn_of_loose_ends(&plan, events);
     let (sources, mut images) = (Sources::new(cache, &plan), Vec::new());
+    withhold_private(&mut plan, cache).await?;
     let mut origins = HashMap::new();
     for task in &mut plan.tasks {
         events.emit(Event::StepStarted { trial: task.id.clone(), step: Step::Baseline });
@@ -55,6 +56,22 @@ pub async fn make(
     let objects = Objects::new(cache.scratch()?, Secrets::of(&plan).at_least(SHORTEST_SECRET));
     let sum = blocking(move || write(plan, &images, &origins, objects, file)).await?;
     pending.finish().map(|()| sum)
+}
+
+/// Puts a copy in the place of each folder for agents that holds what they must not see.
+async fn withhold_private(plan: &mut Plan, cache: &Cache) -> Result<()> {
+    let (private, mut shown) = (Private::of(plan, cache), HashMap::new());
+    let injected = plan.tasks.iter_mut().flat_map(|task| &mut task.inject).map(|file| &mut file.host);
+    for path in injected.chain(plan.agents.iter_mut().flat_map(|agent| &mut agent.files)) {
+        if !shown.contains_key(path) {
+            let original = Original::list(path, Some(&private)).await?;
+            let copy = if original.is_trimmed { original.snapshot(cache).await?.path } else { path.clone() };
+            shown.insert(path.clone(), copy);
+        }
+        *path = shown[path].clone();
+    }
+    plan.unselected_answers.clear();
+    Ok(())
 }
 
 /// Makes the task stand on its own. Returns its image, and what the manifest called it.

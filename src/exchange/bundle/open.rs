@@ -40,8 +40,10 @@ pub async fn open(cache: &Cache, file: &Path, events: &Events) -> Result<Plan> {
 pub async fn restore(cache: &Cache, plan: &mut Plan) -> Result<()> {
     let Some(file) = plan.bundle.clone() else { return Ok(()) };
     let old = plan.folder.clone();
-    if !file.exists() && old.is_dir() {
-        return add_images(cache, &old, &Index::parse(&fs::read(old.join(INDEX))?)?).await;
+    if !tokio::fs::try_exists(&file).await.unwrap_or(false)
+        && let Ok(index) = tokio::fs::read(old.join(INDEX)).await
+    {
+        return add_images(cache, &old, &Index::parse(&index)?).await;
     }
     let opening = || format!("cannot open the run's bundle {}", file.display());
     let root = load(cache, &file).await.context(opening)?.folder;
@@ -57,10 +59,13 @@ pub async fn restore(cache: &Cache, plan: &mut Plan) -> Result<()> {
 }
 
 async fn load(cache: &Cache, file: &Path) -> Result<Plan> {
-    let file = file.canonicalize()?;
-    let stamp = key(&file_stamp(&file)?);
-    let mut reader = Reader::open(&file)?;
-    let bytes = reader.index()?;
+    let file = tokio::fs::canonicalize(file).await?;
+    let path = file.clone();
+    let (stamp, bytes, reader) = blocking(move || {
+        let (stamp, mut reader) = (key(&file_stamp(&path)?), Reader::open(&path)?);
+        Ok((stamp, reader.index()?, reader))
+    })
+    .await?;
     Index::refuse_newer(&bytes)?;
     // The index names all else by checksum, so its own stands for the whole bundle.
     let name = sum(&bytes);
@@ -70,15 +75,20 @@ async fn load(cache: &Cache, file: &Path) -> Result<Plan> {
     };
     let root = cache.entry("bundle", &stamp, build).await?.join(&name);
 
-    let mut index = Index::parse(&fs::read(root.join(INDEX))?)?;
+    let index = Index::parse(&tokio::fs::read(root.join(INDEX)).await?)?;
     add_images(cache, &root, &index).await?;
+    blocking(move || placed(index, &root, file)).await
+}
+
+/// The plan, with its paths in the unpacked bundle at `root`.
+fn placed(mut index: Index, root: &Path, file: PathBuf) -> Result<Plan> {
     for path in index::paths(&mut index.plan) {
         let place = contained(path).map(|inside| root.join(inside));
         // Equal to its canonical form, it passes through no link.
         let place = place.filter(|place| place.canonicalize().is_ok_and(|real| real == *place));
         *path = place.ok_or_else(|| altered(format!("{path:?} is not inside it")))?;
     }
-    index::settle(&mut index.plan, &root);
+    index::settle(&mut index.plan, root);
     Ok(Plan { bundle: Some(file), ..index.plan })
 }
 
@@ -113,7 +123,7 @@ fn unpack(reader: Reader, bytes: &[u8], root: &Path) -> Result<()> {
 async fn add_images(cache: &Cache, root: &Path, index: &Index) -> Result<()> {
     let objects = root.join(OBJECTS);
     for config in index.images.keys() {
-        let config = fs::read(objects.join(config))?;
+        let config = tokio::fs::read(objects.join(config)).await?;
         let layers: Vec<_> = Stored::layers_named_by(&config)?.iter().map(|sum| objects.join(sum)).collect();
         Stored::add(cache, &config, &layers).await?;
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::image::stream::FIXED_TIME;
-use crate::workspace::git;
+use crate::workspace::git::Git;
 
 /// Python's bytecode holds its source's time. So it differs from build to build anyway, and with other
 /// times every sandbox would compile it all again. Beside it, times are kept.
@@ -34,19 +34,12 @@ pub fn is_git_index(path: &Path) -> bool {
 /// the one that the index came from has been in a sandbox.
 pub fn git_index(index: &Path, folder: &Path) -> Result<PathBuf> {
     fs::create_dir(folder)?;
-    git::output(git::command(folder).args(["init", "--quiet", "--template="]))?;
+    Git::isolated(folder).args(["init", "--quiet", "--template="]).run()?;
     let entries =
-        git::output(git::command(folder).env("GIT_INDEX_FILE", index).args(["ls-files", "--stage", "-z"]))?;
-    let (list, steady) = (folder.join("entries"), folder.join("index"));
-    fs::write(&list, entries)?;
-    let mut rewrite = git::command(folder);
-    rewrite.env("GIT_INDEX_FILE", &steady).args([
-        "update-index",
-        "--force-write-index",
-        "-z",
-        "--index-info",
-    ]);
-    git::output(rewrite.stdin(File::open(list)?))?;
+        Git::isolated(folder).env("GIT_INDEX_FILE", index).args(["ls-files", "--stage", "-z"]).run()?;
+    let steady = folder.join("index");
+    let rewrite = Git::isolated(folder).env("GIT_INDEX_FILE", &steady);
+    rewrite.args(["update-index", "--force-write-index", "-z", "--index-info"]).input(entries).run()?;
     Ok(steady)
 }
 

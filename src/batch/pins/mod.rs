@@ -1,7 +1,8 @@
-//! Holds a run to the commits, images and agent versions that it started with.
+//! Holds a run to the commits, images, agent versions and files that it started with.
+
+mod files;
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -9,28 +10,31 @@ use super::Batch;
 use crate::agent::Installed;
 use crate::error::{Problem, Result};
 use crate::image;
-use crate::manifest::{Agent, AgentKind, ImageSource, Repo, Task};
+use crate::manifest::{Agent, AgentKind, ImageSource, Preinstalled, Repo, Task};
 use crate::sandbox::EngineKind;
 use crate::store::{Pins, Record, TaskPin};
 use crate::trial::{self, Prepared};
 use crate::workspace;
 
-/// A repository, a `rev`, and the paths that a plain folder's snapshot leaves out.
-type Revision = (Repo, Option<String>, Vec<PathBuf>);
+/// A repository, a `rev`, and the Git LFS files that a plain folder's commit holds as pointers.
+type Revision = (Repo, Option<String>, Vec<String>);
 
 /// What each repository's revision meant when the run first looked, for all tasks that share it.
-pub struct Commits(Mutex<HashMap<Revision, String>>);
+pub struct Commits {
+    known: Mutex<HashMap<Revision, String>>,
+    copies: files::Copies,
+}
 
 impl Commits {
     pub fn of(record: &Record) -> Self {
         let tasks = record.plan.tasks.iter();
         let pinned =
             tasks.filter_map(|task| Some((revision(task)?, record.pins.tasks.get(&task.id)?.commit.clone())));
-        Self(Mutex::new(pinned.collect()))
+        Self { known: Mutex::new(pinned.collect()), copies: files::Copies::default() }
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<Revision, String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn get(&self, task: &Task) -> Option<String> {
@@ -46,10 +50,8 @@ impl Commits {
 
 /// None where the image or the bundle decides the commit.
 fn revision(task: &Task) -> Option<Revision> {
-    let inside = |path: &&PathBuf| matches!(&task.repo, Repo::Path(repo) if path.starts_with(repo));
-    let private = task.hidden.iter().chain(&task.reference).filter(inside).cloned().collect();
     (task.repo != Repo::Image && task.prebuilt.is_none())
-        .then(|| (task.repo.clone(), task.rev.clone(), private))
+        .then(|| (task.repo.clone(), task.rev.clone(), task.lfs_skip.clone()))
 }
 
 /// The digest that each image had when the run first used it, for all tasks that share it.
@@ -62,7 +64,7 @@ pub fn images(record: &Record) -> HashMap<ImageSource, String> {
 }
 
 impl Batch {
-    /// Pins local repositories before any trial starts, so that a commit made during the run, or
+    /// Pins local repositories and files before any trial starts, so that a change made during the run, or
     /// before it is resumed, moves no task.
     pub(super) async fn pin_commits(&self, tasks: &[usize]) {
         let mut asked = HashSet::new();
@@ -79,13 +81,14 @@ impl Batch {
         if let Err(problem) = self.writer.pin(pins) {
             self.resources.events.warn(problem);
         }
+        self.pin_files(tasks).await;
     }
 
     pub(super) async fn prepare_pinned(&self, place: usize) -> Result<Prepared> {
         let original = &self.resources.plan.tasks[place];
         let pin = self.writer.run.record.pins.tasks.get(&original.id);
         let digest = self.images.get(&original.image);
-        let mut task = original.clone();
+        let mut task = self.with_pinned_files(original).await?;
         if revision(original).is_some() {
             task.rev = pin.map(|pin| pin.commit.clone()).or_else(|| self.commits.get(original)).or(task.rev);
         }
@@ -129,10 +132,17 @@ impl Batch {
         ) {
             agent.version = self.writer.run.record.pins.agents.get(&agent.name).cloned().or(agent.version);
         }
+        match self.commits.copies.of_agent(&agent.name) {
+            Some(Ok(copy)) => agent.files = Some(copy),
+            // Nothing is installed, and `pin_agent` says why.
+            Some(Err(_)) => agent.installed = Some(Preinstalled { folder: None, version: None }),
+            None => {}
+        }
         agent
     }
 
     pub(super) fn pin_agent(&self, agent: &Agent, installed: &Installed) -> Result<()> {
+        self.commits.copies.of_agent(&agent.name).transpose()?;
         let agents = installed.version.iter().map(|version| (agent.name.clone(), version.clone())).collect();
         self.writer.pin(Pins { agents, ..Pins::default() })
     }
