@@ -1,6 +1,7 @@
 //! `resume --manifest`: the settings of a mended manifest, for what a run has yet to judge.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use super::trials_of;
 use crate::error::{Problem, Result};
@@ -80,9 +81,6 @@ pub fn mended_plan(run: &Run, newer: Plan, events: &Events) -> Result<(Plan, Pin
         let Some(new) = newer.agents.iter().find(|new| new.name == old.name) else { continue };
         let (new, tally) =
             (Agent { models: old.models.clone(), ..new.clone() }, tally(&tallies.agents, &old.name));
-        if let Some(files) = new.files.as_ref().filter(|_| tally.open > 0) {
-            pins.handouts.remove(files);
-        }
         if new != *old && tally.open > 0 {
             warn_of_mixing("agent", &old.name, tally, "start a new run to compare like with like", events);
             if new.version != old.version {
@@ -97,10 +95,21 @@ pub fn mended_plan(run: &Run, newer: Plan, events: &Events) -> Result<(Plan, Pin
             None => plan.models.push(new),
         }
     }
+    // A file is taken as it is now, unless a verdict rests on the pinned version.
+    let tasks = plan.tasks.iter().filter(|task| tally(&tallies.tasks, &task.id).judged > 0);
+    let agents = plan.agents.iter().filter(|agent| tally(&tallies.agents, &agent.name).judged > 0);
+    let relied_on: HashSet<_> =
+        tasks.flat_map(files_of).chain(agents.flat_map(|agent| &agent.files)).collect();
+    pins.answers.retain(|file, _| relied_on.contains(file));
+    pins.handouts.retain(|file, _| relied_on.contains(file));
     let used: HashSet<_> = manifest::used_models(&plan).cloned().collect();
     plan.models.retain(|model| used.contains(&model.name));
     (plan.fail_on, plan.engines) = (newer.fail_on, newer.engines);
     Ok((plan, pins))
+}
+
+fn files_of(task: &Task) -> impl Iterator<Item = &PathBuf> {
+    task.hidden.iter().chain(&task.reference).chain(task.inject.iter().map(|file| &file.host))
 }
 
 fn mend_task(old: &mut Task, new: Task, tally: Tally, pins: &mut Pins, events: &Events) -> Result<()> {
@@ -126,10 +135,6 @@ fn mend_task(old: &mut Task, new: Task, tally: Tally, pins: &mut Pins, events: &
     if new != *old {
         warn_of_mixing("task", id, tally, regrade, events);
     }
-    for file in new.hidden.iter().chain(&new.reference) {
-        pins.answers.remove(file);
-    }
-    new.inject.iter().for_each(|file| drop(pins.handouts.remove(&file.host)));
     // The image may have been mended under the same name.
     if let Some(pin) = pins.tasks.get_mut(id).filter(|_| tally.judged == 0 || new.image != old.image) {
         pin.image.clear();
