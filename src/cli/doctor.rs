@@ -12,7 +12,7 @@ use crate::error::{Problem, Result};
 use crate::gateway::Gateway;
 use crate::manifest::{self, Plan};
 use crate::sandbox::{self, EngineKind};
-use crate::workspace::git;
+use crate::workspace::git::Git;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -48,7 +48,7 @@ pub async fn run(args: Args) -> Result<Exit> {
 }
 
 fn git_version() -> Result<Vec<String>> {
-    let version = git::output(git::command(&std::env::temp_dir()).arg("--version"));
+    let version = Git::isolated(&std::env::temp_dir()).arg("--version").run();
     Ok(vec![String::from_utf8_lossy(&version.map_err(|problem| problem.help("install git"))?).into()])
 }
 

@@ -1,5 +1,7 @@
 //! Steps 2 to 5, from wherever a trial's checkpoint stands.
 
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 use std::time::Instant;
 
@@ -193,9 +195,15 @@ impl Steps<'_, '_> {
         let file = self.folder.path.join(PATCH);
         let draft = file.with_added_extension("tmp");
         if let Err(problem) = workspace.write_diff(&concealed, &draft).await {
-            // On a full disk, this makes room for the result.
-            let _ = tokio::fs::remove_file(&draft).await;
-            return Err(problem);
+            return blocking(move || {
+                // git does not always say that the disk is full, but one more write does.
+                let more =
+                    File::options().append(true).open(&draft).and_then(|mut it| it.write_all(&[0; 8192]));
+                // This makes room for the result.
+                let _ = fs::remove_file(&draft);
+                more.context(|| "cannot write the patch").and(Err(problem))
+            })
+            .await;
         }
         tokio::fs::rename(draft, file).await.context(|| "cannot write the patch")
     }

@@ -247,14 +247,6 @@ pub fn make_empty_repository(git_folder: &Path) -> io::Result<()> {
     std::fs::write(git_folder.join("HEAD"), "ref: refs/heads/main\n")
 }
 
-pub fn command(folder: &Path) -> Git {
-    Git::isolated(folder)
-}
-
-pub fn output(git: Git) -> Result<Vec<u8>> {
-    git.run()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
