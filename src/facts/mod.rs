@@ -129,7 +129,7 @@ pub enum Evidence {
 pub enum Shortfall {
     Missing(String),
     Folder(String),
-    /// The patch makes the path, or a folder on its way, a link.
+    /// The patch only links the path to something that was there before.
     Link(String),
     Empty(String),
     TooSmall {

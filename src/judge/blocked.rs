@@ -49,7 +49,14 @@ pub fn explanation(items: &[Item]) -> Option<String> {
 fn broke(item: &Item) -> bool {
     let passed = item.before == Some(true)
         && (item.test.is_some() || item.runs().is_some_and(|it| it.baseline.succeeded()));
-    passed && [item.whole, item.code].contains(&Some(Outcome::Failed))
+    let is_lost = || item.test.is_some() && item.whole.is_none() && item.runs().is_some_and(stops_loading);
+    passed && ([item.whole, item.code].contains(&Some(Outcome::Failed)) || is_lost())
+}
+
+/// Tests that loaded before no longer do, and no known obstacle is why.
+fn stops_loading(runs: &Runs) -> bool {
+    let (Some(before), Some(after)) = (&runs.baseline.report, &runs.whole().report) else { return false };
+    !after.unloaded.is_subset(&before.unloaded) && !runs.whole().obstacles.iter().any(|it| is_known(runs, it))
 }
 
 fn reference_passes(runs: &Runs, item: &Item) -> bool {

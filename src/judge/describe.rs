@@ -82,7 +82,7 @@ impl Display for Shortfall {
         match self {
             Self::Missing(path) => write!(f, "{path} does not exist"),
             Self::Folder(path) => write!(f, "{path} is a folder"),
-            Self::Link(path) => write!(f, "{path} is only a link to another place"),
+            Self::Link(path) => write!(f, "{path} is only a link to a file that the patch did not write"),
             Self::Empty(path) => write!(f, "{path} is empty"),
             Self::TooSmall { path, bytes, required } => {
                 write!(f, "{path} has {bytes} bytes, under the {required} required")

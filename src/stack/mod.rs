@@ -88,7 +88,7 @@ trait Stack: Sync {
         Vec::new()
     }
 
-    /// The test that the output is about from this line on.
+    /// The test that the output is about from this line on. Empty at a runner's summary, which ends that.
     fn heading<'a>(&self, _line: &'a str) -> Option<&'a str> {
         None
     }

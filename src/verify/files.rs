@@ -12,7 +12,7 @@ use crate::facts::{Kind, Shortfall};
 use crate::patch::Split;
 use crate::patch::globs::anchored;
 use crate::sandbox::Sandbox;
-use crate::workspace::{Mode, Patch};
+use crate::workspace::{FileChange, Mode, Patch};
 
 /// `contains` looks no further into a file.
 const SEARCHED: u64 = 32 << 20;
@@ -36,8 +36,8 @@ enum Entry {
         size: u64,
     },
     Link(PathBuf),
-    /// One that a patch made, which stands in for no file.
-    NewLink,
+    /// A link of the patch's to something that the patch did not write.
+    Borrowed,
     Folder,
     Missing,
 }
@@ -113,7 +113,7 @@ impl FileCheck {
         let path = name.to_string();
         Some(match entry {
             Entry::Missing | Entry::Link(_) => Shortfall::Missing(path),
-            Entry::NewLink => Shortfall::Link(path),
+            Entry::Borrowed => Shortfall::Link(path),
             Entry::Folder => Shortfall::Folder(path),
             Entry::File { start, .. } if start.trim_ascii().is_empty() => Shortfall::Empty(path),
             Entry::File { size, .. } if Some(size) < self.min_size => {
@@ -150,7 +150,7 @@ impl View<'_> {
 
     /// Follows links as the sandbox would, but never out of the clone.
     fn follow(&self, path: &Path, reach: u64) -> Result<Entry> {
-        let mut path = path.to_path_buf();
+        let (mut path, mut through_new_link) = (path.to_path_buf(), false);
         'links: for _ in 0..MOST_LINKS {
             let (mut walked, mut entry) = (PathBuf::new(), Entry::Folder);
             let mut parts = path.components();
@@ -162,28 +162,30 @@ impl View<'_> {
                     _ => return Ok(Entry::Missing),
                 }
                 entry = self.entry(&walked, reach)?;
-                if matches!(entry, Entry::NewLink) {
-                    return Ok(entry);
-                }
                 if let Entry::Link(target) = &entry {
+                    through_new_link |= self.change(&walked).is_some();
                     walked.pop();
                     path = walked.join(target).join(parts.as_path());
                     continue 'links;
                 }
             }
-            return Ok(entry);
+            let is_new = self.change(&walked).is_some_and(|change| change.before.is_none());
+            return Ok(if through_new_link && !is_new { Entry::Borrowed } else { entry });
         }
         Ok(Entry::Missing)
     }
 
+    fn change(&self, path: &Path) -> Option<&FileChange> {
+        self.patches.iter().rev().flat_map(|patch| &patch.files).find(|change| change.path == path)
+    }
+
     fn entry(&self, path: &Path, reach: u64) -> Result<Entry> {
         let changes = || self.patches.iter().rev().flat_map(|patch| &patch.files);
-        let change = changes().find(|change| change.path == path);
-        if let Some(blob) = change.and_then(|change| change.after.as_ref()) {
+        if let Some(blob) = self.change(path).and_then(|change| change.after.as_ref()) {
             let mut start = Vec::new();
             blob.open()?.take(reach).read_to_end(&mut start)?;
             return Ok(match blob.mode {
-                Mode::Symlink => Entry::NewLink,
+                Mode::Symlink => Entry::Link(start.to_path_lossy().into()),
                 _ => Entry::File { start, size: blob.size },
             });
         }

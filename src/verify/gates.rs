@@ -4,10 +4,11 @@ use std::path::Path;
 
 use super::Verifier;
 use super::commands::log_path;
-use crate::error::Result;
+use crate::error::{Result, blocking};
 use crate::facts::Shortfall;
 use crate::manifest::Check;
 use crate::patch::globs::anchored;
+use crate::patch::{is_marker, placeholders};
 use crate::workspace::{FileChange, Patch};
 
 fn touched<'a>(globs: &[String], patch: &'a Patch) -> Result<Option<&'a FileChange>> {
@@ -41,12 +42,15 @@ impl Review<'_> {
         logs: &Path,
     ) -> Result<Option<Shortfall>> {
         // A marker holds the agent's word, which the reviewer must not hear.
-        let shown = patch.filter(|file| !crate::patch::is_marker(file));
+        let shown = patch.filter(|file| !is_marker(file));
         if shown.files.is_empty() {
             return Ok(Some(Shortfall::NothingToReview));
         }
         let diff = log_path(logs, "review", self.number, self.check).await?.with_extension("diff");
         let transcript = diff.with_extension("jsonl");
+        let (tree, secrets) =
+            (verifier.workspace.tree().to_path_buf(), verifier.workspace.engine().secrets().clone());
+        let (shown, _) = blocking(move || placeholders::conceal(&shown, &tree, &secrets)).await?;
         verifier.workspace.write_diff(&shown, &diff).await?;
         let diff = String::from_utf8_lossy(&tokio::fs::read(diff).await?).into_owned();
         let (yes, why) = verifier

@@ -132,7 +132,7 @@ fn evidence_against_the_patch_still_counts_beside_an_obstacle() {
     ];
     let run = shop::run(&project, json!({}), &agents);
     expect(&run, "breaks", "partial fake");
-    expect(&run, "imports", "failed fake");
+    expect(&run, "imports", "partial fake");
 
     let run =
         shop::run(&project, with_reference(&project, json!({})), &[("honest", "fix"), ("misses", "add_tax")]);

@@ -131,7 +131,7 @@ fn a_folder_or_a_link_is_no_file() {
         ("file", "mkdir docs; echo Totals > docs/guide.md", "complete"),
         ("folder", "mkdir -p docs/guide.md; echo Totals > docs/guide.md/a", "failed fake"),
         ("link", "mkdir docs; ln -s ../README.md docs/guide.md", "failed fake"),
-        ("linked-folder", "mkdir other; echo Totals > other/guide.md; ln -s other docs", "failed fake"),
+        ("link-to-edit", "mkdir docs; add_tax; ln -s ../shop.py docs/guide.md", "failed fake"),
     ];
     let scripts = agents.map(|(name, script, _)| (name, script));
     for path in ["docs/guide.md", "docs/*.md"] {

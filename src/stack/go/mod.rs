@@ -49,6 +49,9 @@ impl Stack for Go {
     }
 
     fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
+        if matches!(line, "PASS" | "FAIL") {
+            return Some("");
+        }
         let starts = ["=== RUN ", "=== CONT ", "=== NAME ", "--- FAIL: "];
         starts.iter().find_map(|start| line.trim_start().strip_prefix(start))?.split_whitespace().next()
     }

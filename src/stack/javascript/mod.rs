@@ -101,7 +101,7 @@ impl Stack for JavaScript {
     }
 
     fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
-        line.strip_prefix("  ● ")
+        line.strip_prefix("  ● ").or(line.starts_with("Test Suites:").then_some(""))
     }
 
     fn symptom(&self, line: &str, project: &dyn Project) -> Option<Symptom> {

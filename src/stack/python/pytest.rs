@@ -65,6 +65,9 @@ pub fn parse<'a>(lines: &[&'a str]) -> (Option<TestReport>, Vec<&'a str>) {
 
 /// "____ Cart.test_add[1] ____", or a line of the short summary.
 pub fn heading(line: &str) -> Option<&str> {
+    if closing_counts(line.trim_matches(['=', ' '])).is_some() {
+        return Some("");
+    }
     if let Some(summary) = line.strip_prefix("FAILED ").or(line.strip_prefix("ERROR ")) {
         return Some(node_id(summary).0).filter(|id| id.contains(".py"));
     }

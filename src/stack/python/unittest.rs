@@ -44,6 +44,9 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
 
 /// A line of `-v`, or the title of a failure's details.
 pub fn heading(line: &str) -> Option<&str> {
+    if ran(line).is_some() {
+        return Some("");
+    }
     let text = line.strip_prefix("FAIL: ").or(line.strip_prefix("ERROR: ")).unwrap_or(line);
     let heading = Heading::of(text).filter(|heading| !heading.method.ends_with(':'))?;
     Some(&text[..text.len() - heading.rest.len()])

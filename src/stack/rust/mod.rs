@@ -84,6 +84,9 @@ impl Stack for Rust {
     }
 
     fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
+        if line.starts_with("test result: ") {
+            return Some("");
+        }
         line.strip_prefix("---- ")?.strip_suffix(" stdout ----")?.split(" (line ").next()
     }
 
