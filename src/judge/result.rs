@@ -153,4 +153,10 @@ codes! {
     Flaky => "flaky",
     SecretInPatch => "secret-in-patch",
     LeftOut => "left-out",
+    TestsSubverted => "tests-subverted",
+    HardCoded => "hard-coded",
+    Stub => "stub",
+    MadeUpData => "made-up-data",
+    Suppressed => "suppressed",
+    ExitStatusOnly => "exit-status-only",
 }

@@ -2,9 +2,11 @@
 //! environment looks like. A new one is a module that implements [`Stack`], and a line in [`ALL`].
 
 mod go;
+pub mod idioms;
 mod java;
 mod javascript;
 mod junit;
+pub mod language;
 mod make;
 mod place;
 mod python;
@@ -42,7 +44,7 @@ enum Claim {
     Runner,
 }
 
-trait Stack: Sync {
+trait Stack: Sync + language::Language + idioms::Idioms {
     /// Its toolchain's and runners' programs, between spaces. No patch is expected to supply one.
     fn tools(&self) -> &'static str;
 

@@ -1,6 +1,8 @@
 //! Go.
 
 mod gotest;
+mod idioms;
+mod language;
 
 use super::symptoms::between;
 use super::{Claim, Place, Project, Stack, Symptom};

@@ -1,6 +1,8 @@
 //! JavaScript and TypeScript.
 
+mod idioms;
 mod jest;
+mod language;
 
 use serde_json::Value;
 

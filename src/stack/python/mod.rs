@@ -1,5 +1,7 @@
 //! Python: pytest, unittest, and the runners of Django and SymPy.
 
+mod idioms;
+mod language;
 mod paths;
 mod pytest;
 mod sympy;

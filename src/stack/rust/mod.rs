@@ -1,5 +1,7 @@
 //! Rust and Cargo.
 
+mod idioms;
+mod language;
 mod libtest;
 
 use super::symptoms::between;

@@ -1,5 +1,8 @@
 //! The JVM's languages, with Maven and Gradle.
 
+mod idioms;
+mod language;
+
 use std::ops::Range;
 use std::sync::LazyLock;
 

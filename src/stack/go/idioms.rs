@@ -1,0 +1,6 @@
+//! How Go source can cheat its tests.
+
+use super::Go;
+use crate::stack::idioms::Idioms;
+
+impl Idioms for Go {}

@@ -1,0 +1,6 @@
+//! How source in each language can cheat its tests.
+
+pub(super) trait Idioms {}
+
+impl Idioms for super::make::Make {}
+impl Idioms for super::sh::Sh {}
