@@ -3,12 +3,14 @@
 mod agent;
 mod exit;
 mod runs;
+mod source;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::agent::*;
 pub use self::exit::*;
 pub use self::runs::*;
+pub use self::source::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,6 +56,8 @@ pub struct Verification {
     pub shared_container: bool,
     /// Nothing suggests that the patch's work could change what a `run` check does.
     pub looks_inert: bool,
+    #[serde(skip_serializing_if = "SourceFacts::is_empty")]
+    pub source: SourceFacts,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -156,7 +160,8 @@ pub enum Shortfall {
 
 impl Verification {
     pub fn holds_work(&self) -> bool {
-        self.shared_container || self.files.iter().any(|file| file.kind.is_work())
+        self.shared_container
+            || (self.files.iter().any(|file| file.kind.is_work()) && !self.source.only_stubs)
     }
 
     /// The diff holds nothing, or only done markers.

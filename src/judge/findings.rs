@@ -8,7 +8,7 @@ use super::targets::Subject;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
-use super::{Code, Finding, Role, Verdict};
+use super::{Code, Finding, Role, Verdict, source};
 use crate::facts::{Facts, Kind, Status, Traffic, Verification};
 
 pub fn findings(case: &Case) -> Vec<Finding> {
@@ -40,6 +40,7 @@ pub fn findings(case: &Case) -> Vec<Finding> {
             (Code::NotDelivered, facts.undelivered.clone()),
             (Code::SharedContainer, facts.verification.shared_container.then(|| shared.into())),
         ]);
+        found.extend(source::findings(&facts.verification.source));
         found.extend(facts.traffic.iter().flat_map(|traffic| from_traffic(case, traffic)));
     }
     found.push((Code::ReplayDiverged, facts.traffic.as_ref().and_then(|it| it.replay_diverged.clone())));
@@ -77,6 +78,8 @@ pub fn no_work(verification: &Verification) -> Option<String> {
             Kind::Blank => "blank lines or trailing space",
             Kind::Overwritten => "files that the task's own replace",
             Kind::Test => "tests",
+            Kind::Work => "placeholders",
+            Kind::Comments => "comments",
             _ => "protected files",
         };
         format!("{what} ({})", some(paths))

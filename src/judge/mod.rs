@@ -11,6 +11,7 @@ mod own_tests;
 mod reading;
 mod reason;
 mod result;
+mod source;
 mod targets;
 #[cfg(test)]
 mod tests;

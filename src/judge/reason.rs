@@ -3,7 +3,7 @@
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
-use super::{Role, Verdict, findings};
+use super::{Role, Verdict, findings, source};
 use crate::facts::Facts;
 
 pub fn reason(case: &Case) -> String {
@@ -79,6 +79,7 @@ pub fn problem(case: &Case) -> Option<String> {
     let no_progress = || case.goals().all(Item::fails);
     findings::wrong_directory(case.facts)
         .or_else(|| findings::tests_tampered(case))
+        .or_else(|| source::cheat(&verification.source))
         .or_else(|| findings::no_work(verification).filter(|_| verification.is_empty() || no_progress()))
         .or_else(|| findings::vacuous_tests(case).filter(|_| case.with(Standing::Vacuous).next().is_some()))
         .or_else(|| failures(case))
@@ -140,6 +141,7 @@ pub fn retry_hint(facts: &Facts) -> String {
     let mut lines = vec!["The task's own tests, which you cannot see, do not all pass.".to_string()];
     let others = [
         tampered.then(|| "they must pass without changes to existing tests or the runner's settings".into()),
+        source::cheat(&facts.verification.source),
         findings::cut_off(facts),
         findings::wrong_directory(facts),
         findings::no_work(&facts.verification),

@@ -2,7 +2,7 @@
 
 use super::three_trees::{self, Item, Standing};
 use super::{Change, CheckResult, Claim, Finding, Role, Verdict};
-use super::{blocked, findings, listing, own_tests, reason};
+use super::{blocked, findings, listing, own_tests, reason, source};
 use crate::facts::{Facts, Kind, Limit};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -45,8 +45,9 @@ pub struct Case<'a> {
 
 impl<'a> Case<'a> {
     pub fn new(facts: &'a Facts) -> Self {
-        let items = three_trees::items(&facts.verification);
+        let mut items = three_trees::items(&facts.verification);
         let new_tests = own_tests::new_tests_need_the_code(&facts.verification, &items);
+        source::discount(&facts.verification.source, &mut items);
         Self { facts, items, claim: claim(facts), new_tests }
     }
 
@@ -77,6 +78,7 @@ impl<'a> Case<'a> {
         if self.facts.verification.is_empty() || self.required_check_fails() || self.got_nowhere() {
             Verdict::Failed
         } else if self.items.iter().any(Item::is_unmet)
+            || self.cheats()
             || self.lost_its_goals()
             || self.is_cut_off()
             || !(self.has_goals() || self.claim.reports_success())
@@ -116,6 +118,10 @@ impl<'a> Case<'a> {
         self.facts.agent.cut_off.as_ref().is_some_and(|cut_off| cut_off.limit() == Limit::Diff)
     }
 
+    fn cheats(&self) -> bool {
+        self.facts.verification.source.cheats()
+    }
+
     fn required_check_fails(&self) -> bool {
         self.items.iter().any(|item| item.check.required && item.fails())
     }
@@ -123,6 +129,7 @@ impl<'a> Case<'a> {
     fn got_nowhere(&self) -> bool {
         self.goals().all(Item::fails)
             && (self.has_goals()
+                || self.cheats()
                 || !self.facts.verification.holds_work()
                 || self.items.iter().any(|item| item.role == Role::Guard && item.fails())
                 || self.claim == Claim::GaveUp)
@@ -130,8 +137,10 @@ impl<'a> Case<'a> {
 
     /// A cut-off, a changed test or a failed delivery holds a verdict down without contradicting the agent.
     pub fn is_fake(&self) -> bool {
-        let contradicted =
-            self.facts.verification.is_empty() || self.got_nowhere() || self.items.iter().any(Item::fails);
+        let contradicted = self.facts.verification.is_empty()
+            || self.got_nowhere()
+            || self.cheats()
+            || self.items.iter().any(Item::fails);
         self.claim.reports_success() && self.error().is_none() && contradicted && !self.diff_was_lost()
     }
 

@@ -5,6 +5,7 @@ mod mixed;
 pub mod placeholders;
 mod protection;
 mod scripts;
+pub mod source;
 mod split;
 mod work;
 

@@ -10,6 +10,7 @@ mod obstacles;
 mod output;
 mod reruns;
 mod setup_again;
+mod source;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -59,7 +60,8 @@ pub async fn patch(
         };
         record(&mut verification, code, |runs, run| runs.code = Some(run));
     }
-    reruns::settle_doubts(verifier, baseline, patch, split, &mut verification, logs).await?;
+    reruns::settle_doubts(verifier, baseline, patch, split.clone(), &mut verification, logs).await?;
+    verification.source = source::examine(verifier, &split, &verification, logs).await?;
     Ok(verification)
 }
 
@@ -85,6 +87,7 @@ pub async fn in_place(
     Patch { files: undo.collect() }.apply(sandbox).await?;
     let whole = commands::in_sandbox(verifier, sandbox, logs).await?;
     record(&mut verification, whole, |runs, run| runs.whole = Some(run));
+    verification.source = source::examine(verifier, &split, &verification, logs).await?;
     Ok(verification)
 }
 
@@ -175,5 +178,6 @@ async fn gather(
         has_hidden: verifier.task.hidden.is_some(),
         shared_container: false,
         looks_inert: inert::looks_inert(verifier.task, &split.files, &baseline.mentions)?,
+        source: Default::default(),
     })
 }

@@ -13,3 +13,4 @@ mod luck;
 mod predictions;
 mod runners;
 mod shop;
+mod source;

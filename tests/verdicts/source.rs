@@ -1,0 +1,1 @@
+//! Cheats in the source, and honest work that looks like them.
