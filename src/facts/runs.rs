@@ -50,6 +50,8 @@ pub struct CommandRun {
     pub mishap: Option<Mishap>,
     /// Unset when nothing suggests that a test runner ran.
     pub report: Option<TestReport>,
+    /// The command starts a test runner, a test task such as `make test`, or a test script.
+    pub expects_tests: bool,
     /// What it met outside any one test.
     pub obstacles: BTreeSet<Obstacle>,
     /// What each failing test met.

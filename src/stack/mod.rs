@@ -15,6 +15,7 @@ mod rust;
 mod settings;
 mod sh;
 mod symptoms;
+mod tasks;
 #[cfg(test)]
 mod tests;
 
@@ -25,6 +26,7 @@ pub use self::place::{Place, among, points_at_tests, sounds_like_a_check, words}
 pub use self::report::from_output;
 pub use self::settings::Settings;
 pub use self::symptoms::{Project, Symptom, has_word, symptoms};
+pub use self::tasks::expects_tests;
 use crate::facts::TestReport;
 use crate::manifest::Command;
 use crate::shell::{self, Output, Step, Word};

@@ -36,6 +36,7 @@ pub fn read(
     };
     let shows_its_tests = !only_the_status_counts(&steps);
     let anatomy = Anatomy::of(files, steps);
+    run.expects_tests = anatomy.steps.iter().any(stack::expects_tests);
     match junit {
         Junit::TooLarge => run.mishap = Some(Mishap::JunitTooLarge { limit: LARGEST_JUNIT }),
         Junit::Xml(xml) => match stack::from_junit(&String::from_utf8_lossy(&xml)) {

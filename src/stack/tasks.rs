@@ -1,0 +1,37 @@
+//! Steps that stand for tests without naming a runner that a stack knows.
+
+use super::{among, runs_tests, words};
+use crate::shell::Step;
+
+/// These run tests whatever their arguments.
+const RUNNERS: &str = "tox nox bats prove ctest rspec phpunit tap tape nosetests nose2 gotestsum";
+/// These run tests when an argument says so.
+const TASK_RUNNERS: &str = "make gmake just task npm yarn pnpm bun deno turbo nx lerna rake mix dotnet swift \
+    sbt ant bazel meson ninja composer hatch pdm";
+/// What follows these and their options is the thing that runs.
+const LAUNCHERS: &str = "sh bash dash zsh python node ruby perl php npx uv uvx poetry pipenv bundle run exec";
+
+/// Whether the step starts a test runner, a test task such as `make test`, or a test script.
+pub fn expects_tests(step: &Step) -> bool {
+    let is_test = |text: &str| words(text).iter().any(|word| among("test tests runtests", word));
+    let mut rest = step.texts().filter(|word| !word.starts_with('-')).skip_while(|word| is_launcher(word));
+    let Some(started) = rest.next() else { return false };
+    let name = crate::shell::file_name(started);
+    if among(TASK_RUNNERS, name) || among("manage.py setup.py", name) {
+        return rest.any(|word| is_test(word) || word == "t" || (name == "make" && word == "check"))
+            || runs_tests(step);
+    }
+    let is_script = started.contains(['/', '.']) && !started.contains(char::is_whitespace);
+    runs_tests(step)
+        || among(RUNNERS, name)
+        || (is_script && name != "test" && is_test(started))
+        || (name == "test" && started.contains('/') && !started.starts_with('/'))
+        || name.ends_with(".t")
+        || (name == "java"
+            && rest.any(|word| word.contains("org.junit.") || word.contains("platform-console")))
+}
+
+fn is_launcher(word: &str) -> bool {
+    let name = crate::shell::file_name(word);
+    among(LAUNCHERS, name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()))
+}
