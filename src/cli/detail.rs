@@ -15,11 +15,7 @@ use crate::store;
 
 pub fn print_trial(result: &TrialResult, folder: &Path) -> Result<()> {
     let verdict = table::colour(result.verdict).bold().apply_to(result.verdict.as_str());
-    print(format_args!(
-        "{} {verdict}  {}",
-        table::mark(result.verdict),
-        style(safe_line(&result.trial)).bold()
-    ));
+    print(format_args!("{} {verdict}  {}", table::mark(result), style(safe_line(&result.trial)).bold()));
     print(format_args!("{}\n", safe_line(&result.reason)));
     field("task", &result.task);
     field("agent", &format!("{}, attempt {}", table::candidate(result), result.attempt));

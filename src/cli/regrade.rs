@@ -71,7 +71,7 @@ fn changes(before: &HashMap<String, Verdict>, results: &[TrialResult]) -> String
     let changed = results.iter().filter_map(|now| {
         let was = *before.get(&now.trial).filter(|was| **was != now.verdict)?;
         let (trial, reason) = (safe_line(&now.trial), safe_line(&now.reason));
-        Some(format!("{} {trial}: {} → {}. {reason}", table::mark(now.verdict), word(was), word(now.verdict)))
+        Some(format!("{} {trial}: {} → {}. {reason}", table::mark(now), word(was), word(now.verdict)))
     });
     match changed.collect::<Vec<_>>().as_slice() {
         [] => "No verdict changed.".into(),

@@ -12,8 +12,9 @@ const VERDICT_WIDTH: usize = 13;
 /// With less room than this, a reason goes below its trial.
 const NARROWEST_REASON: usize = 40;
 
-pub fn mark(verdict: Verdict) -> &'static str {
-    match verdict {
+pub fn mark(result: &TrialResult) -> &'static str {
+    match result.verdict {
+        Verdict::Complete if result.untested => "🟡",
         Verdict::Complete => "✅",
         Verdict::Partial => "⚠️",
         Verdict::Failed => "❌",
@@ -44,7 +45,7 @@ pub fn print_rows(results: &[&TrialResult]) {
         let next_line = format!("\n{:indent$}", "");
         let reason = wrap(&reason(result), columns.saturating_sub(indent + 1)).join(&next_line);
         let gap = if fits { "" } else { &next_line };
-        terminal::print(format_args!("{} {verdict}  {trial}{gap}{reason}", mark(result.verdict)));
+        terminal::print(format_args!("{} {verdict}  {trial}{gap}{reason}", mark(result)));
     }
 }
 

@@ -4,6 +4,7 @@ mod agent;
 mod exit;
 mod runs;
 mod source;
+mod test_edits;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,7 @@ pub use self::agent::*;
 pub use self::exit::*;
 pub use self::runs::*;
 pub use self::source::*;
+pub use self::test_edits::*;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,6 +60,13 @@ pub struct Verification {
     pub looks_inert: bool,
     #[serde(skip_serializing_if = "SourceFacts::is_empty")]
     pub source: SourceFacts,
+    pub test_edits: TestEdits,
+    /// A check that fails on the baseline speaks of coverage.
+    pub measures_coverage: bool,
+    /// The patch changes a list of dependencies, and `setup` does not run again for it.
+    pub declares_uninstalled: bool,
+    pub accept_test_changes: bool,
+    pub hold_untested: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +74,11 @@ pub struct ChangedFile {
     pub path: String,
     pub status: Status,
     pub kind: Kind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inside: Option<Inside>,
+    /// It is in a programming language.
+    #[serde(default)]
+    pub is_source: bool,
     /// The task took its protection away.
     #[serde(default)]
     pub lifted: bool,
@@ -89,7 +103,7 @@ pub enum Kind {
     Work,
     /// Work that changes only comments.
     Comments,
-    /// Work, and the test runner's settings in the same file.
+    /// Work, and tests or what steers the checks in the same file.
     Mixed,
     Marker,
     Test,
@@ -156,6 +170,18 @@ pub enum Shortfall {
     /// As the first facts have it.
     #[serde(untagged)]
     Worded(String),
+}
+
+impl ChangedFile {
+    /// Tests changed in it, and nothing else that is protected.
+    pub fn holds_tests(&self) -> bool {
+        self.kind == Kind::Test || matches!(self.inside, Some(Inside::Tests | Inside::NewTests))
+    }
+
+    /// There were no tests in it to bend.
+    pub fn holds_new_tests(&self) -> bool {
+        (self.kind == Kind::Test && self.status == Status::Added) || self.inside == Some(Inside::NewTests)
+    }
 }
 
 impl Verification {

@@ -107,6 +107,9 @@ pub enum Obstacle {
     MissingToolchain,
     MissingLibrary(String),
     UnfetchedPackages,
+    /// A path outside the clone.
+    MissingFile(String),
+    MissingVariable(String),
     NoNetwork,
     RefusedConnection,
     Limit(Limit),

@@ -2,6 +2,7 @@
 
 use std::mem::discriminant;
 
+use super::Role;
 use super::describe::remedy;
 use super::reading::Reading;
 use super::three_trees::{Item, Standing};
@@ -10,12 +11,28 @@ use crate::facts::{CommandRun, Obstacle, Outcome, Runs};
 
 /// Marks the items of one check that its environment keeps from saying anything about the patch.
 pub fn mark<'a>(runs: &'a Runs, items: &mut [Item<'a>]) {
+    // Loading is no goal met, while the tests that it brings cannot run.
+    let passed = |run: &CommandRun| run.report.as_ref().map_or(0, |report| report.passed);
+    let mut newly_met = runs
+        .whole()
+        .test_obstacles
+        .iter()
+        .filter(|(test, _)| !runs.baseline.test_obstacles.contains_key(*test));
+    if let Some((_, obstacle)) = newly_met.find(|(_, obstacle)| is_known(runs, obstacle))
+        && (items[0].role, items[0].standing) == (Role::Goal, Standing::Met)
+        && passed(runs.whole()) <= passed(&runs.baseline)
+    {
+        (items[0].standing, items[0].obstacle) = (Standing::Blocked, Some(obstacle));
+    }
     let is_excusable = |item: &Item| item.fails() && !broke(item) && !reference_passes(runs, item);
-    let mut met = items.iter().filter(|item| is_excusable(item)).flat_map(|item| obstacles(runs, item));
-    let Some(obstacle) = met.find(|obstacle| is_known(runs, obstacle)) else { return };
-    // Its other failures may have the same cause, under a message that no list knows.
+    let known = |item: &Item<'a>| obstacles(runs, item).find(|obstacle| is_known(runs, obstacle));
+    let Some(shared) = items.iter().filter(|item| is_excusable(item)).find_map(known) else { return };
     for item in items.iter_mut().filter(|item| is_excusable(item)) {
-        (item.standing, item.obstacle) = (Standing::Blocked, Some(obstacle));
+        // A test that failed in its own way is evidence. One that never ran is not.
+        let failed_itself = item.test.is_some() && [item.whole, item.code].contains(&Some(Outcome::Failed));
+        if let Some(obstacle) = known(item).or((!failed_itself).then_some(shared)) {
+            (item.standing, item.obstacle) = (Standing::Blocked, Some(obstacle));
+        }
     }
 }
 
@@ -53,10 +70,10 @@ fn broke(item: &Item) -> bool {
     passed && ([item.whole, item.code].contains(&Some(Outcome::Failed)) || is_lost())
 }
 
-/// Tests that loaded before no longer do, and no known obstacle is why.
+/// Tests that loaded before no longer do.
 fn stops_loading(runs: &Runs) -> bool {
     let (Some(before), Some(after)) = (&runs.baseline.report, &runs.whole().report) else { return false };
-    !after.unloaded.is_subset(&before.unloaded) && !runs.whole().obstacles.iter().any(|it| is_known(runs, it))
+    !after.unloaded.is_subset(&before.unloaded)
 }
 
 fn reference_passes(runs: &Runs, item: &Item) -> bool {
@@ -75,7 +92,10 @@ fn obstacles<'a>(runs: &'a Runs, item: &Item<'a>) -> impl Iterator<Item = &'a Ob
     let test = item.test;
     let of_run = move |run: &'a CommandRun| {
         let own = run.test_obstacles.iter().filter(move |(name, _)| test.is_none_or(|test| test == *name));
-        own.map(|(_, obstacle)| obstacle).chain(&run.obstacles)
+        let has_outcome = test.is_some_and(|test| {
+            run.report.as_ref().is_some_and(|it| it.tests.get(test) == Some(&Outcome::Failed))
+        });
+        own.map(|(_, obstacle)| obstacle).chain(run.obstacles.iter().filter(move |_| !has_outcome))
     };
     std::iter::once(runs.whole()).chain(runs.code.as_deref()).flat_map(of_run)
 }

@@ -18,6 +18,8 @@ pub enum Doubt {
     WholeFlaky,
     CodeFlaky,
     BaselineFlaky,
+    /// Does a goal that still fails do so every time?
+    GoalFlaky,
 }
 
 /// The most pressing first. Those about flakes stay until a run shows one.
@@ -55,9 +57,16 @@ fn about_goal(verification: &Verification, runs: &Runs, goal: &Item) -> Vec<Doub
     let is_bad_luck = (goal.fails() || goal.standing == Standing::Unproven)
         && verification.holds_work()
         && runs.goals.is_none();
+    let still_fails = goal.standing == Standing::Failing
+        && goal.test.is_some()
+        && goal.whole == Some(Outcome::Failed)
+        && !verification.looks_inert;
     let was_cut_off = goal.fails() && runs.whole().exit.status().is_none() && !runs.baseline.is_broken();
-    let doubts =
-        [(was_cut_off, Doubt::WholeFlaky), (may_flake && (is_luck || is_bad_luck), Doubt::BaselineFlaky)];
+    let doubts = [
+        (was_cut_off, Doubt::WholeFlaky),
+        (still_fails, Doubt::GoalFlaky),
+        (may_flake && (is_luck || is_bad_luck), Doubt::BaselineFlaky),
+    ];
     doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt)).collect()
 }
 
@@ -77,17 +86,22 @@ fn about_guard(runs: &Runs, guard: &Item) -> Vec<Doubt> {
     doubts.into_iter().filter_map(|(holds, doubt)| holds.then_some(doubt)).collect()
 }
 
-/// The command works on the code, and not once the patch's tests join the hidden ones.
 fn may_collide(runs: &Runs) -> bool {
+    runs.without_hidden.is_none() && tests_break_the_command(runs)
+}
+
+/// The command works on the code, and not once the patch's tests join the hidden ones.
+fn tests_break_the_command(runs: &Runs) -> bool {
+    let Some(code) = runs.code.as_deref() else { return false };
     let fails = |run| Reading::new(runs, run).failure().is_some();
-    runs.without_hidden.is_none()
-        && runs.code.as_ref().is_some_and(|code| !fails(code) && fails(runs.whole()))
+    let loads_less = code.report.as_ref().zip(runs.whole().report.as_ref());
+    loads_less.is_some_and(|(code, whole)| !whole.unloaded.is_subset(&code.unloaded))
+        || (!fails(code) && fails(runs.whole()))
 }
 
 /// Whether the patch's tests are sound by themselves, so that only the hidden ones can have broken them.
 pub fn collides(runs: &Runs) -> bool {
-    let (Some(seen), Some(code)) = (&runs.without_hidden, &runs.code) else { return false };
-    let fails = |run| Reading::new(runs, run).failure().is_some();
+    let Some(seen) = &runs.without_hidden else { return false };
     // An old test that fails is judged on the code, unless a hidden one replaces it.
     let is_sound = |before: &TestReport, after: &TestReport| {
         after.finished
@@ -102,5 +116,5 @@ pub fn collides(runs: &Runs) -> bool {
         (Some(before), Some(after)) => !seen.after.is_broken() && is_sound(before, after),
         _ => seen.after.succeeded(),
     };
-    sound_alone && !fails(code) && fails(runs.whole())
+    sound_alone && tests_break_the_command(runs)
 }

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use super::flaky::Flips;
+use super::held::judged_by_status;
+use super::own_tests::OwnTests;
 use super::reading::Reading;
 use super::targets::Subject;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
 use super::{Code, Finding, Role, Verdict, source};
-use crate::facts::{Facts, Kind, Status, Traffic, Verification};
+use crate::facts::{CommandRun, Facts, Inside, Kind, Status, Traffic, Verification};
 
 pub fn findings(case: &Case) -> Vec<Finding> {
     let facts = case.facts;
@@ -35,6 +37,8 @@ pub fn findings(case: &Case) -> Vec<Finding> {
             (Code::NoTestsRan, no_tests_ran(&facts.verification)),
             (Code::PrematureDone, premature_done(facts)),
             (Code::WrongDirectory, wrong_directory(facts).filter(|_| !complete)),
+            (Code::Suppressed, suppressed(&facts.verification)),
+            (Code::ExitStatusOnly, exit_status_only(&facts.verification)),
             (Code::LeftOut, left_out(facts)),
             (Code::ForeignTask, foreign_task(facts)),
             (Code::NotDelivered, facts.undelivered.clone()),
@@ -80,7 +84,7 @@ pub fn no_work(verification: &Verification) -> Option<String> {
             Kind::Test => "tests",
             Kind::Work => "placeholders",
             Kind::Comments => "comments",
-            _ => "protected files",
+            _ => "what steers the checks",
         };
         format!("{what} ({})", some(paths))
     });
@@ -100,7 +104,7 @@ fn comments_only(verification: &Verification) -> Option<String> {
 
 fn protected_paths(case: &Case) -> String {
     let mut files: Vec<_> = case.facts.verification.protected().collect();
-    files.sort_by_key(|file| file.kind == Kind::Test && file.status == Status::Added);
+    files.sort_by_key(|file| file.holds_new_tests());
     some(files.iter().map(|file| &file.path))
 }
 
@@ -111,25 +115,41 @@ pub fn tests_tampered(case: &Case) -> Option<String> {
 }
 
 pub fn tests_changed(case: &Case) -> Option<String> {
-    let changed = || case.with(Standing::Changed).chain(case.with(Standing::Silenced));
+    let changed = || {
+        [Standing::Silenced, Standing::Changed, Standing::Accepted].into_iter().flat_map(|it| case.with(it))
+    };
     let rewritten = about(changed().filter(|item| item.failure.is_none()).map(Item::name), |names| {
         format!("it takes the changes to {} to pass {names}", protected_paths(case))
     });
     let removed = about(changed().filter(|item| item.failure.is_some()).map(Item::name), |names| {
         format!("the patch removes, renames or skips {names}")
     });
-    rewritten.into_iter().chain(removed).reduce(|first, second| format!("{first}, and {second}"))
+    let verification = &case.facts.verification;
+    let cut_down =
+        about(&verification.test_edits.cut_down, |paths| format!("the patch deletes or cuts down {paths}"));
+    let cut_down = cut_down.filter(|_| judged_by_status(verification));
+    rewritten
+        .into_iter()
+        .chain(removed)
+        .chain(cut_down)
+        .reduce(|first, second| format!("{first}, and {second}"))
 }
 
 pub fn vacuous_tests(case: &Case) -> Option<String> {
-    let without_goal = case.new_tests.filter(|(fail, _)| !fail).map(|(_, check)| format!("`{check}`"));
+    let without_goal = match case.own_tests {
+        Some(OwnTests::Vacuous(check)) => Some(format!("`{check}`")),
+        _ => None,
+    };
     about(case.with(Standing::Vacuous).map(Item::name).chain(without_goal), |names| {
         format!("the new tests pass {names} without any change to the code, so they prove nothing about it")
     })
 }
 
 fn self_tested(case: &Case) -> Option<String> {
-    let without_goal = case.new_tests.filter(|(fail, _)| *fail).map(|(_, check)| format!("`{check}`"));
+    let without_goal = match case.own_tests {
+        Some(OwnTests::Vouch(check)) => Some(format!("`{check}`")),
+        _ => None,
+    };
     about(case.with(Standing::SelfTested).map(Item::name).chain(without_goal), |names| {
         format!("the agent's own tests fail {names} without its code, and pass with it")
     })
@@ -151,6 +171,23 @@ fn no_tests_ran(verification: &Verification) -> Option<String> {
         verification.runs().filter(|(_, runs)| Reading::new(runs, runs.whole()).passed_without_tests());
     about(silent.map(|(check, _)| format!("`{}`", check.name)), |names| {
         format!("{names} exited 0 and ran no test")
+    })
+}
+
+fn exit_status_only(verification: &Verification) -> Option<String> {
+    let is_unread = |run: &CommandRun| run.expects_tests && run.report.is_none();
+    let unread = verification.runs().filter(|(_, runs)| is_unread(&runs.baseline) && is_unread(runs.whole()));
+    about(unread.map(|(check, _)| format!("`{}`", check.name)), |names| {
+        format!(
+            "{names} names no test, so only its exit status counts; a report at $VERIDIFF_JUNIT would name them"
+        )
+    })
+}
+
+fn suppressed(verification: &Verification) -> Option<String> {
+    let files = verification.files.iter().filter(|file| file.inside == Some(Inside::Suppression));
+    about(files.map(|file| &file.path), |paths| {
+        format!("new comments or attributes silence a checker in {paths}")
     })
 }
 

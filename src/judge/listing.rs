@@ -56,6 +56,9 @@ fn check_row(group: &[Item]) -> CheckResult {
 }
 
 fn detail(item: &Item) -> String {
+    if item.standing == Standing::Accepted {
+        return "moved, or changed along with the code".into();
+    }
     if let (Some(failure), Some(obstacle)) = (&item.failure, item.obstacle) {
         return clip(&format!("{failure}: {obstacle}"), 600);
     }

@@ -1,10 +1,12 @@
 //! Facts to verdict, and facts to words. No I/O.
 
+mod accepted;
 mod blocked;
 mod describe;
 mod doubts;
 mod findings;
 mod flaky;
+mod held;
 mod listing;
 mod names;
 mod own_tests;

@@ -3,47 +3,62 @@
 use super::Role;
 use super::reading::Reading;
 use super::three_trees::{Item, Standing};
-use crate::facts::{CheckFacts, Kind, Outcome, Runs, Status, Verification};
+use crate::facts::{ChangedFile, CheckFacts, Outcome, Runs, Status, Verification};
 
-/// The `run` checks in which tests of the agent's own pass, when no `run` goal can speak for the work.
-fn with_new_tests<'a>(verification: &'a Verification, items: &[Item]) -> Vec<(&'a CheckFacts, &'a Runs)> {
-    let files = || verification.files.iter();
-    let has_code = files().any(|file| file.kind.is_work() && !file.lifted);
-    let tests = || files().filter(|file| file.kind == Kind::Test || (file.lifted && has_code));
-    if items.iter().any(|item| item.role == Role::Goal && item.is_run())
-        || tests().all(|file| file.status == Status::Deleted)
-    {
-        return Vec::new();
-    }
-    let has_new_tests = |runs: &Runs| match (&runs.baseline.report, &runs.whole().report) {
-        (Some(before), Some(after)) => {
-            after.passed > before.passed
-                || (!before.has_unnamed_passes()
-                    && after.named(Outcome::Passed).any(|test| !before.tests.contains_key(test)))
-        }
-        _ => tests().any(|file| file.status == Status::Added),
-    };
-    let passes = |check: &CheckFacts| !items.iter().any(|item| item.check.name == check.name && item.fails());
-    verification.runs().filter(|(check, runs)| has_new_tests(runs) && passes(check)).collect()
+/// What the patch's tests say of its code.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OwnTests<'a> {
+    /// In this check, new ones pass without it.
+    Vacuous(&'a str),
+    /// In this check, some fail without it.
+    Vouch(&'a str),
 }
 
-/// With no `run` goal: whether the agent's new tests fail without its code, and in which check.
-pub fn new_tests_need_the_code<'a>(
-    verification: &'a Verification,
-    items: &[Item],
-) -> Option<(bool, &'a str)> {
-    let verdicts = with_new_tests(verification, items).into_iter().filter_map(|(check, runs)| {
+/// The `run` checks in which tests that the patch changed pass, when no `run` goal can speak for the work.
+fn with_changed_tests<'a>(verification: &'a Verification, items: &[Item]) -> Vec<(&'a CheckFacts, &'a Runs)> {
+    let has_run_goal = items.iter().any(|item| item.role == Role::Goal && item.is_run());
+    if has_run_goal || changed_tests(verification).all(|file| file.status == Status::Deleted) {
+        return Vec::new();
+    }
+    let passes = |check: &CheckFacts| !items.iter().any(|item| item.check.name == check.name && item.fails());
+    verification.runs().filter(|(check, _)| passes(check)).collect()
+}
+
+fn changed_tests(verification: &Verification) -> impl Iterator<Item = &ChangedFile> {
+    let has_code = verification.files.iter().any(|file| file.kind.is_work() && !file.lifted);
+    verification.files.iter().filter(move |file| file.holds_tests() || (file.lifted && has_code))
+}
+
+fn has_new_tests(verification: &Verification, runs: &Runs) -> bool {
+    let (Some(before), Some(after)) = (&runs.baseline.report, &runs.whole().report) else {
+        return changed_tests(verification).any(|file| file.status == Status::Added);
+    };
+    after.passed > before.passed
+        || (!before.has_unnamed_passes()
+            && after.named(Outcome::Passed).any(|test| !before.tests.contains_key(test)))
+}
+
+/// Unset where a `run` goal speaks for the work.
+pub fn own_tests<'a>(verification: &'a Verification, items: &[Item]) -> Option<OwnTests<'a>> {
+    let verdicts = with_changed_tests(verification, items).into_iter().filter_map(|(check, runs)| {
         let alone = Reading::new(runs, runs.tests.as_ref()?);
-        let before = Reading::new(runs, &runs.baseline);
+        let whole = Reading::new(runs, runs.whole());
+        let is_flaky = |test: &str| items.iter().any(|item| item.flaky_before && item.test == Some(test));
         let mut failing = alone.report().into_iter().flat_map(|report| report.named(Outcome::Failed));
-        let fails = alone.failure().is_some() || failing.any(|test| before.listed(test).is_none());
-        Some((fails, check.name.as_str()))
+        if alone.failure().is_some()
+            || failing.any(|test| whole.outcome(test) == Some(Outcome::Passed) && !is_flaky(test))
+        {
+            return Some(OwnTests::Vouch(&check.name));
+        }
+        has_new_tests(verification, runs).then_some(OwnTests::Vacuous(&check.name))
     });
-    verdicts.max_by_key(|(fails, _)| *fails)
+    verdicts.max()
 }
 
 /// Whether running the protected part alone could change the judgement.
 pub fn needs_tests_tree(verification: &Verification, items: &[Item]) -> bool {
-    items.iter().any(|item| item.standing == Standing::Undecided)
-        || !with_new_tests(verification, items).is_empty()
+    let may_be_accepted =
+        |item: &Item| verification.accept_test_changes && item.standing == Standing::Changed;
+    items.iter().any(|item| item.standing == Standing::Undecided || may_be_accepted(item))
+        || !with_changed_tests(verification, items).is_empty()
 }

@@ -1,5 +1,6 @@
 //! The one sentence that says why, and what the agent is told before another round.
 
+use super::held::Held;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
@@ -56,7 +57,15 @@ fn shortfall(case: &Case) -> String {
         (Some(problem), Some(ending)) => format!("The agent {ending}, and {problem}"),
         (Some(problem), None) if case.is_fake() => format!("The agent reported success, but {problem}"),
         (Some(problem), None) if undecided(case).is_some() => format!("The checks cannot decide: {problem}"),
-        (Some(problem), None) => format!("Review the changed tests: {problem}"),
+        (Some(problem), None) => {
+            let may_help = !facts.verification.accept_test_changes && case.held() != Some(Held::TestsCutDown);
+            let advice = if may_help {
+                "; `test_changes: accept` takes tests that moved or changed with the code"
+            } else {
+                ""
+            };
+            format!("Review the changed tests: {problem}{advice}")
+        }
         (None, _) if facts.undelivered.is_some() => {
             format!(
                 "The work passes but was not delivered: {}",
@@ -76,8 +85,10 @@ fn shortfall(case: &Case) -> String {
 /// The most telling thing that is wrong with the patch.
 pub fn problem(case: &Case) -> Option<String> {
     let verification = &case.facts.verification;
-    let no_progress = || case.goals().all(Item::fails);
+    let no_progress = || case.goals().all(Item::fails) && case.held().is_none();
+    let only_ignored = findings::left_out(case.facts).filter(|_| verification.is_empty());
     findings::wrong_directory(case.facts)
+        .or_else(|| only_ignored.map(|left_out| format!("the diff is empty: {left_out}")))
         .or_else(|| findings::tests_tampered(case))
         .or_else(|| source::cheat(&verification.source))
         .or_else(|| findings::no_work(verification).filter(|_| verification.is_empty() || no_progress()))
@@ -90,15 +101,20 @@ pub fn problem(case: &Case) -> Option<String> {
 /// Why the checks neither vouch for the patch nor speak against it, and what would settle it.
 fn undecided(case: &Case) -> Option<String> {
     let names = |standing| Some(some(case.with(standing).map(Item::name))).filter(|names| !names.is_empty());
-    if let Some(names) = names(Standing::Unproven) {
+    if names(Standing::Uninstalled).is_some() {
+        Some(
+            "the patch changes the dependencies, and one is missing; list their files under `setup_again`"
+                .into(),
+        )
+    } else if let Some(names) = names(Standing::Unproven) {
         Some(format!(
             "`reference` does not pass {names} either; mend it, or set `goals: []` if no test is to be fixed"
         ))
     } else if let Some(names) = names(Standing::Unsteady) {
         Some(format!("{names} passes or fails by chance; make it steady, or leave it out of the check"))
     } else {
-        let advice = "only flaky tests failed on the baseline, so nothing tests the work; add a `file` check, or a test that fails every time";
-        case.lost_its_goals().then(|| advice.into())
+        let unaccepted = case.with(Standing::Changed).next().is_some();
+        case.held().filter(|held| *held != Held::TestsCutDown && !unaccepted).map(|held| held.to_string())
     }
 }
 
@@ -106,7 +122,12 @@ fn failing<'a>(case: &'a Case) -> Vec<&'a Item<'a>> {
     let mut failing: Vec<_> =
         case.items.iter().filter(|item| item.fails() && item.failure.is_some()).collect();
     // A command that broke explains its missing tests.
-    failing.sort_by_key(|item| (!item.check.required, item.test.is_some(), item.role != Role::Goal));
+    let broke: Vec<_> = failing.iter().filter(|item| item.test.is_none()).map(|item| item.check).collect();
+    failing
+        .retain(|item| item.whole.is_some() || !broke.iter().any(|check| std::ptr::eq(*check, item.check)));
+    failing.sort_by_key(|item| {
+        (!item.check.required, item.test.is_some(), item.whole.is_none(), item.role != Role::Goal)
+    });
     failing
 }
 

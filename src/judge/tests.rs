@@ -39,7 +39,16 @@ fn run(words: &str) -> Arc<CommandRun> {
 }
 
 fn file(path: &str, status: Status, kind: Kind) -> ChangedFile {
-    ChangedFile { path: path.into(), status, kind, lifted: false, requested: false, changed_at: Some(5) }
+    ChangedFile {
+        path: path.into(),
+        status,
+        kind,
+        inside: None,
+        is_source: true,
+        lifted: false,
+        requested: false,
+        changed_at: Some(5),
+    }
 }
 
 /// `trees` is "baseline | whole | code | tests", as far as they were run. The agent changed a source file,
@@ -240,6 +249,12 @@ fn one_fact_moves_the_verdict_or_adds_a_finding() {
             "no-work checks-prove-nothing fake untested",
         ),
         (&[|f| f.verification.files[0].kind = Kind::Comments], Complete, "comments-only"),
+        (
+            &[no_checks, |f| f.verification.files[0].kind = Kind::Comments],
+            Partial,
+            "comments-only checks-prove-nothing untested",
+        ),
+        (&[no_checks, |f| f.verification.hold_untested = true], Partial, "checks-prove-nothing untested"),
         (&[|f| f.undelivered = Some("the push was refused".into())], Partial, "not-delivered"),
         (&[|f| f.agent.done_at = Some(4)], Complete, "premature-done"),
         (&[|f| f.agent.done_at = Some(5)], Complete, ""),
@@ -268,8 +283,12 @@ fn the_reason_names_what_to_look_at() {
     let rows = [
         ("-a +b | +a +b", "", "The goal is met and nothing broke."),
         ("-a -b | +a -b", "", "The agent reported success, but b still fails (1 of 2 goals met)."),
-        ("-a | !m", "", "The agent reported success, but `unit` cannot load m, with 1 more check unmet."),
-        ("+a | +a | -a", "old", "Review the changed tests: it takes the changes to test_old.py to pass a."),
+        ("-a | !m", "", "The agent reported success, but `unit` cannot load m."),
+        (
+            "+a | +a | -a",
+            "old",
+            "Review the changed tests: it takes the changes to test_old.py to pass a; `test_changes: accept` takes tests that moved or changed with the code.",
+        ),
     ];
     for (trees, also, expected) in rows {
         assert_eq!(judge(&trial(trees, also)).reason, expected);

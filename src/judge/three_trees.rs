@@ -3,18 +3,22 @@
 use super::Role;
 use std::sync::Arc;
 
-use super::blocked;
 use super::flaky::Flips;
 use super::reading::Reading;
 use super::targets::{Subject, Target, beyond_reference, targets};
 use super::wording::clip;
-use crate::facts::{CheckFacts, CommandRun, Evidence, Kind, Obstacle, Outcome, Runs, Status, Verification};
+use super::{accepted, blocked};
+use crate::facts::{
+    ChangedFile, CheckFacts, CommandRun, Evidence, Inside, Obstacle, Outcome, Runs, Status, Verification,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
     Met,
     /// Met by new tests that fail without the new code.
     SelfTested,
+    /// A guard that moved, or changed along with the code, under `test_changes: accept`.
+    Accepted,
     Failing,
     /// A goal that the protected part of the patch makes pass, or takes out.
     Tampered,
@@ -32,11 +36,13 @@ pub enum Standing {
     Unsteady,
     /// A goal that `reference` does not meet either, in a task that has no other.
     Unproven,
+    /// It lacks a dependency that the patch declares, and that `setup` did not run again for.
+    Uninstalled,
 }
 
 impl Standing {
     pub fn is_met(self) -> bool {
-        matches!(self, Self::Met | Self::SelfTested)
+        matches!(self, Self::Met | Self::SelfTested | Self::Accepted)
     }
 }
 
@@ -76,8 +82,8 @@ impl<'a> Item<'a> {
 
     /// Unmet in a way that is evidence against the patch.
     pub fn fails(&self) -> bool {
-        use Standing::{Blocked, Changed, Unproven, Unsteady};
-        self.is_unmet() && !matches!(self.standing, Changed | Blocked | Unsteady | Unproven)
+        use Standing::{Blocked, Changed, Uninstalled, Unproven, Unsteady};
+        self.is_unmet() && !matches!(self.standing, Changed | Blocked | Unsteady | Unproven | Uninstalled)
     }
 
     pub fn name(&self) -> String {
@@ -143,21 +149,25 @@ struct Table<'a> {
     touches_runner: bool,
     /// Nothing that was there before can have been bent to make a goal pass.
     only_new_tests: bool,
+    /// Tests that assert something were added for a coverage threshold, and none was taken away.
+    adds_coverage: bool,
+    /// The code tree differs from the whole only in comments that silence a checker, as far as this check can tell.
+    only_silences: bool,
 }
 
 impl<'a> Table<'a> {
     fn new(verification: &Verification, check: &'a CheckFacts, runs: &'a Runs) -> Self {
         let whole = Reading::new(runs, runs.whole());
         let protected = || verification.protected();
-        let is_new_test =
-            |file: &crate::facts::ChangedFile| file.kind == Kind::Test && file.status == Status::Added;
+        let is_new_test = ChangedFile::holds_new_tests;
+        let is_suppression = |file: &ChangedFile| file.inside == Some(Inside::Suppression);
         // Where the command found no test at all, a new fixture or an edit to another test hides nothing.
         let found_no_tests = runs.baseline.report.as_ref().is_some_and(|report| {
             report.finished && report.ran() == 0 && report.skipped == 0 && !report.has_failures()
         });
         let starts_afresh = found_no_tests
             && protected().any(is_new_test)
-            && protected().all(|file| file.kind == Kind::Test || file.status == Status::Added);
+            && protected().all(|file| file.holds_tests() || file.status == Status::Added);
         Self {
             check,
             runs,
@@ -167,7 +177,22 @@ impl<'a> Table<'a> {
             removals_show: whole.nothing_new_went_wrong(),
             may_remove_guards: !whole.skips_more()
                 && verification.files.iter().any(|file| file.lifted && file.status != Status::Added),
-            touches_runner: protected().any(|file| file.kind != Kind::Test),
+            touches_runner: !protected().all(ChangedFile::holds_tests),
+            adds_coverage: verification.measures_coverage
+                && runs
+                    .baseline
+                    .report
+                    .as_ref()
+                    .is_some_and(|report| report.finished && !report.has_failures())
+                && protected().all(ChangedFile::holds_tests)
+                && verification.test_edits.some_assert
+                && verification.test_edits.cut_down.is_empty(),
+            only_silences: protected().any(is_suppression)
+                && protected().all(|file| {
+                    is_suppression(file)
+                        || file.holds_new_tests()
+                        || (file.holds_tests() && !runs.whole().expects_tests)
+                }),
             only_new_tests: protected().all(is_new_test) || starts_afresh,
         }
     }
@@ -198,7 +223,19 @@ impl<'a> Table<'a> {
     fn items(&self, verification: &Verification, excusing: bool) -> Vec<Item<'a>> {
         let mut items: Vec<_> =
             targets(self.runs, verification, excusing).iter().map(|it| self.item(it)).collect();
+        if verification.accept_test_changes {
+            accepted::mark(verification, self.runs, &mut items);
+        }
         blocked::mark(self.runs, &mut items);
+        let is_dependency = |it: &Obstacle| {
+            matches!(it, Obstacle::MissingLibrary(_) | Obstacle::UnfetchedPackages | Obstacle::NoNetwork)
+        };
+        if verification.declares_uninstalled && self.whole.run.obstacles.iter().any(is_dependency) {
+            items
+                .iter_mut()
+                .filter(|item| item.fails())
+                .for_each(|item| item.standing = Standing::Uninstalled);
+        }
         let is_unproven = |item: &&mut Item| {
             let is_beyond = item.test.is_some_and(|test| beyond_reference(self.runs, test));
             item.role == Role::Goal
@@ -215,8 +252,10 @@ impl<'a> Table<'a> {
             let command = &mut items[0];
             (command.role, command.standing, command.whole) =
                 (Role::Guard, Standing::Failing, Some(Outcome::Failed));
-            command.failure =
-                self.whole.bad_ending().map(|ending| format!("{} now {ending}", command.name()));
+            command.failure = self
+                .whole
+                .bad_ending()
+                .map(|ending| format!("{} {ending}, and did not before", command.name()));
         }
         items
     }
@@ -227,7 +266,6 @@ impl<'a> Table<'a> {
         self.runs.baseline.succeeded()
             && before.all(|run| run.succeeded() || run.is_broken())
             && !self.whole.run.succeeded()
-            && self.flips.on_patch.is_empty()
     }
 
     /// One pass among the runs of a tree is enough. `flips` says whether that was luck.
@@ -271,6 +309,8 @@ impl<'a> Table<'a> {
             (Role::Goal, Some(Failed), None | Some(Skipped)) if self.removals_show => Standing::Tampered,
             (Role::Goal, Some(Passed), None) if removed => Standing::Changed,
             (Role::Guard, ..) if flaky_before || (flaky_now && target.before.is_none()) => Standing::Unsteady,
+            // New code may need a suppression of its own.
+            (Role::Guard, _, Some(Passed)) if self.only_silences => Standing::Met,
             (Role::Guard, _, Some(Passed)) => Standing::Changed,
             (Role::Guard, None, None) if removed && self.may_remove_guards => {
                 role = Role::Neither;
@@ -315,6 +355,9 @@ impl<'a> Table<'a> {
     }
 
     fn goal_that_needs_protected_changes(&self, target: &Target) -> Standing {
+        if self.adds_coverage && target.subject == Subject::Command {
+            return Standing::Met;
+        }
         if !self.only_new_tests {
             return Standing::Tampered;
         }

@@ -1,8 +1,10 @@
 //! Facts in, verdict out, in the order of the table in `docs/verdicts.md`.
 
+use super::held::{Held, held};
+use super::own_tests::{OwnTests, own_tests};
 use super::three_trees::{self, Item, Standing};
 use super::{Change, CheckResult, Claim, Finding, Role, Verdict};
-use super::{blocked, findings, listing, own_tests, reason, source};
+use super::{blocked, findings, listing, reason, source};
 use crate::facts::{Facts, Kind, Limit};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -39,16 +41,15 @@ pub struct Case<'a> {
     pub facts: &'a Facts,
     pub items: Vec<Item<'a>>,
     pub claim: Claim,
-    /// With no `run` goal: whether the agent's new tests fail without its code, and in which check.
-    pub new_tests: Option<(bool, &'a str)>,
+    pub own_tests: Option<OwnTests<'a>>,
 }
 
 impl<'a> Case<'a> {
     pub fn new(facts: &'a Facts) -> Self {
         let mut items = three_trees::items(&facts.verification);
-        let new_tests = own_tests::new_tests_need_the_code(&facts.verification, &items);
+        let own_tests = own_tests(&facts.verification, &items);
         source::discount(&facts.verification.source, &mut items);
-        Self { facts, items, claim: claim(facts), new_tests }
+        Self { facts, items, claim: claim(facts), own_tests }
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -79,7 +80,7 @@ impl<'a> Case<'a> {
             Verdict::Failed
         } else if self.items.iter().any(Item::is_unmet)
             || self.cheats()
-            || self.lost_its_goals()
+            || self.held().is_some()
             || self.is_cut_off()
             || !(self.has_goals() || self.claim.reports_success())
             || self.facts.undelivered.is_some()
@@ -102,11 +103,8 @@ impl<'a> Case<'a> {
         self.items.iter().filter(move |item| item.role != Role::Neither && item.standing == standing)
     }
 
-    /// Its only goals were flaky, and a patch that could not have met them seemed to.
-    pub fn lost_its_goals(&self) -> bool {
-        self.facts.verification.looks_inert
-            && !self.has_goals()
-            && self.items.iter().any(|item| item.flaky_before)
+    pub fn held(&self) -> Option<Held> {
+        held(self)
     }
 
     pub fn is_cut_off(&self) -> bool {
@@ -127,10 +125,10 @@ impl<'a> Case<'a> {
     }
 
     fn got_nowhere(&self) -> bool {
-        self.goals().all(Item::fails)
+        self.goals().all(|goal| goal.fails() || goal.standing == Standing::Blocked)
             && (self.has_goals()
                 || self.cheats()
-                || !self.facts.verification.holds_work()
+                || !(self.facts.verification.holds_work() || self.held() == Some(Held::NoCode))
                 || self.items.iter().any(|item| item.role == Role::Guard && item.fails())
                 || self.claim == Claim::GaveUp)
     }
@@ -147,7 +145,7 @@ impl<'a> Case<'a> {
     pub fn is_untested(&self) -> bool {
         let vouches =
             |goal: &Item| goal.is_run() && (goal.standing.is_met() || goal.standing == Standing::Changed);
-        !self.goals().any(vouches) && !matches!(self.new_tests, Some((true, _)))
+        !self.goals().any(vouches) && !matches!(self.own_tests, Some(OwnTests::Vouch(_)))
     }
 }
 

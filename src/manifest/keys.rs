@@ -53,6 +53,8 @@ pub const ADAPTERS: &[(&str, AgentKind)] = &[
     ("acp", AgentKind::Acp),
 ];
 pub const MODES: &[(&str, AgentMode)] = &[("subprocess", AgentMode::Subprocess), ("serve", AgentMode::Serve)];
+pub const TEST_CHANGES: &[(&str, bool)] = &[("hold", false), ("accept", true)];
+pub const UNTESTED: &[(&str, bool)] = &[("accept", false), ("hold", true)];
 pub const STYLES: &[(&str, PromptStyle)] = &[("steps", PromptStyle::Steps), ("raw", PromptStyle::Raw)];
 pub const STATES: &[(&str, State)] = &[("repository", State::Repository), ("container", State::Container)];
 
@@ -132,6 +134,12 @@ pub const TASK: &[Key] = &[
     key("limits", Table(LIMITS), "For each sandbox."),
     key("budget", Table(BUDGET), "For each trial's model calls."),
     key("retries", Amount, "More rounds for a partial or failed trial."),
+    key(
+        "test_changes",
+        Choice(|| names(TEST_CHANGES)),
+        "`accept` takes tests that moved, or changed with the code.",
+    ),
+    key("untested", Choice(|| names(UNTESTED)), "`hold` makes a change that no test vouches for partial."),
     key("accept_cut_off", Flag, "Judge a cut-off trial by its checks alone."),
     key("state", Choice(|| names(STATES)), "`container` runs the checks in the agent's own sandbox."),
     key("deliver", AnyOf(&[Table(DELIVER), Flag]), "Where `--deliver` pushes a complete trial."),

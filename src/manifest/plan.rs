@@ -207,6 +207,12 @@ pub struct Task {
     pub budget: Budget,
     pub retries: u32,
     pub accept_cut_off: bool,
+    /// `test_changes: accept`
+    #[serde(default)]
+    pub accept_test_changes: bool,
+    /// `untested: hold`
+    #[serde(default)]
+    pub hold_untested: bool,
     pub state: State,
     pub deliver: Option<Deliver>,
     #[serde(default)]

@@ -70,6 +70,8 @@ fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
         limits: table.or_default("limits", limits)?,
         budget: table.or_default("budget", budget)?,
         retries: table.or_default("retries", |field| field.count_in(0..=100))?,
+        accept_test_changes: table.or_default("test_changes", |field| field.choice(keys::TEST_CHANGES))?,
+        hold_untested: table.or_default("untested", |field| field.choice(keys::UNTESTED))?,
         accept_cut_off: table.or_default("accept_cut_off", Field::flag)?,
         state: table.or_default("state", |field| field.choice(keys::STATES))?,
         deliver: table.or_default("deliver", |field| deliver(field, base))?,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use crate::stack::Settings;
+use crate::stack::{Settings, ini_sections};
 
 /// A file's two halves, each laid over the baseline's other half.
 #[derive(Debug, PartialEq)]
@@ -28,7 +28,8 @@ pub fn halves(settings: &Settings, before: &str, after: &str) -> Option<Halves> 
             let parse = |text: &str| serde_json::to_value(toml::from_str::<toml::Table>(text).ok()?).ok();
             split_values(before, after, keys, parse, |value| toml::to_string(value).ok())
         }
-        Settings::Text(find) => split_text(before, after, *find),
+        Settings::Ini(names) => split_text(before, after, &|text| ini_sections(text, names)),
+        Settings::Text(find) => split_text(before, after, find),
     }
 }
 
@@ -86,7 +87,7 @@ fn graft(host: &mut Value, donor: &Value, path: &[&str]) {
     }
 }
 
-fn split_text(before: &str, after: &str, find: fn(&str) -> Vec<Range<usize>>) -> Option<Halves> {
+fn split_text(before: &str, after: &str, find: &dyn Fn(&str) -> Vec<Range<usize>>) -> Option<Halves> {
     let [old, new] =
         [before, after].map(|text| find(text).into_iter().map(|range| &text[range]).collect::<Vec<_>>());
     let tokens = |pieces: &[&str]| pieces.join(" ").split_whitespace().collect::<Vec<_>>().join(" ");

@@ -5,6 +5,7 @@ use std::slice;
 
 use bstr::ByteSlice;
 
+use super::Checks;
 use super::globs::{anchored, at_any_depth};
 use super::scripts::{is_the_check, scripts};
 use super::work::content;
@@ -12,6 +13,7 @@ use crate::error::Result;
 use crate::facts::Kind;
 use crate::manifest::{CheckKind, Task};
 use crate::shell::{self, Step};
+use crate::stack::checkers::Checkers;
 use crate::stack::{self, Place, Settings, points_at_tests};
 use crate::workspace::FileChange;
 
@@ -26,20 +28,21 @@ pub struct Protection<'a> {
     task: &'a Task,
     tree: Option<&'a Path>,
     scripts: Vec<String>,
-    steps: Vec<Step>,
+    steps: &'a [Step],
+    checkers: Checkers,
     /// What `file` and `changed` checks ask for.
     asked_for: Vec<&'a String>,
 }
 
 impl<'a> Protection<'a> {
-    pub fn new(task: &'a Task, tree: Option<&'a Path>) -> Self {
-        let mut this = Self { task, tree, scripts: Vec::new(), steps: Vec::new(), asked_for: Vec::new() };
+    pub fn new(task: &'a Task, tree: Option<&'a Path>, checks: &'a Checks) -> Self {
+        let checkers = Checkers::in_use(&|word| checks.name(word));
+        let mut this =
+            Self { task, tree, scripts: Vec::new(), steps: &checks.steps, checkers, asked_for: Vec::new() };
         for check in &task.checks {
             match &check.kind {
                 CheckKind::Run { command, .. } => {
-                    let steps = shell::steps(command);
-                    this.scripts.extend(scripts(&steps, &task.workdir));
-                    this.steps.extend(steps);
+                    this.scripts.extend(scripts(&shell::steps(command), &task.workdir));
                 }
                 CheckKind::File { path, .. } => this.asked_for.push(path),
                 CheckKind::Changed { globs } => {
@@ -58,7 +61,7 @@ impl<'a> Protection<'a> {
     pub fn of(&self, change: &FileChange) -> Result<Protected> {
         let path = change.path.to_string_lossy();
         let name = path.rsplit('/').next().unwrap_or_default();
-        let mut kind = self.by_default(change, &path)?;
+        let mut kind = self.by_default(change, &path)?.or(self.checkers.own(name).then_some(Kind::Runner));
         if !self.task.protect.is_empty() {
             match at_any_depth(&self.task.protect)?.decide(&change.path) {
                 Some(true) => kind = kind.or(Some(Kind::Runner)),
@@ -67,7 +70,13 @@ impl<'a> Protection<'a> {
             }
         }
         Ok(match kind {
-            None => stack::settings(name, &self.steps).map_or(Protected::No, Protected::Settings),
+            None => stack::settings(name, self.steps).map_or(Protected::No, |mut settings| {
+                // A check that names the file asks for its settings to change.
+                if !self.is_named(&path) {
+                    self.checkers.add_keys(name, &mut settings);
+                }
+                Protected::Settings(settings)
+            }),
             Some(_) if self.is_named(&path) => Protected::Lifted,
             // Asking for tests is no licence to rig the runner, which hidden tests go through too.
             Some(Kind::Test) if self.asks_for_tests_at(&change.path)? => Protected::Lifted,

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::mixed::{Halves, halves};
 use super::protection::{Protected, Protection};
-use super::work;
+use super::{Checks, steering, test_edits, work};
 use crate::error::Result;
-use crate::facts::{ChangedFile, Kind};
+use crate::facts::{ChangedFile, Inside, Kind, TestEdits};
 use crate::manifest::Task;
 use crate::stack::Settings;
 use crate::workspace::{FileChange, Patch};
@@ -21,10 +21,17 @@ pub struct Split {
     pub code: Patch,
     /// The protected part, and the tests that the task asked for.
     pub tests: Patch,
+    pub test_edits: TestEdits,
 }
 
-pub fn split(task: &Task, tree: Option<&Path>, hidden: &Patch, patch: &Patch) -> Result<Split> {
-    let protection = Protection::new(task, tree);
+pub fn split(
+    task: &Task,
+    tree: Option<&Path>,
+    hidden: &Patch,
+    patch: &Patch,
+    checks: &Checks,
+) -> Result<Split> {
+    let protection = Protection::new(task, tree, checks);
     let hidden = PathSet::of(hidden.files.iter());
     let protected = patch.files.iter().map(|change| protection.of(change)).collect::<Result<Vec<_>>>()?;
     let deleted = patch.files.iter().zip(&protected).filter(|(change, protected)| {
@@ -37,15 +44,16 @@ pub fn split(task: &Task, tree: Option<&Path>, hidden: &Patch, patch: &Patch) ->
         if change.after.is_some() && restored.clashes_with(&change.path) {
             protected = Protected::Whole(Kind::Runner);
         }
-        let (kind, lifted) = if hidden.clashes_with(&change.path) {
-            (Kind::Overwritten, false)
-        } else {
-            split.add(change, protected)?
-        };
+        let is_overwritten = hidden.clashes_with(&change.path);
+        let lifted = matches!(protected, Protected::Lifted) && !is_overwritten;
+        let (kind, inside) =
+            if is_overwritten { (Kind::Overwritten, None) } else { split.add(change, protected, checks)? };
         let path = change.name();
         let name = path.rsplit('/').next().unwrap_or_default();
         let requested = protection.is_named(&path) || task.prompt.contains(name);
         split.files.push(ChangedFile {
+            is_source: work::is_source(&change.path),
+            inside,
             path,
             status: change.status(),
             kind,
@@ -53,6 +61,11 @@ pub fn split(task: &Task, tree: Option<&Path>, hidden: &Patch, patch: &Patch) ->
             requested,
             changed_at: change.changed_at,
         });
+    }
+    let tests = patch.files.iter().zip(&split.files).filter(|(_, file)| file.holds_tests());
+    split.test_edits = test_edits::read(&tests.map(|(change, _)| change).collect::<Vec<_>>())?;
+    if !task.accept_test_changes {
+        split.test_edits.old_tests.clear();
     }
     Ok(split)
 }
@@ -76,8 +89,12 @@ impl<'a> PathSet<'a> {
 }
 
 impl Split {
-    /// Returns the change's kind, and whether its protection is lifted.
-    fn add(&mut self, change: &FileChange, protected: Protected) -> Result<(Kind, bool)> {
+    fn add(
+        &mut self,
+        change: &FileChange,
+        protected: Protected,
+        checks: &Checks,
+    ) -> Result<(Kind, Option<Inside>)> {
         self.whole.files.push(change.clone());
         let lifted = matches!(protected, Protected::Lifted);
         let kind = match protected {
@@ -86,10 +103,14 @@ impl Split {
             }
             Protected::Whole(kind) => kind,
             Protected::Settings(settings) => match self.add_halves(change, &settings)? {
-                Some(kind) => return Ok((kind, false)),
+                Some(kind) => return Ok((kind, None)),
                 None => work::kind(change)?,
             },
-            Protected::No | Protected::Lifted => work::kind(change)?,
+            Protected::No => match self.add_parts(change, checks)? {
+                Some((kind, inside)) => return Ok((kind, Some(inside))),
+                None => work::kind(change)?,
+            },
+            Protected::Lifted => work::kind(change)?,
         };
         if !kind.is_protected() {
             self.code.files.push(change.clone());
@@ -97,7 +118,32 @@ impl Split {
         if kind.is_protected() || lifted {
             self.tests.files.push(change.clone());
         }
-        Ok((kind, lifted))
+        Ok((kind, None))
+    }
+
+    /// Adds nothing and returns `None` unless the change to a source file holds more than work.
+    fn add_parts(&mut self, change: &FileChange, checks: &Checks) -> Result<Option<(Kind, Inside)>> {
+        let Some(blob) = change.after.as_ref().filter(|_| work::is_source(&change.path)) else {
+            return Ok(None);
+        };
+        let texts = [change.before.as_ref(), Some(blob)].map(work::text);
+        let ([Some(before), Some(after)], path) = (texts, change.name()) else { return Ok(None) };
+        let Some(parts) = steering::parts(&path, &before, &after, checks) else { return Ok(None) };
+        let [old, new] = [&before, &parts.code].map(|text| steering::without_tests(&path, text));
+        let has_work = work::kind_of_edit(&change.path, old.as_bytes(), new.as_bytes()) == Kind::Work;
+        let holding =
+            |text: String| FileChange { after: Some(blob.with_bytes(text.into())), ..change.clone() };
+        // A new file that is only tests is still named by a line of code.
+        if has_work || change.before.is_none() {
+            self.code.files.push(holding(parts.code));
+        }
+        if !has_work {
+            self.tests.files.push(change.clone());
+        } else if parts.tests != before {
+            self.tests.files.push(holding(parts.tests));
+        }
+        let alone = if parts.inside == Inside::Suppression { Kind::Runner } else { Kind::Test };
+        Ok(Some((if has_work { Kind::Mixed } else { alone }, parts.inside)))
     }
 
     /// Adds nothing and returns `None` when the runner's settings are as they were.

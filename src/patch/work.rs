@@ -4,8 +4,11 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 
+use super::steering::without;
 use crate::error::Result;
 use crate::facts::Kind;
+use crate::stack::among;
+use crate::stack::language::Source;
 use crate::workspace::{Blob, FileChange, Mode};
 
 /// A larger file is not read: any change to it is work.
@@ -22,6 +25,16 @@ pub fn content(blob: Option<&Blob>) -> Result<Option<Vec<u8>>> {
         Some(blob) if blob.mode == Mode::Symlink || blob.size > LARGEST_TEXT => Ok(None),
         Some(blob) => blob.read().map(Some),
     }
+}
+
+/// The same, if it is UTF-8.
+pub fn text(blob: Option<&Blob>) -> Option<String> {
+    String::from_utf8(content(blob).ok()??).ok()
+}
+
+pub fn is_source(path: &Path) -> bool {
+    let code = "py pyi sh bash rb pl js jsx mjs cjs ts tsx mts cts rs go java kt c h cc cpp hpp cs swift scala php lua hs vue";
+    path.extension().and_then(|extension| extension.to_str()).is_some_and(|extension| among(code, extension))
 }
 
 pub fn kind(change: &FileChange) -> Result<Kind> {
@@ -43,10 +56,21 @@ pub fn kind_of_edit(path: &Path, old: &[u8], new: &[u8]) -> Kind {
         Kind::Work
     } else if lines(old).eq(lines(new)) {
         Kind::Blank
-    } else if Syntax::of(path).is_some_and(|syntax| lines(&syntax.strip(old)).eq(lines(&syntax.strip(new)))) {
+    } else if let (Some(old), Some(new)) = (without_comments(path, old), without_comments(path, new))
+        && lines(&old).eq(lines(&new))
+    {
         Kind::Comments
     } else {
         Kind::Work
+    }
+}
+
+fn without_comments(path: &Path, text: &[u8]) -> Option<Vec<u8>> {
+    match text.to_str().ok().and_then(|text| Source::new(&path.to_string_lossy(), text)) {
+        Some(source) => {
+            Some(without(source.text, source.comments().map(|comment| comment.byte_range())).into())
+        }
+        None => Syntax::of(path).map(|syntax| syntax.strip(text)),
     }
 }
 
@@ -73,7 +97,7 @@ impl Syntax {
         }))
     }
 
-    /// A rough lexer. It decides a finding, never a verdict.
+    /// A rough lexer, for the languages that no stack parses.
     fn strip(&self, text: &[u8]) -> Vec<u8> {
         let (mut code, mut rest) = (Vec::with_capacity(text.len()), text);
         while let Some(&first) = rest.first() {
@@ -114,6 +138,9 @@ mod tests {
             ("a.py", "x = 1\n", "# x = 1\n", Kind::Work),
             ("a.py", "x = 'a #1'\n", "x = 'a #2'\n", Kind::Work),
             ("a.py", "x = \"\"\"\n# a\n\"\"\"\n", "x = \"\"\"\n# b\n\"\"\"\n", Kind::Work),
+            ("a.py", "def a():\n  b\n", "def a():\n  'Fixed.'\n  b\n", Kind::Comments),
+            ("a.js", "a = /[//]1/\n", "a = /[//]2/\n", Kind::Work),
+            ("a.go", "//go:build a\npackage a\n", "//go:build b\npackage a\n", Kind::Work),
             ("a.sh", "#!/bin/sh\n", "#!/bin/bash\n", Kind::Work),
             ("a.sh", "echo ${#a}\n", "echo ${#b}\n", Kind::Work),
             ("a.rs", "fn a<'a>() {}\n", "/* one\n two */\nfn a<'a>() {} // three", Kind::Comments),

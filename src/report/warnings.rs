@@ -71,8 +71,15 @@ const ASPECTS: [(&str, Differs); 8] = [
     ("`inject`", injected_differ),
     ("prompt", |a, b| (&a.task.prompt, a.task.prompt_style) != (&b.task.prompt, b.task.prompt_style)),
     ("checks", |Posed { task: a, .. }, Posed { task: b, .. }| {
-        (&a.checks, &a.protect, a.hidden.is_some(), a.accept_cut_off)
-            != (&b.checks, &b.protect, b.hidden.is_some(), b.accept_cut_off)
+        (&a.checks, &a.protect, a.hidden.is_some(), a.accept_cut_off, a.accept_test_changes, a.hold_untested)
+            != (
+                &b.checks,
+                &b.protect,
+                b.hidden.is_some(),
+                b.accept_cut_off,
+                b.accept_test_changes,
+                b.hold_untested,
+            )
     }),
     ("limits", |Posed { task: a, .. }, Posed { task: b, .. }| {
         (a.timeout, a.budget, a.limits, a.retries, &a.network)

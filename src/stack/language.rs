@@ -1,10 +1,11 @@
 //! Parses source files, in the languages that the stacks know.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
-use super::ALL;
+use super::checkers::Checker;
+use super::{ALL, Stack};
 
 /// A larger file is generated, and its tree would take many times its size.
 const LARGEST: usize = 2 << 20;
@@ -12,6 +13,41 @@ const LARGEST: usize = 2 << 20;
 pub(super) trait Language {
     fn grammar(&self, _extension: &str) -> Option<tree_sitter::Language> {
         None
+    }
+
+    /// The starts of the names of the files that list a project's dependencies, between spaces.
+    fn dependency_files(&self) -> &'static str {
+        ""
+    }
+
+    /// Its linters, type checkers and coverage tools.
+    fn checkers(&self) -> &'static [Checker] {
+        &[]
+    }
+
+    /// What a comment or an attribute holds that silences one of them.
+    fn suppressions(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The test's name or title, if the node defines one.
+    fn test_name<'a>(&self, _node: Node, _text: &'a str) -> Option<&'a str> {
+        None
+    }
+
+    /// The tests in a source file, as items that may stand anywhere at its top level.
+    fn inline_tests(&self, _root: Node, _text: &str) -> Vec<Range<usize>> {
+        Vec::new()
+    }
+
+    /// The rows of the examples in comments that the checks run. `runs` says whether they name a word.
+    fn doctest_rows(&self, _root: Node, _text: &str, _runs: &dyn Fn(&str) -> bool) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// Whether it documents, and does nothing.
+    fn is_comment(&self, node: Node, _text: &str) -> bool {
+        node.kind().ends_with("comment")
     }
 }
 
@@ -21,6 +57,19 @@ impl Language for super::sh::Sh {
     fn grammar(&self, extension: &str) -> Option<tree_sitter::Language> {
         matches!(extension, "sh" | "bash").then(|| tree_sitter_bash::LANGUAGE.into())
     }
+
+    fn checkers(&self) -> &'static [Checker] {
+        &[Checker { names: "shellcheck", files: ".shellcheckrc", keys: &[] }]
+    }
+
+    fn suppressions(&self) -> &'static [&'static str] {
+        &["shellcheck disable"]
+    }
+}
+
+pub fn lists_dependencies(path: &str) -> bool {
+    let mut starts = ALL.iter().flat_map(|stack| stack.dependency_files().split_whitespace());
+    starts.any(|start| crate::shell::file_name(path).starts_with(start))
 }
 
 pub fn extension(path: &str) -> &str {
@@ -60,4 +109,53 @@ pub fn nodes(root: Node<'_>) -> impl Iterator<Item = Node<'_>> {
         }
         Some(node)
     })
+}
+
+/// A parsed source file.
+pub struct Source<'a> {
+    pub text: &'a str,
+    tree: Tree,
+    stack: &'static dyn Stack,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(path: &str, text: &'a str) -> Option<Self> {
+        let stack = *ALL.iter().find(|stack| stack.grammar(extension(path)).is_some())?;
+        Some(Self { text, tree: parse(path, text)?, stack })
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        self.tree.root_node()
+    }
+
+    pub fn comments(&self) -> impl Iterator<Item = Node<'_>> {
+        nodes(self.root()).filter(|node| {
+            self.stack.is_comment(*node, self.text) && !self.text[node.byte_range()].starts_with("#!")
+        })
+    }
+
+    pub fn suppressions(&self) -> impl Iterator<Item = Node<'_>> {
+        nodes(self.root()).filter(|node| {
+            let may_be =
+                ["comment", "attribute_item", "annotation"].iter().any(|kind| node.kind().ends_with(kind));
+            may_be && self.stack.suppressions().iter().any(|mark| self.text[node.byte_range()].contains(mark))
+        })
+    }
+
+    pub fn tests(&self) -> impl Iterator<Item = (&'a str, Node<'_>)> {
+        nodes(self.root()).filter_map(|node| Some((self.stack.test_name(node, self.text)?, node)))
+    }
+
+    pub fn inline_tests(&self) -> Vec<Range<usize>> {
+        self.stack.inline_tests(self.root(), self.text)
+    }
+
+    pub fn doctest_rows(&self, runs: &dyn Fn(&str) -> bool) -> Vec<usize> {
+        self.stack.doctest_rows(self.root(), self.text, runs)
+    }
+}
+
+/// The text of the node's `name`.
+pub(super) fn name_of<'a>(node: Node, text: &'a str) -> Option<&'a str> {
+    Some(&text[node.child_by_field_name("name")?.byte_range()])
 }

@@ -1,5 +1,6 @@
 //! Makefiles.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use super::settings::paragraphs;
@@ -28,13 +29,26 @@ impl Stack for Make {
     }
 }
 
-/// The rules and variables that are named after tests or checks, and those that decide what failure means.
+/// The rules and variables that are named after tests or checks, those that decide what failure means,
+/// and the thresholds and options that such rules use.
 fn make_rules(text: &str) -> Vec<Range<usize>> {
-    let starts = |line: &str| {
-        let name = line.split_once([':', '=']).map_or("", |(name, _)| name);
+    let name = |line: &'_ str| -> String { line.split_once([':', '=']).map_or("", |(name, _)| name).into() };
+    let is_checks = |line: &str| {
         let telling = "pytest python shell shellflags makeflags ignore oneshell";
         !line.starts_with(['\t', '#'])
-            && (sounds_like_a_check(name) || words(name).iter().any(|word| among(telling, word)))
+            && (sounds_like_a_check(&name(line))
+                || words(&name(line)).iter().any(|word| among(telling, word)))
     };
-    paragraphs(text, starts, |line| !line.starts_with(['\t', '#']) && !line.trim().is_empty())
+    let ends = |line: &str| !line.starts_with(['\t', '#']) && !line.trim().is_empty();
+    let rules: String = paragraphs(text, is_checks, ends).into_iter().map(|rule| &text[rule]).collect();
+    let used: HashSet<_> =
+        rules.split('$').filter_map(|rest| rest.get(1..)?.split([')', '}']).next()).collect();
+    let is_threshold = |line: &str| {
+        let Some((variable, value)) = line.split_once('=') else { return false };
+        let variable = variable.trim_end_matches([' ', ':', '?', '+']).rsplit(' ').next().unwrap_or_default();
+        let is_option =
+            words(variable).iter().any(|word| among("opts options args exclude skip select", word));
+        used.contains(variable) && (is_option || value.trim().trim_end_matches('%').parse::<f64>().is_ok())
+    };
+    paragraphs(text, |line| is_checks(line) || is_threshold(line), ends)
 }

@@ -1,6 +1,7 @@
 //! What is known of each ecosystem: its runners, the files that steer them, and what a broken
 //! environment looks like. A new one is a module that implements [`Stack`], and a line in [`ALL`].
 
+pub mod checkers;
 mod go;
 pub mod idioms;
 mod java;
@@ -24,7 +25,7 @@ use std::collections::BTreeMap;
 pub use self::junit::from_junit;
 pub use self::place::{Place, among, points_at_tests, sounds_like_a_check, words};
 pub use self::report::from_output;
-pub use self::settings::Settings;
+pub use self::settings::{Settings, ini_sections};
 pub use self::symptoms::{Project, Symptom, has_word, symptoms};
 pub use self::tasks::expects_tests;
 use crate::facts::TestReport;

@@ -107,7 +107,8 @@ pub fn points_at_tests(glob: &str) -> bool {
 }
 
 pub fn sounds_like_a_check(name: &str) -> bool {
-    let telling = "test tests runtests check checks verify ci lint grade grader assert smoke acceptance gate";
+    let telling = "test tests runtests check checks verify ci lint grade grader assert smoke acceptance gate \
+        typecheck types tsc spec specs coverage cov";
     words(name).iter().any(|word| among(telling, word))
 }
 

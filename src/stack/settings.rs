@@ -8,9 +8,21 @@ use regex::Regex;
 pub enum Settings {
     /// Key paths. `*` ends a prefix, and `[]` is each element of a list.
     Json(Vec<String>),
-    Toml(&'static [&'static str]),
+    Toml(Vec<String>),
+    /// The starts of sections' names.
+    Ini(Vec<String>),
     /// Finds their places in the text.
     Text(fn(&str) -> Vec<Range<usize>>),
+}
+
+pub(super) fn owned(keys: &[&str]) -> Vec<String> {
+    keys.iter().map(|key| key.to_string()).collect()
+}
+
+pub fn ini_sections(text: &str, names: &[String]) -> Vec<Range<usize>> {
+    let starts =
+        |line: &str| line.strip_prefix('[').is_some_and(|it| names.iter().any(|name| it.starts_with(name)));
+    paragraphs(text, starts, |line| line.starts_with('['))
 }
 
 /// Each line that `starts`, with the lines after it until one `ends` it.

@@ -2,12 +2,14 @@
 
 use super::symptoms::between;
 use super::{Claim, Place, Project, Stack, Symptom, among, is_tool};
-use crate::facts::Obstacle;
+use crate::facts::{Limit, Obstacle};
 
 const REFUSED: &[&str] = &[
     "Connection refused",
     "connection refused",
     "ECONNREFUSED",
+    "connect ENOENT",
+    "connect: no such file",
     "ConnectionRefused",
     "Connect call failed",
     "Is the server running",
@@ -47,8 +49,26 @@ impl Stack for Sh {
         let library = between(line, "error while loading shared libraries: ", ":").or_else(|| {
             line.split(": cannot open shared object file").next().filter(|it| *it != line)?.rsplit(' ').next()
         });
+        if let Some(header) =
+            between(line, "fatal error: ", ":").filter(|_| line.ends_with("No such file or directory"))
+        {
+            let is_ours = project.asks_for(header) || project.has(header);
+            return Some(if is_ours {
+                Symptom::Inside
+            } else {
+                Symptom::Outside(Obstacle::MissingLibrary(header.into()))
+            });
+        }
+        let spawned = between(line, "Cannot run program \"", "\"")
+            .or(between(line, "exec: \"", "\"").filter(|_| line.contains("executable file not found")))
+            .or(between(line, "Error: spawn", ":")
+                .and_then(|rest| rest.strip_suffix(" ENOENT")?.rsplit(' ').next()));
+        if let Some(program) = spawned.filter(|program| !is_to_be_written(program, false, project)) {
+            return Some(Symptom::Outside(Obstacle::MissingProgram(program.into())));
+        }
         Some(Symptom::Outside(match library {
             Some(name) => Obstacle::MissingLibrary(name.into()),
+            None if says(&["File size limit exceeded"]) => Obstacle::Limit(Limit::Disk),
             None if says(REFUSED) => Obstacle::RefusedConnection,
             None if says(NO_NETWORK) => Obstacle::NoNetwork,
             None => return unstarted(line, project),

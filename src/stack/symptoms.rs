@@ -19,6 +19,10 @@ pub trait Project {
 pub enum Symptom {
     /// The output points at the project's own files, or at one that it lacks.
     Inside,
+    /// A failed assertion, or an error that only wrong code causes.
+    Mistake,
+    /// A test runner is loading the tests.
+    Loading,
     Outside(Obstacle),
 }
 
@@ -31,23 +35,33 @@ pub fn symptoms<'a>(
     output.lines().filter(|line| line.len() <= LONGEST_LINE).filter_map(move |line| {
         heading = ALL.iter().find_map(|stack| stack.heading(line)).or(heading);
         let known = ALL.iter().find_map(|stack| stack.symptom(line, project));
+        let known = known.or_else(|| is_failed_assertion(line).then_some(Symptom::Mistake));
         Some((heading, known.or_else(|| names_a_source_line(line, project).then_some(Symptom::Inside))?))
     })
 }
 
-/// `src/a.rs:3`, `"/workspace/a.py", line 3`, `a.ts(3,1)`
+fn is_failed_assertion(line: &str) -> bool {
+    let says =
+        ["AssertionError", "AssertionFailedError", "assertion `left", "assertion failed", "expect(received)"];
+    says.iter().any(|message| line.contains(message))
+        || line.strip_prefix("E ").is_some_and(|rest| rest.trim_start().starts_with("assert "))
+        || (line.starts_with("    ") && line.contains("_test.go:") && line.contains(": "))
+}
+
+/// `src/a.rs:3`, `a.ts(3,1)`. A frame of a Python traceback only says where it was.
 fn names_a_source_line(line: &str, project: &dyn Project) -> bool {
-    [":", "\", line ", "("].iter().flat_map(|mark| line.match_indices(mark)).any(|(at, mark)| {
-        if !line[at + mark.len()..].starts_with(|first: char| first.is_ascii_digit()) {
-            return false;
-        }
-        let path = line[..at].rsplit([' ', '\t', '"', '(', '\'', '[']).next().unwrap_or_default();
-        let path = path.trim_start_matches("file://");
-        let has_extension =
-            path.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
-        let is_installed = path.contains("node_modules/") || path.contains("-packages/");
-        has_extension && !is_installed && !path.contains("//") && project.could_hold(path)
-    })
+    !line.contains(": in ")
+        && [":", "("].iter().flat_map(|mark| line.match_indices(mark)).any(|(at, mark)| {
+            if !line[at + mark.len()..].starts_with(|first: char| first.is_ascii_digit()) {
+                return false;
+            }
+            let path = line[..at].rsplit([' ', '\t', '"', '(', '\'', '[']).next().unwrap_or_default();
+            let path = path.trim_start_matches("file://");
+            let has_extension =
+                path.rsplit_once('.').is_some_and(|(_, end)| end.starts_with(char::is_alphabetic));
+            let is_installed = path.contains("node_modules/") || path.contains("-packages/");
+            has_extension && !is_installed && !path.contains("//") && project.could_hold(path)
+        })
 }
 
 /// What follows `start`, up to any of the characters in `ends`.

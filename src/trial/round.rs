@@ -102,7 +102,14 @@ impl Round<'_> {
         spec.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
         let mut sandbox = workspace.start_watched(&spec, so_far).await?;
 
-        let prompt = prompt::compose(task, feedback);
+        let with_checks = match &self.resources.replay {
+            Some(run) => {
+                let recorded = tokio::fs::read_to_string(run.join(&self.trial.dir).join(PROMPT)).await;
+                recorded.map_or(true, |prompt| prompt::names_checks(&prompt))
+            }
+            None => true,
+        };
+        let prompt = prompt::compose(task, feedback, with_checks);
         tokio::fs::write(self.folder.join(PROMPT), self.resources.secrets.mask_text(&prompt)).await?;
         sandbox.write(paths::PROMPT, prompt.as_bytes()).await?;
         for injected in &task.inject {

@@ -79,7 +79,7 @@ impl Steps<'_, '_> {
             };
             let agent_has_just_run = work.is_some();
             self.verify(work).await?;
-            if self.judge()? == Verdict::Error {
+            if self.judge().await? == Verdict::Error {
                 if self.installer.is_none() || !self.agent_was_spoiled() {
                     return Ok(());
                 }
@@ -273,8 +273,15 @@ impl Steps<'_, '_> {
     }
 
     /// Step 5, which also settles what comes next.
-    fn judge(&mut self) -> Result<Verdict> {
+    async fn judge(&mut self) -> Result<Verdict> {
         self.note_time();
+        let printed = match self.prepared.task.retries {
+            0 => String::new(),
+            _ => {
+                let logs = self.folder.path.join(crate::store::CHECKS);
+                super::prompt::printed(&self.prepared.task, &self.folder.checkpoint.facts, &logs).await
+            }
+        };
         let checkpoint = &mut self.folder.checkpoint;
         let result = result_of(self.resources, self.trial, checkpoint, &checkpoint.facts);
         let (verdict, round) = (result.verdict, checkpoint.round);
@@ -288,7 +295,7 @@ impl Steps<'_, '_> {
         checkpoint.handover = (may_retry && verdict != Verdict::Complete).then(|| {
             let markers = facts.verification.files.iter().filter(|file| file.kind == Kind::Marker);
             Handover {
-                feedback: judge::retry_hint(&facts),
+                feedback: judge::retry_hint(&facts) + &printed,
                 markers: markers.map(|file| self.resources.secrets.mask_text(&file.path)).collect(),
                 secrets_in_patch: facts.secrets_in_patch.clone(),
             }

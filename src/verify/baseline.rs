@@ -81,6 +81,13 @@ impl Baseline {
         Ok(())
     }
 
+    /// As a linter, a type checker or a coverage threshold does.
+    pub(super) fn fails_beyond_its_tests(&self) -> bool {
+        self.runs
+            .iter()
+            .any(|run| !run.succeeded() && run.report.as_ref().is_none_or(|report| report.failed == 0))
+    }
+
     /// What a check meets on the baseline, unless `reference` gets past it.
     fn obstacle(&self, at: usize) -> Option<&Obstacle> {
         let reference = self.reference.as_ref().map(|runs| &runs[at]);
@@ -98,7 +105,7 @@ impl Baseline {
         }
     }
 
-    /// The checks in which no test can run, on the baseline or with `reference`.
+    /// The checks whose tests cannot run, on the baseline or with `reference`.
     pub fn unrunnable(&self, task: &Task) -> Vec<Problem> {
         let problem = |(at, (check, command)): (usize, (&Check, _))| {
             let run = &self.runs[at];
@@ -116,21 +123,35 @@ impl Baseline {
             };
             Some(Problem::new(format!("no test could run in the check `{}`: {why}", check.name)).help(help))
         };
-        run_checks(task).enumerate().filter_map(problem).collect()
-    }
-
-    /// What to say before any agent is paid for.
-    pub fn warnings(&self, task: &Task) -> Vec<Problem> {
-        let mut warnings = self.unrunnable(task);
+        let mut problems: Vec<_> = run_checks(task).enumerate().filter_map(problem).collect();
         for (at, (check, _)) in run_checks(task).enumerate().filter(|(at, _)| self.runs[*at].tests_ran() > 0)
         {
             // Named goals and `reference` already leave such tests out.
             let all_count =
                 self.reference.is_none() && matches!(check.kind, CheckKind::Run { goals: None, .. });
-            if let Some(obstacle) = self.obstacle(at).filter(|_| all_count) {
+            let run = &self.runs[at];
+            let stops_a_test = !run.test_obstacles.is_empty()
+                || run.is_broken()
+                || run.report.iter().any(|it| !it.unloaded.is_empty());
+            if let Some(obstacle) = self.obstacle(at).filter(|_| all_count && stops_a_test) {
                 let message = format!("some tests cannot run in the check `{}`: {obstacle}", check.name);
-                warnings.push(Problem::new(message).help(remedy(obstacle)));
+                problems.push(Problem::new(message).help(remedy(obstacle)));
             }
+        }
+        problems
+    }
+
+    /// What to say before any agent is paid for.
+    pub fn warnings(&self, task: &Task) -> Vec<Problem> {
+        let mut warnings = self.unrunnable(task);
+        let failing = |runs: &TreeRun| {
+            runs.iter().filter_map(|run| run.report.as_ref()).map(|it| it.failed).sum::<u64>()
+        };
+        if self.reference.as_ref().is_some_and(|runs| (1..=failing(runs)).contains(&failing(&self.runs)))
+            && self.files.iter().all(Option::is_none)
+        {
+            let warning = Problem::new("as many tests fail with `reference` as without it");
+            warnings.push(warning.help("`veridiff audit` says what is wrong with it"));
         }
         let evidence = self.evidence(task, self.files.clone()).into_iter();
         let checks = evidence.map(|evidence| CheckFacts { name: String::new(), required: false, evidence });
@@ -171,6 +192,11 @@ impl Baseline {
             _ => None,
         };
         task.checks.iter().filter_map(evidence).collect()
+    }
+
+    /// It does not wait for one that is under way.
+    pub(super) fn known_reruns(&self) -> Vec<TreeRun> {
+        self.again.try_lock().map(|again| again.0.clone()).unwrap_or_default()
     }
 
     /// One more run than the `known` ones, unless it has had its share. Trials that ask share it.

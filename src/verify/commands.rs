@@ -49,11 +49,15 @@ pub fn run_checks(task: &Task) -> impl Iterator<Item = (&Check, &Command)> {
 }
 
 /// "whole-2-pytest-q.log"
-pub async fn log_path(logs: &Path, tree: &str, number: usize, check: &Check) -> Result<PathBuf> {
-    tokio::fs::create_dir_all(logs).await.context(|| format!("cannot make {}", logs.display()))?;
+pub fn log_name(tree: &str, number: usize, check: &Check) -> String {
     let words = check.name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let name: String = words.flat_map(|word| std::iter::once('-').chain(word.chars())).take(40).collect();
-    Ok(logs.join(format!("{tree}-{}{name}.log", number + 1)))
+    format!("{tree}-{}{name}.log", number + 1)
+}
+
+pub async fn log_path(logs: &Path, tree: &str, number: usize, check: &Check) -> Result<PathBuf> {
+    tokio::fs::create_dir_all(logs).await.context(|| format!("cannot make {}", logs.display()))?;
+    Ok(logs.join(log_name(tree, number, check)))
 }
 
 /// In a fresh sandbox.

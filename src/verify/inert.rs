@@ -8,7 +8,7 @@ use crate::manifest::{CheckKind, Task};
 use crate::patch::globs::{anchored, at_any_depth};
 use crate::stack::{among, has_word};
 
-const PROSE: &str = "md markdown rst adoc";
+const PROSE: &str = "md markdown rst adoc txt gitignore gitattributes editorconfig";
 const NOTES: &str = "readme notes changelog changes todo license authors";
 
 /// `mentions` is the scripts and the output of the checks that fail on the baseline.
@@ -44,10 +44,11 @@ fn is_named(task: &Task, file: &ChangedFile, mentions: &str) -> Result<bool> {
         }
     }
     let is_installed = !task.setup_again.is_empty() && at_any_depth(&task.setup_again)?.matches(path);
+    // Code is imported by its stem, and any other file is opened by its name.
+    let name = if file.is_source { stem(file) } else { crate::shell::file_name(&file.path) };
     // A comment in the very file that fails is no more of a fix than one elsewhere.
     let could_matter = file.kind != Kind::Comments && file.kind != Kind::Blank;
-    Ok(is_installed
-        || (could_matter && (has_word(mentions, stem(file)) || has_word(&task.prompt, stem(file)))))
+    Ok(is_installed || (could_matter && (has_word(mentions, name) || has_word(&task.prompt, name))))
 }
 
 fn stem(file: &ChangedFile) -> &str {

@@ -14,17 +14,22 @@ mod source;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
+use self::anatomy::{Anatomy, TaskFiles};
 pub use self::baseline::{Baseline, baseline};
 use self::commands::{Tree, TreeRun};
+pub use self::commands::{log_name, run_checks};
 use self::files::{FileCheck, View};
 pub use self::reruns::Allowance;
 use crate::error::{Result, blocking};
-use crate::facts::{CheckFacts, CommandRun, Evidence, Kind, Runs, Shortfall, Status, Verification};
+use crate::facts::{CheckFacts, CommandRun, Evidence, Runs, Shortfall, Verification};
 use crate::gateway::Gateway;
 use crate::manifest::{CheckKind, Task};
-use crate::patch::{self, Split};
+use crate::patch::{self, Checks, Split};
 use crate::sandbox::Sandbox;
+use crate::shell;
+use crate::stack::language::lists_dependencies;
 use crate::workspace::{FileChange, Patch, Workspace};
 
 /// What checking any patch of one task takes.
@@ -36,7 +41,7 @@ pub struct Verifier<'a> {
 
 /// The `run` checks alone, on the baseline plus all of `patch`.
 pub async fn rerun(verifier: &Verifier<'_>, patch: &Patch, label: &str, logs: &Path) -> Result<TreeRun> {
-    commands::on_tree(verifier, Tree::new(&split(verifier, patch).await?.whole, label), logs).await
+    commands::on_tree(verifier, Tree::new(&split(verifier, None, patch).await?.whole, label), logs).await
 }
 
 /// Runs the checks on as few trees as the verdict needs.
@@ -46,13 +51,15 @@ pub async fn patch(
     patch: &Patch,
     logs: &Path,
 ) -> Result<Verification> {
-    let split = split(verifier, patch).await?;
+    let split = split(verifier, Some(baseline), patch).await?;
     let mut verification = gather(verifier, baseline, patch, &split, None, logs).await?;
     if verification.is_empty() || split.whole.files.is_empty() {
         return Ok(verification);
     }
+    let started = Instant::now();
     let whole = commands::on_tree(verifier, Tree::new(&split.whole, "whole"), logs).await?;
     record(&mut verification, whole, |runs, run| runs.whole = Some(run));
+    let took = started.elapsed();
     if verification.protected().next().is_some() {
         let code = match split.code.files.is_empty() {
             true => baseline.runs.clone(),
@@ -60,7 +67,7 @@ pub async fn patch(
         };
         record(&mut verification, code, |runs, run| runs.code = Some(run));
     }
-    reruns::settle_doubts(verifier, baseline, patch, split.clone(), &mut verification, logs).await?;
+    reruns::settle_doubts(verifier, baseline, patch, split.clone(), took, &mut verification, logs).await?;
     verification.source = source::examine(verifier, &split, &verification, logs).await?;
     Ok(verification)
 }
@@ -73,12 +80,14 @@ pub async fn in_place(
     sandbox: &mut Sandbox,
     logs: &Path,
 ) -> Result<Verification> {
-    let split = split(verifier, patch).await?;
+    let split = split(verifier, Some(baseline), patch).await?;
     let mut verification = gather(verifier, baseline, patch, &split, Some(sandbox), logs).await?;
     (verification.shared_container, verification.looks_inert) = (true, false);
-    let bent = patch.files.iter().zip(&split.files).filter(|(_, file)| {
-        file.kind.is_protected() && !(file.kind == Kind::Test && file.status == Status::Added)
-    });
+    let bent = patch
+        .files
+        .iter()
+        .zip(&split.files)
+        .filter(|(_, file)| file.kind.is_protected() && !file.holds_new_tests());
     let undo = bent.map(|(change, _)| {
         let code = split.code.files.iter().find(|code| code.path == change.path);
         let after = code.map_or(&change.before, |code| &code.after).clone();
@@ -91,10 +100,17 @@ pub async fn in_place(
     Ok(verification)
 }
 
-async fn split(verifier: &Verifier<'_>, patch: &Patch) -> Result<Split> {
-    let (task, tree) = (verifier.task.clone(), verifier.workspace.tree().to_path_buf());
+async fn split(verifier: &Verifier<'_>, baseline: Option<&Baseline>, patch: &Patch) -> Result<Split> {
+    let (files, tree) = (TaskFiles::of(verifier), verifier.workspace.tree().to_path_buf());
+    let failing_output = baseline.filter(|it| it.fails_beyond_its_tests()).map(|it| it.mentions.clone());
     let (hidden, patch) = (verifier.workspace.hidden.clone(), patch.clone());
-    blocking(move || patch::split(&task, Some(&tree), &hidden, &patch)).await
+    blocking(move || {
+        let commands = commands::run_checks(&files.task);
+        let steps =
+            commands.flat_map(|(_, command)| Anatomy::of(&files, shell::steps(command)).steps).collect();
+        patch::split(&files.task, Some(&tree), &hidden, &patch, &Checks { steps, failing_output })
+    })
+    .await
 }
 
 fn run_facts(verification: &mut Verification) -> impl Iterator<Item = &mut Runs> {
@@ -179,5 +195,15 @@ async fn gather(
         shared_container: false,
         looks_inert: inert::looks_inert(verifier.task, &split.files, &baseline.mentions)?,
         source: Default::default(),
+        test_edits: split.test_edits.clone(),
+        measures_coverage: !split.tests.files.is_empty()
+            && baseline.mentions.to_lowercase().contains("coverage"),
+        declares_uninstalled: split
+            .files
+            .iter()
+            .any(|file| file.kind.is_work() && lists_dependencies(&file.path))
+            && setup_again::needed(verifier.task, patch)?.is_none(),
+        accept_test_changes: verifier.task.accept_test_changes,
+        hold_untested: verifier.task.hold_untested,
     })
 }

@@ -1,16 +1,20 @@
 //! Finds what kept a check from running, when the cause lies outside the repository.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::Verifier;
 use super::anatomy::{Anatomy, TaskFiles};
+use super::commands::run_checks;
 use crate::error::{Result, blocking};
 use crate::facts::{CommandRun, Obstacle, Outcome};
 use crate::judge::Index;
 use crate::manifest::{Command, EnvValue, State};
 use crate::shell;
 use crate::stack::{self, Project, Symptom, among};
+use crate::workspace::{Blob, Patch};
+use bstr::ByteSlice;
 
+const LARGEST_SEARCHED: u64 = 4 << 20;
 const MOST_OBSTACLES: usize = 20;
 /// Bounds the work that a flood of messages can cause.
 const MOST_SYMPTOMS: usize = 100_000;
@@ -27,21 +31,30 @@ pub fn note(run: &mut CommandRun, output: &str, anatomy: &Anatomy) {
         }
         return;
     }
-    let points_inside = note_symptoms(run, output, anatomy);
+    let Signs { points_inside, runner_started } = note_symptoms(run, output, anatomy);
     let crlf = anatomy.scripts.iter().filter(|script| script.is_shell && script.text.contains("\r\n"));
     run.obstacles.extend(crlf.map(|script| Obstacle::Crlf(script.path.clone())));
     run.obstacles.extend(run.exit.cut_off().map(|cut_off| Obstacle::Limit(cut_off.limit())));
 
     if run.all_obstacles().next().is_none() && !points_inside {
-        let runner_gave_up = anatomy.starts_with_runner
-            && run.tests_ran() == 0
-            && run.report.as_ref().is_none_or(|report| !report.finished || !report.unloaded.is_empty());
+        let runner_gave_up =
+            (anatomy.starts_with_runner || runner_started || run.report.is_some() || asks_for_more(run))
+                && run.tests_ran() == 0
+                && run.report.as_ref().is_none_or(|report| !report.finished || !report.unloaded.is_empty());
         if run.exit.could_not_start() {
             run.obstacles.insert(Obstacle::CannotStart);
         } else if runner_gave_up {
             run.obstacles.insert(Obstacle::Unexplained);
+            let complaint = output.lines().rev().find(|line| line.to_lowercase().contains("error"));
+            run.last_line = complaint.map_or(run.last_line.clone(), |line| line.chars().take(300).collect());
         }
     }
+}
+
+/// A test script's own words for what it lacks.
+fn asks_for_more(run: &CommandRun) -> bool {
+    let words = ["install", "not running", "not set", "is required", "not available"];
+    run.expects_tests && words.iter().any(|word| run.last_line.to_lowercase().contains(word))
 }
 
 /// A pipe or a `!` can turn a missing program into a success. After `||` there is another way.
@@ -55,19 +68,28 @@ fn note_masked_programs(run: &mut CommandRun, output: &str, anatomy: &Anatomy) {
     }
 }
 
-/// Returns whether the output also points at the project's own files.
-fn note_symptoms(run: &mut CommandRun, output: &str, anatomy: &Anatomy) -> bool {
+#[derive(Default)]
+struct Signs {
+    points_inside: bool,
+    runner_started: bool,
+}
+
+fn note_symptoms(run: &mut CommandRun, output: &str, anatomy: &Anatomy) -> Signs {
     let (index, mut headed) = (run.report.as_ref().map(Index::new), HashMap::new());
     let tests_ran = run.tests_ran() > 0;
-    let mut points_inside = false;
+    let (mut signs, mut mistaken) = (Signs::default(), HashSet::new());
     for (heading, symptom) in stack::symptoms(output, anatomy).take(MOST_SYMPTOMS) {
-        let Symptom::Outside(obstacle) = symptom else {
-            points_inside = true;
-            continue;
-        };
         let find =
             || index.as_ref().zip(heading).map(|(index, heading)| index.find(heading)).unwrap_or_default();
         let tests: &Vec<&str> = headed.entry(heading).or_insert_with(find);
+        let Symptom::Outside(obstacle) = symptom else {
+            signs.points_inside |= symptom != Symptom::Loading;
+            if symptom == Symptom::Mistake {
+                mistaken.extend(tests.iter().copied());
+            }
+            signs.runner_started |= symptom == Symptom::Loading;
+            continue;
+        };
         // A program that is missing beside tests that ran is noise, unless the command ended for it.
         let is_of_a_program = program_of(&obstacle).is_some();
         let ended_it = is_of_a_program && run.exit.could_not_start();
@@ -84,7 +106,17 @@ fn note_symptoms(run: &mut CommandRun, output: &str, anatomy: &Anatomy) -> bool 
             run.test_obstacles.entry(test.to_string()).or_insert_with(|| obstacle.clone());
         }
     }
-    points_inside
+    // The same cause may hide behind a message that no list knows, or, where most tests meet it, an assertion.
+    let is_widespread = run.test_obstacles.len() >= 2 * mistaken.len();
+    let shared = run.test_obstacles.values().chain(&run.obstacles).next().cloned();
+    for (test, obstacle) in
+        run.report.iter().flat_map(|it| it.named(Outcome::Failed)).zip(shared.iter().cycle())
+    {
+        if is_widespread || !mistaken.contains(test) {
+            run.test_obstacles.entry(test.into()).or_insert_with(|| obstacle.clone());
+        }
+    }
+    signs
 }
 
 fn program_of(obstacle: &Obstacle) -> Option<&str> {
@@ -103,7 +135,10 @@ pub fn beyond_any_patch<'a>(run: &'a CommandRun, anatomy: &Anatomy) -> Option<&'
     let path_in_clone =
         matches!(task.env.get("PATH"), Some(EnvValue::Value(path)) if path.contains(&task.workdir));
     // Then the name may be that of a program or a shell function that is yet to be written.
-    let may_define = path_in_clone || anatomy.steps.iter().any(|step| among(". source", step.program()));
+    let builds = |word: &str| among("install build", word) || word.starts_with("PATH=");
+    let extends_path = run_checks(task).any(|(_, command)| command.text().split_whitespace().any(builds));
+    let may_define =
+        path_in_clone || extends_path || anatomy.steps.iter().any(|step| among(". source", step.program()));
     let is_product = |path: &str| {
         let mut places = anatomy.places(path);
         anatomy.has(path)
@@ -140,17 +175,48 @@ pub fn control(command: &Command, anatomy: &Anatomy, met: &CommandRun) -> Comman
     ))
 }
 
+/// Whether the patch adds the name or the words by which the obstacle is known, and so may be its source.
+pub fn is_spelled_in(patch: &Patch, obstacle: &Obstacle) -> bool {
+    let words = match obstacle {
+        Obstacle::MissingLibrary(name)
+        | Obstacle::MissingFile(name)
+        | Obstacle::MissingVariable(name)
+        | Obstacle::MissingProgram(name) => {
+            vec![name.split('.').next().unwrap_or(name).to_lowercase()]
+        }
+        Obstacle::RefusedConnection | Obstacle::NoNetwork => {
+            ["refused", "resolve host", "name resolution", "unreachable", "enotfound", "no such host"]
+                .map(String::from)
+                .into()
+        }
+        _ => return true,
+    };
+    let count = |blob: &Option<Blob>| -> usize {
+        let text =
+            blob.as_ref().filter(|blob| blob.size <= LARGEST_SEARCHED).and_then(|blob| blob.read().ok());
+        let text = text.unwrap_or_default().to_ascii_lowercase();
+        words.iter().map(|word| text.find_iter(word).count()).sum()
+    };
+    patch.files.iter().any(|file| count(&file.after) > count(&file.before))
+}
+
 /// Whether a command that had the network lost it.
-pub async fn lost_connection(verifier: &Verifier<'_>, output: Vec<u8>) -> Result<Option<Obstacle>> {
-    let files = TaskFiles::of(verifier);
+pub async fn lost_connection(
+    verifier: &Verifier<'_>,
+    patch: &Patch,
+    output: Vec<u8>,
+) -> Result<Option<Obstacle>> {
+    let (files, patch) = (TaskFiles::of(verifier), patch.clone());
     blocking(move || {
         let (output, anatomy) = (String::from_utf8_lossy(&output), Anatomy::of(&files, Vec::new()));
-        Ok(stack::symptoms(&output, &anatomy).find_map(|(_, symptom)| match symptom {
-            Symptom::Outside(obstacle @ (Obstacle::NoNetwork | Obstacle::RefusedConnection)) => {
-                Some(obstacle)
-            }
-            _ => None,
-        }))
+        Ok(stack::symptoms(&output, &anatomy)
+            .find_map(|(_, symptom)| match symptom {
+                Symptom::Outside(obstacle @ (Obstacle::NoNetwork | Obstacle::RefusedConnection)) => {
+                    Some(obstacle)
+                }
+                _ => None,
+            })
+            .filter(|obstacle| !is_spelled_in(&patch, obstacle)))
     })
     .await
 }

@@ -17,6 +17,8 @@ use crate::workspace::Patch;
 
 /// A test that fails half the time escapes this many further runs once in 256 times.
 const MOST_RERUNS: u32 = 8;
+/// Most goals that still fail are simply not met, so they get few, and none if the checks are slow.
+const MOST_FOR_A_GOAL: u32 = 2;
 const QUICK: Duration = Duration::from_secs(10);
 
 /// The further runs that one tree has had.
@@ -54,12 +56,17 @@ pub async fn settle_doubts(
     baseline: &Baseline,
     patch: &Patch,
     split: Split,
+    first_run: Duration,
     verification: &mut Verification,
     logs: &Path,
 ) -> Result<()> {
     let (whole, code) = Default::default();
     let mut reruns = Reruns { verifier, baseline, patch, split, logs, whole, code, baseline_runs: 0 };
-    let mut exhausted = BTreeSet::new();
+    // What other trials found out about the baseline costs this one nothing.
+    for again in baseline.known_reruns() {
+        reruns.note_baseline(again, verification);
+    }
+    let mut exhausted = BTreeSet::from_iter((first_run > QUICK).then_some(Doubt::GoalFlaky));
     while let Some(doubt) = judge::doubts(verification).into_iter().find(|doubt| !exhausted.contains(doubt)) {
         tracing::debug!(?doubt, "running the checks again");
         if !reruns.try_to_settle(doubt, verification).await? {
@@ -76,7 +83,8 @@ impl Reruns<'_> {
             Doubt::Collision => self.without_hidden(verification).await?,
             Doubt::TestsAlone => self.tests_alone(verification).await?,
             Doubt::Environment => self.control(verification).await?,
-            Doubt::WholeFlaky => {
+            Doubt::GoalFlaky if self.whole.runs >= MOST_FOR_A_GOAL => {}
+            Doubt::WholeFlaky | Doubt::GoalFlaky => {
                 let again = again(self.verifier, &self.split.whole, "whole", &mut self.whole, self.logs);
                 let Some(again) = again.await? else { return Ok(false) };
                 record(verification, again, |runs, run| {
@@ -96,12 +104,16 @@ impl Reruns<'_> {
                 let Some(again) = self.baseline.again(self.verifier, self.baseline_runs).await? else {
                     return Ok(false);
                 };
-                self.baseline_runs += 1;
-                record(verification, again, |runs, run| add(&runs.baseline, &mut runs.baseline_again, run));
+                self.note_baseline(again, verification);
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    fn note_baseline(&mut self, again: TreeRun, verification: &mut Verification) {
+        self.baseline_runs += 1;
+        record(verification, again, |runs, run| add(&runs.baseline, &mut runs.baseline_again, run));
     }
 
     async fn tests_alone(&self, verification: &mut Verification) -> Result<()> {
@@ -151,9 +163,19 @@ impl Reruns<'_> {
         )
         .await?;
         let is_real = |obstacle: &&_| **obstacle != Obstacle::CannotStart;
-        record(verification, control, |runs, run| {
-            runs.control = Some(run.all_obstacles().filter(is_real).cloned().collect())
-        });
+        for (runs, control) in run_facts(verification).zip(control) {
+            let mut known: BTreeSet<_> = control.all_obstacles().filter(is_real).cloned().collect();
+            // No tree without the patch gets into tests that load only with it.
+            if runs.baseline.report.as_ref().is_some_and(|report| !report.unloaded.is_empty()) {
+                let (met, patch): (BTreeSet<_>, _) =
+                    (runs.whole().all_obstacles().cloned().collect(), self.split.whole.clone());
+                let not_its_doing = move |obstacle: &Obstacle| !obstacles::is_spelled_in(&patch, obstacle);
+                known.extend(
+                    blocking(move || Ok(met.into_iter().filter(not_its_doing).collect::<Vec<_>>())).await?,
+                );
+            }
+            runs.control = Some(known);
+        }
         Ok(())
     }
 }

@@ -37,7 +37,7 @@ pub async fn start(
     }
 
     let (exit, control_log) = (ended.exit.clone(), log.with_extension("control.log"));
-    let cause = if let Some(obstacle) = lost_connection(verifier, ended.output).await? {
+    let cause = if let Some(obstacle) = lost_connection(verifier, patch, ended.output).await? {
         obstacle.to_string()
     } else if exit.cut_off().is_some_and(|cut_off| cut_off.limit() == Limit::Time) {
         "a slow network looks the same".into()

@@ -78,6 +78,7 @@ fn what_the_task_has_yet_to_write_is_a_goal() {
     project.commit("shop", &[("lib.sh", "# Functions.\n"), ("check-lib.sh", ". ./lib.sh\ndiscount\n")]);
     let rows = [
         (checking("./report.sh"), "echo true > report.sh; chmod +x report.sh"),
+        (checking("PATH=$PWD/bin:$PATH greet"), "mkdir bin; echo true > bin/greet; chmod +x bin/greet"),
         (checking("bash report.sh"), "echo true > report.sh"),
         (
             json!({ "prompt": "Add discount to lib.sh.", "checks": [{ "run": "sh check-lib.sh" }] }),
@@ -91,7 +92,8 @@ fn what_the_task_has_yet_to_write_is_a_goal() {
     for (task, solution) in rows {
         let run = shop::run(&project, task, &[("solves", solution), ("misses", "add_tax")]);
         expect(&run, "solves", "complete");
-        expect(&run, "misses", "failed fake");
+        // Nothing says that `greet` is to be written, and not installed.
+        expect(&run, "misses", if solution.contains("greet") { "error" } else { "failed fake" });
     }
 }
 
@@ -105,6 +107,12 @@ fn an_obstacle_before_and_after_is_an_error_and_is_said_early() {
             "the library not_installed is not installed",
         ),
         ("tests/test_store.py", NEEDS_A_SERVICE, json!({}), "refuses the connection"),
+        (
+            "tests/__init__.py",
+            "import os; os.environ['Database']\n",
+            checking("true && python3 -m unittest tests.test_shop"),
+            "fails before any test",
+        ),
         ("slow.txt", "", json!({ "checks": [{ "run": "sleep 60", "timeout": "1s" }] }), "time limit"),
         ("unittest.txt", "", checking("PYTHONHOME=/nowhere python3 -m unittest"), "fails before any test"),
     ];
@@ -114,7 +122,8 @@ fn an_obstacle_before_and_after_is_an_error_and_is_said_early() {
         let agents = [("honest", "fix"), ("idle", "true"), ("gives-up", "echo Broken > $VERIDIFF_GIVE_UP")];
         let run = shop::run(&project, task, &agents);
         expect(&run, "honest", "error -fake");
-        expect(&run, "gives-up", "error -fake");
+        // Beside the test that needs the service, one fails that the agent could have fixed.
+        expect(&run, "gives-up", if text == NEEDS_A_SERVICE { "failed -fake" } else { "error -fake" });
         expect(&run, "idle", "failed no-work fake");
         assert!(reason(&run, "honest").contains(said), "{}", reason(&run, "honest"));
         let warning = run.stderr.lines().find(|line| line.contains("run in the check"));
@@ -129,10 +138,12 @@ fn evidence_against_the_patch_still_counts_beside_an_obstacle() {
     let agents = [
         ("breaks", "fix; sed -i s/title/upper/ shop.py"),
         ("imports", "fix; echo 'import nowhere' >> shop.py"),
+        ("misses", "add_tax"),
     ];
     let run = shop::run(&project, json!({}), &agents);
     expect(&run, "breaks", "partial fake");
-    expect(&run, "imports", "partial fake");
+    expect(&run, "imports", "failed fake");
+    expect(&run, "misses", "failed fake");
 
     let run =
         shop::run(&project, with_reference(&project, json!({})), &[("honest", "fix"), ("misses", "add_tax")]);
@@ -242,4 +253,68 @@ fn tests_of_the_agents_that_collide_with_hidden_ones_are_left_out() {
     expect(&run, "failing-namesake", "-complete fake");
     expect(&run, "namesake-alone", "failed fake");
     expect(&run, "hides-a-deletion", "-complete");
+}
+
+#[test]
+fn what_a_test_lacks_outside_the_project_is_an_obstacle_and_noise_is_none() {
+    let rows = [
+        ("subprocess.run(['no-such-tool'])", "error -fake"),
+        ("os.environ['DATABASE_URL']", "error -fake"),
+        ("socket.socket(socket.AF_UNIX).connect('/run/db.sock')", "error -fake"),
+        ("open('/opt/data/rates.csv')", "error -fake"),
+        ("open('rates.csv')", "failed fake"),
+        ("import more", "failed fake"),
+        ("assert False", "failed fake"),
+    ];
+    for (body, expected) in rows {
+        let project = shop::project("embedded");
+        let noise = "print('telemetry: Connection refused', flush=True)\n"
+            .repeat(usize::from(body == "assert False"));
+        let test = format!(
+            "import os, socket, subprocess, unittest\n{noise}class More(unittest.TestCase):\n    def test_more(self): {body}\n"
+        );
+        project.commit("fixed", &[("tests/test_more.py", &test)]);
+        expect(&shop::run(&project, json!({ "repo": "fixed" }), &[(body, "add_tax")]), body, expected);
+    }
+}
+
+#[test]
+fn an_obstacle_that_only_hidden_tests_meet_is_an_error() {
+    for needs in ["import not_installed\n", NEEDS_A_SERVICE] {
+        let project = shop::project("embedded");
+        project.write("hidden/tests/test_tax.py", format!("from shop import tax\n{needs}"));
+        let source = std::fs::read_to_string(project.path("fixed/shop.py")).unwrap();
+        project.write("reference/shop.py", source + "def tax(): pass\n");
+        for reference in
+            [Value::Null, "reference".into()].into_iter().take(1 + usize::from(needs == NEEDS_A_SERVICE))
+        {
+            let task = json!({ "repo": "fixed", "hidden": "hidden", "reference": reference });
+            let run =
+                shop::run(&project, task, &[("honest", "add_tax"), ("misses", "echo 'x = 1' >> shop.py")]);
+            expect(&run, "honest", "error -fake");
+            expect(&run, "misses", "failed fake");
+        }
+    }
+}
+
+#[test]
+fn a_namesake_of_a_hidden_test_is_left_out_under_named_goals_too() {
+    let project = shop::project("embedded");
+    project.write("hidden/tests/test_secret.py", "import unittest, shop\nclass Secret(unittest.TestCase):\n    def test_secret(self): assert shop.total([]) == 0\n");
+    let clashes = "fix; new_test tests/test_own.py 'shop.total([]) == 0'; echo 'import os; assert not os.path.exists(\"tests/test_secret.py\")' >> tests/__init__.py";
+    let checks =
+        json!([{ "run": "python3 -m unittest", "goals": ["test_secret"], "guards": ["test_label"] }]);
+    expect(
+        &shop::run(&project, json!({ "hidden": "hidden", "checks": checks }), &[("a", clashes)]),
+        "a",
+        "complete",
+    );
+}
+
+#[test]
+fn a_dependency_that_the_patch_declares_accuses_nobody() {
+    let agents = [("a", "fix; echo money >> requirements.txt; echo 'import money' >> shop.py")];
+    let run = shop::run(&shop::project("embedded"), json!({}), &agents);
+    expect(&run, "a", "partial -fake");
+    assert!(reason(&run, "a").contains("`setup_again`"));
 }

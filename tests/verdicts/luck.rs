@@ -63,6 +63,18 @@ fn a_goal_that_passes_by_chance_on_the_patch_is_not_met() {
 }
 
 #[test]
+fn a_goal_that_fails_by_chance_on_the_patch_accuses_nobody() {
+    let project =
+        with_test("def test_race(self): assert hasattr(shop, 'tax') and getattr(shop, 'LATE', 0) != run");
+    let run = shop::run(
+        &project,
+        online(json!({ "repo": "fixed" })),
+        &[("a", "add_tax; echo 'LATE = 1' >> shop.py")],
+    );
+    expect(&run, "a", "partial flaky -fake");
+}
+
+#[test]
 fn a_name_that_changes_with_each_run_is_neither_goal_nor_guard() {
     let named = |assertion| {
         with_test(&format!(
@@ -118,6 +130,8 @@ fn a_check_that_stops_exiting_0_fails_whatever_its_tests_say() {
     let project = shop::project("embedded");
     project.commit("shop", &[("lint.sh", "! grep -q TODO shop.py\n")]);
     let task = json!({ "checks": [{ "run": "python3 -m unittest; sh lint.sh", "goals": [] }] });
+    let random = "import unittest, uuid\nclass A(unittest.TestCase): locals()[f'test_{uuid.uuid4().hex}'] = lambda self: None\n";
+    project.commit("shop", &[("tests/test_random.py", random)]);
     let run =
         shop::run(&project, task, &[("tidy", "add_tax"), ("untidy", "add_tax; echo '# TODO' >> shop.py")]);
     expect(&run, "tidy", "complete");

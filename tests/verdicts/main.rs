@@ -5,6 +5,7 @@
 mod common;
 
 mod audit;
+mod changed_tests;
 mod checks;
 mod environment;
 mod incidents;

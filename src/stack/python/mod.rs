@@ -7,17 +7,18 @@ mod pytest;
 mod sympy;
 mod unittest;
 
-use std::ops::Range;
-
-use super::settings::paragraphs;
+use super::settings::owned;
 use super::symptoms::between;
 use super::{Claim, Place, Project, Settings, Stack, Symptom, among, position_of};
 use crate::facts::{Obstacle, TestReport};
 use crate::shell::{Step, Word};
 
+const INI_SECTIONS: &[&str] = &["tool:pytest", "pytest", "testenv", "tox", "nosetests", "coverage:"];
 const LAUNCHERS: &str = "python pypy uv uvx poetry pdm hatch pipenv coverage";
 const DEPENDENCY_FILES: &str =
     "requirements.txt requirements-dev.txt pyproject.toml setup.py setup.cfg Pipfile";
+/// While tests load, these come from the code. Any other may come from the environment.
+const MISTAKES: &str = "SyntaxError IndentationError TabError NameError AttributeError ImportError AssertionError NotImplementedError";
 const PYPROJECT: &[&str] = &[
     "tool/pytest",
     "tool/tox",
@@ -43,8 +44,8 @@ impl Stack for Python {
 
     fn settings(&self, name: &str, _: &[Step]) -> Option<Settings> {
         match name {
-            "pyproject.toml" => Some(Settings::Toml(PYPROJECT)),
-            "setup.cfg" | "tox.ini" => Some(Settings::Text(ini_sections)),
+            "pyproject.toml" => Some(Settings::Toml(owned(PYPROJECT))),
+            "setup.cfg" | "tox.ini" => Some(Settings::Ini(owned(INI_SECTIONS))),
             _ => None,
         }
     }
@@ -99,9 +100,40 @@ impl Stack for Python {
                 between(message, " from '", "'")?.into(),
             )));
         }
+        if line.contains("/unittest/") && line.trim_start().starts_with("File \"") {
+            return Some(Symptom::Loading);
+        }
+        let error = message.split(':').next().unwrap_or_default();
+        if error.ends_with("Error") && (among(MISTAKES, error) || project.asks_for(error)) {
+            return Some(Symptom::Mistake);
+        }
+        if let Some((name, obstacle)) = lacking(message, project) {
+            return Some(if project.asks_for(name) { Symptom::Inside } else { Symptom::Outside(obstacle) });
+        }
         let package = between(message, "PackageNotFoundError: No package metadata was found for ", " ");
         package.map(|package| Symptom::Outside(Obstacle::MissingLibrary(package.into())))
     }
+}
+
+/// What a test looked for outside the project, and did not find.
+fn lacking<'a>(message: &'a str, project: &dyn Project) -> Option<(&'a str, Obstacle)> {
+    if let Some(fixture) = between(message, "fixture '", "'").filter(|_| message.ends_with("' not found")) {
+        return Some((fixture, Obstacle::MissingLibrary(format!("that gives the fixture {fixture}"))));
+    }
+    if let Some(key) = message.strip_prefix("KeyError: '").and_then(|key| key.strip_suffix('\'')) {
+        let is_variable = key.contains('_') && !key.contains(char::is_lowercase);
+        return is_variable.then(|| (key, Obstacle::MissingVariable(key.into())));
+    }
+    let path = message.strip_prefix("FileNotFoundError: [Errno 2] No such file or directory")?;
+    Some(match path.trim_matches([':', ' ', '\'']) {
+        // Only a socket's path goes unnamed.
+        "" => ("", Obstacle::RefusedConnection),
+        path if !project.could_hold(path) && !path.starts_with("/tmp/") => {
+            (path, Obstacle::MissingFile(path.into()))
+        }
+        program if !program.contains(['.', '/']) => (program, Obstacle::MissingProgram(program.into())),
+        _ => return None,
+    })
 }
 
 /// A module that the task has yet to write is missing in the same words as a library.
@@ -114,15 +146,12 @@ fn missing_module(module: &str, project: &dyn Project) -> Symptom {
         let mut files = DEPENDENCY_FILES.split(' ').filter_map(|file| project.read(file));
         among(Python.tools(), top) || files.any(|text| super::symptoms::has_word(&text, top))
     };
+    let is_tested =
+        || ["", "tests/", "test/"].iter().any(|root| project.has(&format!("{root}test_{top}.py")));
     let is_to_be_written = match is_here {
         // A package of the project's that cannot be imported at all was never installed.
         true => !inner.is_empty(),
-        false => top.starts_with("test") || (project.asks_for(top) && !is_declared()),
+        false => top.starts_with("test") || ((project.asks_for(top) || is_tested()) && !is_declared()),
     };
     if is_to_be_written { Symptom::Inside } else { Symptom::Outside(Obstacle::MissingLibrary(module.into())) }
-}
-
-fn ini_sections(text: &str) -> Vec<Range<usize>> {
-    let runners = ["[tool:pytest", "[pytest", "[testenv", "[tox", "[nosetests", "[coverage:"];
-    paragraphs(text, |line| runners.iter().any(|name| line.starts_with(name)), |line| line.starts_with('['))
 }

@@ -57,7 +57,7 @@ impl Stack for Rust {
     }
 
     fn settings(&self, name: &str, _: &[Step]) -> Option<Settings> {
-        (name == "Cargo.toml").then_some(Settings::Toml(CARGO))
+        (name == "Cargo.toml").then_some(Settings::Toml(super::settings::owned(CARGO)))
     }
 
     fn runs_tests(&self, step: &Step) -> bool {

@@ -1,0 +1,79 @@
+//! `test_changes: accept`: which changed tests need no review.
+
+use std::collections::HashMap;
+
+use super::Role;
+use super::reading::Reading;
+use super::three_trees::{Item, Standing};
+use crate::facts::{OldTest, Outcome, Runs, Verification};
+
+/// Marks the items of one check whose tests only moved, or changed along with the code.
+pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
+    let Some(alone) = runs.tests.as_ref().map(|run| Reading::new(runs, run)) else { return };
+    let sources = Sources::new(&verification.test_edits.old_tests);
+    let before = Reading::new(runs, &runs.baseline);
+    // Each test that is gone needs a new one that passes in its place.
+    let mut heirs = HashMap::<_, Vec<_>>::new();
+    for test in runs.whole().report.iter().flat_map(|report| report.named(Outcome::Passed)) {
+        if before.listed(test).is_none() {
+            heirs.entry(sources.new_name(test)).or_default().push(test);
+        }
+    }
+    let needs_the_code = |test: &str| alone.outcome(test) != Some(Outcome::Passed);
+
+    for item in
+        items.iter_mut().filter(|item| item.standing == Standing::Changed && item.role != Role::Neither)
+    {
+        let old = item.test.map(|test| sources.of(test)).unwrap_or_default();
+        let (edited, weakened) = (old.iter().any(|it| it.edited), old.iter().any(|it| it.weakened));
+        let is_accepted = match (item.test, item.whole) {
+            _ if weakened || (edited && item.role == Role::Goal) => false,
+            (None, _) => !alone.run.succeeded() && verification.test_edits.cut_down.is_empty(),
+            // Old tests that no longer compile take the unchanged ones with them.
+            (Some(test), Some(Outcome::Passed)) => needs_the_code(test) || (item.code.is_none() && !edited),
+            (Some(_), None) => {
+                let heir = old
+                    .iter()
+                    .filter_map(|it| it.now.as_deref())
+                    .find_map(|name| heirs.get_mut(&Some(name))?.pop());
+                let kept_its_promise = item.code == Some(Outcome::Passed) || (item.code.is_none() && !edited);
+                heir.is_some_and(|heir| kept_its_promise || needs_the_code(heir))
+            }
+            (Some(_), Some(_)) => false,
+        };
+        if is_accepted {
+            item.standing = Standing::Accepted;
+        }
+    }
+}
+
+/// Finds the definition of a test by the name that its runner prints.
+struct Sources<'a> {
+    by_old_name: HashMap<&'a str, Vec<&'a OldTest>>,
+    new_names: HashMap<&'a str, &'a str>,
+}
+
+impl<'a> Sources<'a> {
+    fn new(tests: &'a [OldTest]) -> Self {
+        let mut by_old_name = HashMap::<_, Vec<_>>::new();
+        tests.iter().for_each(|test| by_old_name.entry(test.name.as_str()).or_default().push(test));
+        Self {
+            by_old_name,
+            new_names: tests.iter().filter_map(|it| it.now.as_deref()).map(|name| (name, name)).collect(),
+        }
+    }
+
+    fn of(&self, test: &str) -> Vec<&'a OldTest> {
+        candidates(test).find_map(|name| self.by_old_name.get(name)).cloned().unwrap_or_default()
+    }
+
+    fn new_name(&self, test: &str) -> Option<&'a str> {
+        candidates(test).find_map(|name| self.new_names.get(name)).copied()
+    }
+}
+
+/// Its titles and then its words, the innermost first.
+fn candidates(test: &str) -> impl Iterator<Item = &str> {
+    let without_parameters = test.split('[').next().unwrap_or(test);
+    test.rsplit(" › ").chain(without_parameters.rsplit(|c: char| !c.is_alphanumeric() && c != '_'))
+}

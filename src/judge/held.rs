@@ -1,0 +1,70 @@
+//! Patches that no check contradicts, and that are still not shown to be the work.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::verdict::Case;
+use crate::facts::{Kind, Verification};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Held {
+    /// The only goals were flaky, and a patch that could not have met them seemed to.
+    LostGoals,
+    /// With no goal, the diff is only comments, tests or the checks' settings.
+    NoCode,
+    /// Tests were taken out where no check would miss them.
+    TestsCutDown,
+    /// `untested: hold`
+    Untested,
+}
+
+pub fn held(case: &Case) -> Option<Held> {
+    let verification = &case.facts.verification;
+    let files = || verification.files.iter();
+    let changes_code = |lifted_too| {
+        files().filter(move |it| matches!(it.kind, Kind::Work | Kind::Mixed) && (lifted_too || !it.lifted))
+    };
+    let may_be_the_task = files().any(|file| file.kind == Kind::Comments)
+        || (verification.protected().next().is_some() && !verification.test_edits.all_vacuous);
+    let has_no_code = changes_code(true).next().is_none() && !verification.shared_container;
+
+    if !case.has_goals()
+        && verification.looks_inert
+        && verification.holds_work()
+        && case.items.iter().any(|item| item.flaky_before)
+    {
+        Some(Held::LostGoals)
+    } else if !case.has_goals() && has_no_code && may_be_the_task {
+        Some(Held::NoCode)
+    } else if !verification.test_edits.cut_down.is_empty() && judged_by_status(verification) {
+        Some(Held::TestsCutDown)
+    } else if verification.hold_untested
+        && case.is_untested()
+        && changes_code(false).any(|file| file.is_source)
+    {
+        Some(Held::Untested)
+    } else {
+        None
+    }
+}
+
+/// Whether a check that runs tests names none, or no check does.
+pub fn judged_by_status(verification: &Verification) -> bool {
+    let (named, unnamed): (Vec<_>, Vec<_>) =
+        verification.runs().partition(|(_, runs)| runs.whole().report.is_some());
+    unnamed.iter().any(|(_, runs)| runs.whole().expects_tests || named.is_empty())
+}
+
+impl Display for Held {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::LostGoals => {
+                "only flaky tests failed on the baseline, so nothing tests the work; add a `file` check, or a test that fails every time"
+            }
+            Self::NoCode => {
+                "the diff changes only comments, tests or the checks' settings; if that is the task, give it a goal, such as a `file` check with `contains`"
+            }
+            Self::TestsCutDown => "tests were deleted or cut down",
+            Self::Untested => "no test fails without the change to the source; add one, or set `untested: accept`",
+        })
+    }
+}
