@@ -69,9 +69,8 @@ impl<'a> Case<'a> {
 
     /// A broken check measures nothing, though evidence from elsewhere still counts.
     fn blocked(&self) -> Option<String> {
-        let did_nothing = self.facts.verification.is_empty();
-        let is_evident =
-            if did_nothing { self.claim.reports_success() } else { self.items.iter().any(Item::fails) };
+        let is_empty_claim = self.facts.verification.is_empty() && self.claim.reports_success();
+        let is_evident = is_empty_claim || self.items.iter().any(Item::fails);
         blocked::explanation(&self.items).filter(|_| !is_evident)
     }
 

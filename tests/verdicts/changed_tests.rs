@@ -83,7 +83,8 @@ fn hold_wants_a_test_for_a_change_to_the_source() {
         ),
         ("docs", "echo More. >> README.md", "complete untested"),
     ];
-    let run = judge(&shop::project("embedded"), json!({ "repo": "fixed", "untested": "hold" }), &rows);
+    let project = shop::project("embedded");
+    let run = judge(&project, json!({ "repo": "fixed", "untested": "hold" }), &rows);
     assert_eq!(trees(&run, "untested"), ["whole"]);
     let marked = |name| run.stdout.lines().find(|line| line.contains(name)).unwrap().starts_with('✅');
     assert!(marked("--tested") && !marked("--docs"), "{}", run.stdout);
