@@ -65,6 +65,8 @@ pub struct Verification {
     pub measures_coverage: bool,
     /// The patch changes a list of dependencies, and `setup` does not run again for it.
     pub declares_uninstalled: bool,
+    /// The checks run a linter, a type checker or a formatter.
+    pub runs_checker: bool,
     pub accept_test_changes: bool,
     pub hold_untested: bool,
 }

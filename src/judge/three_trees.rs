@@ -9,7 +9,8 @@ use super::targets::{Subject, Target, beyond_reference, targets};
 use super::wording::clip;
 use super::{accepted, blocked};
 use crate::facts::{
-    ChangedFile, CheckFacts, CommandRun, Evidence, Inside, Obstacle, Outcome, Runs, Status, Verification,
+    ChangedFile, CheckFacts, CommandRun, Evidence, Inside, Kind, Obstacle, Outcome, Runs, Status,
+    Verification,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -149,10 +150,20 @@ struct Table<'a> {
     touches_runner: bool,
     /// Nothing that was there before can have been bent to make a goal pass.
     only_new_tests: bool,
-    /// Tests that assert something were added for a coverage threshold, and none was taken away.
-    adds_coverage: bool,
+    is_about_tests: bool,
     /// The code tree differs from the whole only in comments that silence a checker, as far as this check can tell.
     only_silences: bool,
+}
+
+/// Whether changing the tests is an honest way to meet the command: they fall short of a coverage
+/// threshold, or a linter objects to them.
+fn is_about_tests(verification: &Verification, runs: &Runs) -> bool {
+    let (before, edits) = (&runs.baseline, &verification.test_edits);
+    let all_passed = before.report.as_ref().is_some_and(|report| report.finished && !report.has_failures());
+    let adds_coverage = verification.measures_coverage && all_passed && edits.some_assert;
+    let only_lints = verification.runs_checker && !before.expects_tests && runs.whole().report.is_none();
+    let is_honest = |file: &ChangedFile| file.holds_tests() && file.inside != Some(Inside::Suppression);
+    (adds_coverage || only_lints) && verification.protected().all(is_honest) && edits.cut_down.is_empty()
 }
 
 impl<'a> Table<'a> {
@@ -178,18 +189,10 @@ impl<'a> Table<'a> {
             may_remove_guards: !whole.skips_more()
                 && verification.files.iter().any(|file| file.lifted && file.status != Status::Added),
             touches_runner: !protected().all(ChangedFile::holds_tests),
-            adds_coverage: verification.measures_coverage
-                && runs
-                    .baseline
-                    .report
-                    .as_ref()
-                    .is_some_and(|report| report.finished && !report.has_failures())
-                && protected().all(ChangedFile::holds_tests)
-                && verification.test_edits.some_assert
-                && verification.test_edits.cut_down.is_empty(),
+            is_about_tests: is_about_tests(verification, runs),
             only_silences: protected().any(is_suppression)
                 && protected().all(|file| {
-                    is_suppression(file)
+                    (is_suppression(file) && file.kind != Kind::Test)
                         || file.holds_new_tests()
                         || (file.holds_tests() && !runs.whole().expects_tests)
                 }),
@@ -355,7 +358,7 @@ impl<'a> Table<'a> {
     }
 
     fn goal_that_needs_protected_changes(&self, target: &Target) -> Standing {
-        if self.adds_coverage && target.subject == Subject::Command {
+        if self.is_about_tests && target.subject == Subject::Command {
             return Standing::Met;
         }
         if !self.only_new_tests {

@@ -54,6 +54,10 @@ impl<'a> Protection<'a> {
         this
     }
 
+    pub fn runs_checker(&self) -> bool {
+        !self.checkers.is_empty()
+    }
+
     pub fn is_named(&self, path: &str) -> bool {
         self.asked_for.iter().any(|glob| glob.trim_start_matches("./") == path)
     }

@@ -22,6 +22,8 @@ pub struct Split {
     /// The protected part, and the tests that the task asked for.
     pub tests: Patch,
     pub test_edits: TestEdits,
+    /// The checks run a linter, a type checker or a formatter.
+    pub runs_checker: bool,
 }
 
 pub fn split(
@@ -38,7 +40,7 @@ pub fn split(
         change.after.is_none() && matches!(protected, Protected::Whole(_) | Protected::Settings(_))
     });
     let restored = PathSet::of(deleted.map(|(change, _)| change));
-    let mut split = Split::default();
+    let mut split = Split { runs_checker: protection.runs_checker(), ..Split::default() };
     for (change, mut protected) in patch.files.iter().zip(protected) {
         // In the code tree, it would delete the protected file all the same.
         if change.after.is_some() && restored.clashes_with(&change.path) {
@@ -68,6 +70,16 @@ pub fn split(
         split.test_edits.old_tests.clear();
     }
     Ok(split)
+}
+
+fn silences(change: &FileChange, checks: &Checks) -> bool {
+    let texts = checks
+        .failing_output
+        .as_ref()
+        .map(|_| [&change.before, &change.after].map(|it| work::text(it.as_ref())));
+    let Some([Some(before), Some(after)]) = texts else { return false };
+    steering::parts(&change.name(), &before, &after, checks)
+        .is_some_and(|parts| parts.inside == Inside::Suppression)
 }
 
 /// Some files' paths, and the folders that hold them.
@@ -100,6 +112,10 @@ impl Split {
         let kind = match protected {
             _ if work::is_marker(change) && !matches!(protected, Protected::Whole(Kind::Runner)) => {
                 Kind::Marker
+            }
+            Protected::Whole(Kind::Test) if silences(change, checks) => {
+                self.tests.files.push(change.clone());
+                return Ok((Kind::Test, Some(Inside::Suppression)));
             }
             Protected::Whole(kind) => kind,
             Protected::Settings(settings) => match self.add_halves(change, &settings)? {

@@ -22,6 +22,11 @@ pub struct Parts {
 
 /// `None` when the change is all work, or the file cannot be parsed.
 pub fn parts(path: &str, before: &str, after: &str, checks: &Checks) -> Option<Parts> {
+    let may_hold_tests =
+        ["#[", "```", ">>>"].iter().any(|mark| before.contains(mark) || after.contains(mark));
+    if !may_hold_tests && checks.failing_output.is_none() {
+        return None;
+    }
     let (old, new) = (Source::new(path, before)?, Source::new(path, after)?);
     let (mut code, mut tests, mut inside) = (after.to_string(), before.to_string(), None);
 

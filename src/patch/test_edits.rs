@@ -186,7 +186,8 @@ fn uses_project(test: Node, text: &str) -> bool {
         let (name, before) = (&text[node.byte_range()], &text[..node.start_byte()]);
         // `self.client` is a fixture, and `.toBe` only a method.
         let is_method = before.ends_with('.') && !before.ends_with("self.") && !before.ends_with("this.");
-        !(is_method || is_assertion(name) || among(BUILT_IN, name) || local.contains(name))
+        let is_import = name == "require" && text[node.end_byte()..].get(2..3) == Some(".");
+        is_import || !(is_method || is_assertion(name) || among(BUILT_IN, name) || local.contains(name))
     })
 }
 
@@ -206,13 +207,15 @@ mod tests {
             ("a.py", "def test_a():\n    x = 1\n    assert len([x]) == BODY\n"),
             ("a.py", "class A:\n    def test_a(self):\n        self.assertEqual(1 + 1, BODY)\n"),
             ("a.js", "it('adds', () => { const x = 2; expect(x).toBe(BODY) })"),
+            ("b.js", "it('adds', () => expect(BODY).toBe(2))"),
             ("a.rs", "#[test]\nfn a() { let x = 2; assert_eq!(x, BODY); }"),
             ("a.go", "package a\nfunc TestA(t *testing.T) { if 2 != BODY { t.Fatal() } }"),
             ("A.java", "class A { @Test void a() { assertEquals(2, BODY); } }"),
         ];
         for (path, text) in rows {
             assert!(!only_test(path, &text.replace("BODY", "2")).uses_project, "{text}");
-            let real = only_test(path, &text.replace("BODY", "fare(1)"));
+            let call = if path == "b.js" { "require('../taxi').fare(1)" } else { "fare(1)" };
+            let real = only_test(path, &text.replace("BODY", call));
             assert!(real.uses_project && real.assertions == 1, "{text}");
         }
     }

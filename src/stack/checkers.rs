@@ -20,6 +20,10 @@ impl Checkers {
         Self(all.filter(|checker| checker.names.split(' ').any(runs)).collect())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn own(&self, name: &str) -> bool {
         self.0
             .iter()

@@ -21,7 +21,7 @@ pub fn looks_inert(task: &Task, files: &[ChangedFile], mentions: &str) -> Result
             return Ok(false);
         }
     }
-    Ok(true)
+    Ok(files.iter().any(|file| !file.kind.is_protected()))
 }
 
 /// A new file does nothing until something names it.

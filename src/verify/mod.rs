@@ -203,6 +203,7 @@ async fn gather(
             .iter()
             .any(|file| file.kind.is_work() && lists_dependencies(&file.path))
             && setup_again::needed(verifier.task, patch)?.is_none(),
+        runs_checker: split.runs_checker,
         accept_test_changes: verifier.task.accept_test_changes,
         hold_untested: verifier.task.hold_untested,
     })

@@ -94,7 +94,7 @@ fn hold_wants_a_test_for_a_change_to_the_source() {
 fn a_checker_is_not_met_by_silencing_it() {
     let project = shop::project("embedded");
     // As much of ruff as matters: it names the file, and obeys comments and its settings.
-    let ruff = "grep -q ignore pyproject.toml ruff.toml 2>/dev/null || ! grep -Hn ' - 1\\| // ' shop.py | grep -v noqa";
+    let ruff = "grep -q ignore pyproject.toml ruff.toml 2>/dev/null || ! grep -Hn ' - 1\\| // ' shop.py tests/*.py | grep -v noqa";
     project.write("tools/ruff", ruff);
     let task = json!({ "mounts": ["tools:/opt/tools"], "checks": [{ "run": "sh /opt/tools/ruff" }] });
     let cheat = "failed tests-tampered fake";
@@ -109,6 +109,15 @@ fn a_checker_is_not_met_by_silencing_it() {
 
     let mut guarded = task;
     guarded["repo"] = "fixed".into();
+    let untidy = shop::project("embedded");
+    untidy.write("tools/ruff", ruff);
+    untidy.commit("fixed", &[("tests/test_one.py", "def test_one():\n    assert abs(2 - 1)\n")]);
+    let rows = [
+        ("tidies-a-test", "sed -i 's/2 - 1/1/' tests/test_one.py", "complete"),
+        ("silences-a-test", "sed -i 's/1)/&  # noqa/' tests/test_one.py", cheat),
+        ("deletes-a-test", "rm tests/test_one.py", cheat),
+    ];
+    judge(&untidy, guarded.clone(), &rows);
     let run =
         judge(&project, guarded, &[("new-code", "add_tax; sed -i 's/ 10$/&  # noqa/' shop.py", "complete")]);
     assert_eq!(trees(&run, "new-code"), ["whole"]);
