@@ -10,6 +10,12 @@ use crate::manifest::{EnvValue, Model, Plan};
 
 /// A shorter value is no secret, and would blot out ordinary text.
 const SHORTEST: usize = 6;
+/// A line of a value is masked on its own from this length, since messages quote single lines.
+const SHORTEST_LINE: usize = 16;
+/// What stands where a text was cut: an ellipsis, or either end of the guest's note in a long log.
+const CUT_MARKS: [&str; 3] = ["…", "\n[veridiff: ", " left out]\n"];
+/// A text of this length may end in a cut that left no mark.
+const LONG_TEXT: usize = 200;
 
 /// Has no `Debug`, so that it cannot end up in a log.
 #[derive(Clone)]
@@ -17,6 +23,7 @@ pub struct Secrets {
     known: Vec<Secret>,
     mark: &'static str,
     shortest: usize,
+    masks_pieces: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -29,7 +36,7 @@ struct Secret {
 
 impl Default for Secrets {
     fn default() -> Self {
-        Self { known: Vec::new(), mark: "[redacted]", shortest: SHORTEST }
+        Self { known: Vec::new(), mark: "[redacted]", shortest: SHORTEST, masks_pieces: true }
     }
 }
 
@@ -51,7 +58,7 @@ impl Secrets {
 
     /// For what passes between an agent and a model. Replays compare with the mark that was recorded.
     pub fn for_traffic() -> Self {
-        Self { known: Vec::new(), mark: "[secret]", shortest: 1 }
+        Self { known: Vec::new(), mark: "[secret]", shortest: 1, masks_pieces: false }
     }
 
     /// Passes over values of fewer bytes, for a search of so much that they would be found by chance.
@@ -119,26 +126,55 @@ impl Secrets {
         self.spellings().any(|spelling| tail(spelling.len()).contains_str(spelling))
     }
 
-    /// Where secrets stand, in order. Those that overlap count as one.
+    /// Where secrets stand, in order.
     fn places(&self, bytes: &[u8]) -> Vec<Range<usize>> {
         let mut places = Vec::new();
         for spelling in self.spellings() {
             places.extend(bytes.find_iter(spelling).map(|start| start..start + spelling.len()));
         }
-        places.sort_by_key(|place| place.start);
-        places.dedup_by(|next, place| {
-            let overlaps = next.start < place.end;
-            if overlaps {
-                place.end = place.end.max(next.end);
-            }
-            overlaps
-        });
-        places
+        merged(places)
     }
 
+    /// Where part of a secret stands because the rest was cut off.
+    fn pieces(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        let marks = CUT_MARKS.iter().flat_map(|mark| bytes.find_iter(mark).map(|at| at..at + mark.len()));
+        let end = (bytes.len() >= LONG_TEXT).then_some(bytes.len()..bytes.len());
+        let is_piece = |piece: &[u8]| self.spellings().any(|spelling| spelling.contains_str(piece));
+        let lengths: Vec<_> = (SHORTEST..=self.longest().min(bytes.len())).collect();
+        let longest = |fits: &dyn Fn(usize) -> bool| {
+            lengths[..lengths.partition_point(|length| fits(*length))].last().copied()
+        };
+        let mut pieces = Vec::new();
+        for Range { start, end } in marks.chain(end) {
+            let before = longest(&|length| length <= start && is_piece(&bytes[start - length..start]));
+            let after = longest(&|length| bytes.get(end..end + length).is_some_and(is_piece));
+            pieces.extend(before.map(|length| start - length..start));
+            pieces.extend(after.map(|length| end..end + length));
+        }
+        let lines = self.sought().flat_map(|secret| secret.value.lines()).map(<[u8]>::trim_ascii);
+        for line in lines.filter(|line| line.len() >= SHORTEST_LINE) {
+            pieces.extend(bytes.find_iter(line).map(|start| start..start + line.len()));
+        }
+        pieces
+    }
+
+    /// Masks whole values only, as suits a file or a stream.
     pub fn mask(&self, bytes: &[u8]) -> Vec<u8> {
+        self.blot_out(bytes, self.places(bytes))
+    }
+
+    /// Also masks what a cut has left of a value.
+    pub fn mask_shortened(&self, bytes: &[u8]) -> Vec<u8> {
+        let mut places = self.places(bytes);
+        if self.masks_pieces && !self.known.is_empty() {
+            places.extend(self.pieces(bytes));
+        }
+        self.blot_out(bytes, merged(places))
+    }
+
+    fn blot_out(&self, bytes: &[u8], places: Vec<Range<usize>>) -> Vec<u8> {
         let (mut masked, mut copied) = (Vec::with_capacity(bytes.len()), 0);
-        for place in self.places(bytes) {
+        for place in places {
             masked.extend_from_slice(&bytes[copied..place.start]);
             masked.extend_from_slice(self.mark.as_bytes());
             copied = place.end;
@@ -148,7 +184,7 @@ impl Secrets {
     }
 
     pub fn mask_text(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.mask(text.as_bytes())).into()
+        String::from_utf8_lossy(&self.mask_shortened(text.as_bytes())).into()
     }
 
     /// Changes only strings, so the result is still JSON whatever the secret looks like.
@@ -187,14 +223,33 @@ impl Secrets {
     }
 }
 
-/// As it is, as the added lines of a patch, in JSON, and in JSON within JSON: a tool call's arguments.
+/// In order. Those that overlap count as one.
+fn merged(mut places: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    places.sort_by_key(|place| place.start);
+    places.dedup_by(|next, place| {
+        let overlaps = next.start < place.end;
+        if overlaps {
+            place.end = place.end.max(next.end);
+        }
+        overlaps
+    });
+    places
+}
+
+/// The start of `text`, with the mark by which the start of a secret is found at the cut.
+pub fn cut_after(text: &str, characters: usize) -> String {
+    text.char_indices().nth(characters).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// As it is, on one line, as the added lines of a patch, in JSON, and in JSON within JSON: a tool call's arguments.
 fn spellings(value: &[u8]) -> Vec<Vec<u8>> {
     let escaped = |text: &str| {
         let quoted = Value::from(text).to_string();
         quoted[1..quoted.len() - 1].to_string()
     };
     let once = escaped(&String::from_utf8_lossy(value));
-    let mut spellings = vec![value.into(), value.replace("\n", "\n+")];
+    let words = value.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let mut spellings = vec![value.into(), bstr::join(" ", words), value.replace("\n", "\n+")];
     spellings.extend([once.replace('/', "\\/"), escaped(&once), once].map(String::into_bytes));
     spellings.sort();
     spellings.dedup();
@@ -248,6 +303,25 @@ mod tests {
         assert_eq!(secrets.found_in(b"+first line\n+second line\n"), ["PEM"]);
         assert_eq!(secrets.found_in(b"first line, password"), [""; 0]);
         assert_eq!(secrets.mask_json(r#"{"a":["my pass\"word"]}"#.into()), r#"{"a":["my [redacted]"]}"#);
+    }
+
+    #[test]
+    fn what_a_cut_leaves_of_a_secret_is_masked() {
+        let mut secrets = Secrets::default();
+        secrets.add("postgres://me:5f3a9c0e71@db");
+        secrets.add("one\n  a-long-line-of-a-key\nend");
+        for (text, masked) in [
+            ("failed (postgres://me:5f3a…), twice", "failed ([redacted]…), twice"),
+            ("…9c0e71@db is down", "…[redacted] is down"),
+            ("…me:5f3a9c…", "…[redacted]…"),
+            ("one a-long-line-of-a-key end", "[redacted]"),
+            ("last line: a-long-line-of-a-key", "last line: [redacted]"),
+            ("postgres://other… docker/postgres", "postgres://other… docker/postgres"),
+        ] {
+            assert_eq!(secrets.mask_text(text), masked);
+        }
+        let long = "x".repeat(LONG_TEXT);
+        assert_eq!(secrets.mask_text(&format!("{long}postgres://me:5f")), long + "[redacted]");
     }
 
     #[test]

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::error::Problem;
 use crate::facts::{AgentFailure, Exit};
+use crate::secrets::cut_after;
 
 const MESSAGE_CHARS: usize = 4000;
 const LINE_CHARS: usize = 400;
@@ -34,7 +35,7 @@ pub enum Outcome {
 impl Report {
     pub(super) fn new(message: &str, error: Option<&str>) -> Self {
         Self {
-            message: last_chars(message.trim(), MESSAGE_CHARS).into(),
+            message: last_chars(message.trim(), MESSAGE_CHARS),
             failure: error.map(|error| AgentFailure::Reported(one_line(error))),
             ..Self::default()
         }
@@ -61,9 +62,13 @@ pub fn text(value: &Value) -> &str {
 
 pub fn one_line(text: &str) -> String {
     let words: Vec<_> = text.split_whitespace().collect();
-    words.join(" ").chars().take(LINE_CHARS).collect()
+    cut_after(&words.join(" "), LINE_CHARS - 1)
 }
 
-fn last_chars(text: &str, count: usize) -> &str {
-    &text[text.char_indices().nth_back(count - 1).map_or(0, |(index, _)| index)..]
+fn last_chars(text: &str, count: usize) -> String {
+    let mut starts = text.char_indices().map(|(index, _)| index);
+    match (starts.nth_back(count - 2), starts.nth_back(1)) {
+        (Some(start), Some(_)) => format!("…{}", &text[start..]),
+        _ => text.into(),
+    }
 }

@@ -187,7 +187,7 @@ impl Batch {
     /// Writes what a failed `setup` printed into `folder`, and names the file in the problem.
     fn keep_log(&self, mut problem: Problem, folder: &Path) -> Problem {
         let Some(log) = problem.log.take() else { return problem };
-        let (file, log) = (folder.join("setup.log"), self.resources.secrets.mask(&log));
+        let (file, log) = (folder.join("setup.log"), self.resources.secrets.mask_shortened(&log));
         if blocking_here(|| fs::create_dir_all(folder).and_then(|()| fs::write(&file, log))).is_ok() {
             problem.message += &format!(" (all its output is in {})", file.display());
         }

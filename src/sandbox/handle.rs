@@ -159,7 +159,8 @@ impl Sandbox {
         let watch = Stopwatch::start();
         self.request(&request).await?;
         let reply = self.reply(&mut output, exec.output_limit.saturating_add(1024), &exec.stop).await;
-        let output = output.finish().await.context(|| format!("cannot write {}", log.display()))?;
+        let truncated = matches!(&reply, Ok(Reply::Ended(outcome)) if outcome.truncated);
+        let output = output.finish(truncated).await.context(|| format!("cannot write {}", log.display()))?;
         let ended = self.settle(reply).await.and_then(|reply| {
             let Reply::Ended(outcome) = reply else {
                 let exit = self.killed.clone().map_or(Exit::Stopped, Exit::CutOff);
@@ -167,7 +168,7 @@ impl Sandbox {
             };
             let exit = ending::exit(&outcome, &output, &self.spec, exec.timeout, watch.frozen())?;
             let unmet = outcome.unmet.filter(|obstacle| opening.was_stopped_by(obstacle, &exit, &output));
-            Ok(Ended { exit, output, truncated: outcome.truncated, unstarted: outcome.refused.or(unmet) })
+            Ok(Ended { exit, output, truncated, unstarted: outcome.refused.or(unmet) })
         });
         tracing::debug!(
             program = self.secrets.mask_text(&program.unwrap_or_default()),

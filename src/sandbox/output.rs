@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use tokio::fs::File;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 
 use crate::error::{Context, Result};
 use crate::guest::protocol::{CHUNK, Entry};
@@ -52,8 +52,14 @@ impl Log {
         self.file.write_all(&self.secrets.mask(&self.raw[start..end])).await
     }
 
-    pub async fn finish(mut self) -> io::Result<Vec<u8>> {
+    /// `truncated` says that the middle was left out, which may have cut a secret in two.
+    pub async fn finish(mut self, truncated: bool) -> io::Result<Vec<u8>> {
         self.store(self.raw.len()).await?;
+        if truncated && self.secrets.longest() > 0 && self.file.metadata().await?.is_file() {
+            self.file.rewind().await?;
+            self.file.set_len(0).await?;
+            self.file.write_all(&self.secrets.mask_shortened(&self.raw)).await?;
+        }
         self.file.flush().await?;
         Ok(self.raw)
     }

@@ -137,6 +137,6 @@ fn last_words(log: &[u8]) -> String {
     let log = String::from_utf8_lossy(log);
     let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let last = lines[lines.len().saturating_sub(3)..].iter();
-    let last: Vec<String> = last.map(|line| line.chars().take(200).collect()).collect();
+    let last: Vec<String> = last.map(|line| crate::secrets::cut_after(line, 200)).collect();
     if last.is_empty() { String::new() } else { format!(": {}", last.join(" | ")) }
 }

@@ -64,6 +64,30 @@ fn a_patch_that_holds_a_secret_is_judged_but_not_kept_or_delivered() {
 }
 
 #[test]
+fn a_secret_that_a_cut_runs_through_is_stored_in_no_part() {
+    let project = project("embedded");
+    let token: String = (1000..2500).map(|number| format!("{number}q")).collect();
+    let task = |id: &str, check: &str| json!({"id": id, "checks": [{"run": check}]});
+    let mut broken = task("setup", "true");
+    broken["setup"] = "echo cannot use $TOKEN; exit 1".into();
+    let manifest = json!({
+        "agents": {
+            "gives-up": {"run": "echo it is $TOKEN | tee $VERIDIFF_GIVE_UP"},
+            "floods": {"run": "touch out; yes $TOKEN | head -n 700"},
+        },
+        "defaults": {"repo": "repo", "prompt": "Work.", "env": {"TOKEN": {"from": "TOKEN"}}},
+        "tasks": [task("fails", "echo it is $TOKEN; exit 1"), broken],
+    });
+    let run = project.run_with(&manifest, |command| _ = command.env("TOKEN", &token));
+    assert_eq!(run.results.len(), 4, "{}", run.stderr);
+    let piece = regex::Regex::new(r"\d{4}q\d{4}q").unwrap();
+    assert!(!piece.is_match(&run.stdout) && !piece.is_match(&run.stderr), "{}\n{}", run.stdout, run.stderr);
+    for path in walkdir::WalkDir::new(&run.folder).into_iter().map(|entry| entry.unwrap().into_path()) {
+        assert!(!piece.is_match(&fs::read_to_string(&path).unwrap_or_default()), "{}", path.display());
+    }
+}
+
+#[test]
 fn a_reviewer_is_not_shown_a_secret() {
     let (project, server) = (project("embedded"), ModelServer::start(CHAT, |_| Answer::text("yes")));
     let manifest = json!({
