@@ -59,6 +59,24 @@ pub fn files_of(folder: &Path, private: &Private) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// Those of `files` in `folder` that are `.env` files which git would not keep: where keys tend to live.
+pub fn ignored_env_files<'a>(
+    folder: &Path,
+    files: impl Iterator<Item = &'a PathBuf>,
+) -> Result<Vec<PathBuf>> {
+    let is_env_file = |file: &&PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        (name.ends_with(".env") || name.starts_with(".env.") || name == ".envrc")
+            && !file.iter().any(|part| part == "node_modules" || part == "site-packages")
+    };
+    let mut found: Vec<_> = files.filter(is_env_file).cloned().collect();
+    if !found.is_empty() {
+        let kept = unignored(folder, &Private::default())?;
+        found.retain(|file| !kept.contains(file));
+    }
+    Ok(found)
+}
+
 fn unignored(folder: &Path, private: &Private) -> Result<Vec<PathBuf>> {
     let Some(top) = enclosing_repository(folder) else { return walk(folder, Vec::new(), private) };
     let list = Git::asking(folder).args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"]);

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
-use super::listing::Private;
+use super::listing::{Private, ignored_env_files};
 use crate::cache::{Cache, copy_entry, key};
 use crate::error::{Context, Result, blocking};
 use crate::image::stream::copy_summed;
@@ -28,6 +28,8 @@ pub struct Original {
     entries: Vec<(PathBuf, Metadata)>,
     /// Whether anything was left out.
     pub is_trimmed: bool,
+    /// The `.env` files among what was left out.
+    pub env_files: Vec<PathBuf>,
 }
 
 impl Snapshot {
@@ -61,7 +63,10 @@ impl Original {
             let found = found?;
             entries.push((found.path().strip_prefix(&path)?.to_path_buf(), found.path().symlink_metadata()?));
         }
-        Ok(Self { path, entries, is_trimmed })
+        let files = entries.iter().filter(|(_, found)| private.is_some() && found.is_file());
+        let env_files = ignored_env_files(&path, files.map(|(inner, _)| inner))?;
+        entries.retain(|(inner, _)| !env_files.contains(inner));
+        Ok(Self { path, entries, is_trimmed: is_trimmed || !env_files.is_empty(), env_files })
     }
 
     /// Reads no file if none has changed since the last time.

@@ -40,6 +40,7 @@ fn a_run_keeps_the_files_that_it_started_with() {
     resumed.assert_verdict("t", "complete");
     assert_eq!(resumed.agent_log("t"), "one one\n");
     assert!(resumed.stderr.contains("hidden has changed since the run started"), "{}", resumed.stderr);
+    assert!(resumed.stderr.contains("`veridiff resume --manifest` takes"), "{}", resumed.stderr);
     regrade(&project, "same", &[]).assert_verdict("t", "complete");
 
     assert_eq!(project.run(&manifest).agent_log("t"), "two two\n");

@@ -77,3 +77,25 @@ fn answers_in_a_history_are_withheld_and_those_in_a_mount_are_warned_of() {
     assert_eq!(run.agent_log("t"), "tool\n");
     assert!(run.stderr.contains("kit, which agents see"), "{}", run.stderr);
 }
+
+#[test]
+fn an_ignored_env_file_is_not_handed_over_but_ignored_libraries_are() {
+    for is_repository in [true, false] {
+        let project = Project::new("embedded");
+        project.commit("repo", &[("app", "")]);
+        project.commit("kit", &[(".gitignore", ".env\n.env.local\nnode_modules\n"), (".env.example", "")]);
+        if !is_repository {
+            fs::remove_dir_all(project.path("kit/.git")).unwrap();
+        }
+        for file in [".env", "api/.env.local", "node_modules/a/index.js", "tool/.env/bin/python"] {
+            project.write(format!("kit/{file}"), "");
+        }
+        let mut manifest = manifest("", json!({ "inject": { "named": "kit/.env" } }));
+        let script = format!("cd /veridiff/agent; {LIST}; ls /veridiff/inject");
+        manifest["agents"]["a"] = json!({ "run": script, "files": "kit" });
+        let run = project.run(manifest);
+        let seen = "./.env.example ./.gitignore ./node_modules/a/index.js ./tool/.env/bin/python\nnamed\n";
+        assert_eq!(run.agent_log("t"), seen);
+        assert!(run.stderr.contains("kit/api/.env.local, which git ignores"), "{}", run.stderr);
+    }
+}

@@ -77,6 +77,11 @@ impl Batch {
         let (cache, pins) = (&self.resources.cache, &self.writer.run.record.pins);
         let private = self.commits.copies.private.get_or_init(|| Private::of(&self.resources.plan, cache));
         let original = Original::list(path, (usage == Use::Handout).then_some(private)).await;
+        for file in original.iter().flat_map(|original| &original.env_files) {
+            let message = format!("agents do not get {}, which git ignores", path.join(file).display());
+            let help = "pass a variable with `env: { NAME: { from: NAME } }`, or name the file in `inject`";
+            self.resources.events.warn(Problem::new(message).help(help));
+        }
         let pinned = if usage == Use::Answer { &pins.answers } else { &pins.handouts }.get(path);
         let Some(pinned) = pinned else {
             let snapshot = original?.snapshot(cache).await?;
@@ -89,8 +94,15 @@ impl Batch {
 
         let changed = format!("{} has changed since the run started", path.display());
         let to_take_it = match usage {
-            Use::Answer => "`veridiff regrade --manifest` or a new run takes the new version",
-            Use::Handout => "a new run takes the new version",
+            _ if !self.runs_agents() => "`veridiff regrade --manifest` takes the new version",
+            Use::Answer => {
+                "`veridiff resume --manifest` takes the new version; once a verdict rests on the old one, \
+                 only `veridiff regrade --manifest` does"
+            }
+            Use::Handout => {
+                "`veridiff resume --manifest` takes the new version; once a verdict rests on the old one, \
+                 only a new run does"
+            }
         };
         if let Some(snapshot) = Snapshot::find(cache, path, pinned).await? {
             if async { original?.digest(cache).await }.await.as_ref() != Ok(pinned) {
