@@ -41,12 +41,16 @@ impl Source {
         self.results.contains_key(&trial.id) || self.unfinished.contains(&trial.id)
     }
 
+    pub(super) fn result_of(&self, trial: &Trial) -> Option<&TrialResult> {
+        self.results.get(&trial.id)
+    }
+
     /// The trial's folder, with a checkpoint at the round to verify. A trial that erred with no
     /// patch errs again, for the same reason.
     pub(super) fn work_of(&self, trial: &Trial) -> Result<TrialFolder> {
         blocking_here(|| {
             let mut folder = TrialFolder::new(self.run.path.join(&trial.dir), Arc::default());
-            let result = self.results.get(&trial.id);
+            let result = self.result_of(trial);
             let facts = result.map(|result| self.run.facts(result)).transpose()?;
             folder.checkpoint = match result.zip(facts) {
                 Some((result, facts)) if facts.error.is_none() => Checkpoint::captured(result, facts),

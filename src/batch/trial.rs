@@ -19,8 +19,24 @@ impl Batch {
     pub(super) fn take_up(&self, trial: &Trial, folder: &mut TrialFolder) -> Result<()> {
         folder.load()?;
         match (&self.settings.source, folder.checkpoint.next) {
-            (Some(source), Next::Agent) => folder.import(&source.work_of(trial)?),
-            (None, Next::Agent) => self.check_agent(trial),
+            (Some(source), Next::Agent) => match source.work_of(trial) {
+                Ok(work) => folder.import(&work),
+                Err(problem) => {
+                    source.result_of(trial).map(|result| folder.import_spending(result)).transpose()?;
+                    Err(problem)
+                }
+            },
+            (None, Next::Agent) => {
+                if folder.holds_bare_patch() {
+                    let message = format!(
+                        "{} has a patch, but no record of how its agent ended, so the agent runs again",
+                        trial.id
+                    );
+                    let help = "the patch is kept in a `try-N` folder of the trial";
+                    self.resources.events.warn(Problem::new(message).help(help));
+                }
+                self.check_agent(trial)
+            }
             _ => Ok(()),
         }
     }

@@ -26,6 +26,8 @@ const LARGEST_TRANSCRIPT: u64 = 256 << 20;
 pub struct Seen {
     pub traffic: Traffic,
     pub cut_off: Option<CutOff>,
+    /// The provider failed for good, so the agent was not let go on.
+    pub halted: bool,
     pub error: Option<Problem>,
 }
 
@@ -59,6 +61,8 @@ pub(super) struct Round {
     /// Once set, every further call gets this.
     halt: Option<Failure>,
     cut_off: Option<CutOff>,
+    /// How the provider failed for good. Work that is complete by then stands.
+    outage: Option<Problem>,
     error: Option<Problem>,
     /// Calls that wait for a slot or a retry, since when, and how long some call has in all.
     waiting: Option<(u32, Instant)>,
@@ -254,7 +258,9 @@ impl Ledger {
             _ => self.round.failures_in_a_row >= MOST_FAILURES_IN_A_ROW,
         };
         if is_final {
-            self.round.error.get_or_insert(self.provider.problem(failure));
+            let spoils_any_work = failure.kind == FailureKind::Unrecorded;
+            if spoils_any_work { &mut self.round.error } else { &mut self.round.outage }
+                .get_or_insert(self.provider.problem(failure));
             self.round.halt(failure.clone());
         }
     }
@@ -284,6 +290,8 @@ impl Ledger {
             }
             trouble => unanswered = trouble.map(|failure| failure.message).or(unanswered),
         }
+        let unanswered = unanswered.map(|why| format!("model `{}`: {why}", self.provider.model.name));
+        let unanswered = round.outage.as_ref().map(Problem::sentence).or(unanswered);
         let timed_out =
             timed_out.or(round.cut_off.as_ref().filter(|replayed| replayed.limit() == Limit::Time));
         if let Some(cut_off) = timed_out.filter(|_| round.asked && unanswered.is_none()) {
@@ -292,7 +300,7 @@ impl Ledger {
         }
         let traffic = Traffic {
             usage: self.meter.usage(),
-            unanswered: unanswered.map(|why| format!("model `{}`: {why}", self.provider.model.name)),
+            unanswered,
             replay_diverged: self
                 .recording
                 .as_mut()
@@ -301,6 +309,6 @@ impl Ledger {
         };
         self.round_number += 1;
         self.recorder.start_round();
-        Seen { traffic, cut_off: round.cut_off, error: round.error }
+        Seen { traffic, cut_off: round.cut_off, halted: round.outage.is_some(), error: round.error }
     }
 }

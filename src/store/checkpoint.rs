@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::reader::{read_facts, read_json};
 use super::{CHECKPOINT, CHECKS, FACTS, PATCH, RESULT, UNDELIVERED};
 use crate::error::Result;
-use crate::facts::{Facts, Usage};
+use crate::facts::{AgentFailure, Exit, Facts, Usage};
 use crate::judge::TrialResult;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -94,7 +94,7 @@ impl Checkpoint {
 
     /// For a folder that veridiff 0.1.0 wrote before it kept checkpoints.
     fn inferred(folder: &Path) -> Option<Self> {
-        let facts = read_facts(&folder.join(FACTS)).ok()?;
+        let mut facts = read_facts(&folder.join(FACTS)).ok()?;
         if let Ok(result) = read_json::<TrialResult>(&folder.join(UNDELIVERED)) {
             let captured = Self::captured(&result, facts.clone());
             let best = Some(Judged { round: captured.round, facts, result });
@@ -104,9 +104,12 @@ impl Checkpoint {
         // A spoiled agent's patch was kept too. It is empty if the agent never started.
         let has_changes = folder.join(PATCH).metadata().ok()?.len() > 0;
         let was_answered = facts.traffic.as_ref().is_none_or(|traffic| traffic.unanswered.is_none());
-        let was_being_verified = folder.join(CHECKS).exists() || (has_changes && was_answered);
+        let was_being_verified = folder.join(CHECKS).exists();
+        if !was_answered && !was_being_verified {
+            facts.agent.failure.get_or_insert(AgentFailure::Exited(Exit::Stopped));
+        }
         let agent_was_seen = !facts.agent.session.is_empty();
-        (facts.error.is_some() && agent_was_seen && was_being_verified)
+        (facts.error.is_some() && agent_was_seen && (was_being_verified || has_changes))
             .then(|| Self::captured(&result, facts))
     }
 }

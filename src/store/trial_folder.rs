@@ -11,6 +11,7 @@ use super::{AGENT_LOG, CHECKPOINT, CHECKS, FACTS, PATCH, PROMPT, RESULT, STRAYS,
 use super::{Checkpoint, Mask, Next};
 use crate::cache::{copy_entry, remove_tree};
 use crate::error::{Context, Result, blocking_here};
+use crate::judge::TrialResult;
 use crate::secrets::Secrets;
 
 const ROUND: &str = "round-";
@@ -102,6 +103,19 @@ impl TrialFolder {
         })?;
         self.checkpoint = Checkpoint { on_top: None, next: Next::Agent, ..from.checkpoint.clone() };
         self.keep_work()
+    }
+
+    /// Takes over what the same trial of another run spent, when it left no work.
+    pub fn import_spending(&mut self, from: &TrialResult) -> Result<()> {
+        let (round, usage, seconds, base) = (from.rounds, from.usage, from.seconds, from.base.clone());
+        self.checkpoint = Checkpoint { round, usage, seconds, base, ..Checkpoint::default() };
+        self.rearrange(|folder| Ok(fs::create_dir_all(&folder.path)?))
+    }
+
+    /// Whether a kill left a patch, but nothing of what was seen of its agent.
+    pub fn holds_bare_patch(&self) -> bool {
+        let holds = |name| self.path.join(name).exists();
+        self.checkpoint.round == 0 && blocking_here(|| holds(PATCH) && !holds(RESULT))
     }
 
     fn rearrange(&mut self, work: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {

@@ -5,15 +5,17 @@ use std::path::Path;
 use super::{Prepared, Resources, Trial, prompt};
 use crate::agent::{self, Installed, Turn};
 use crate::error::{Context, Problem, Result};
-use crate::facts::{AgentFacts, Facts};
+use crate::facts::{AgentFacts, AgentFailure, Exit, Facts};
 use crate::gateway::{self, Session};
 use crate::manifest::{Agent, Mount, State};
 use crate::sandbox::{Exec, Sandbox, paths};
+use crate::secrets::cut_after;
 use crate::store::{AGENT_LOG, PROMPT};
 use crate::workspace::Patch;
 
 /// Of an agent's output, the first and the last half of this are kept.
 const LOG_LIMIT: u64 = 4 << 20;
+const GIVE_UP_CHARS: usize = 2000;
 
 pub struct Round<'a> {
     pub resources: &'a Resources,
@@ -60,18 +62,21 @@ impl Round<'_> {
         let ended = sandbox.run(exec, &log).await?;
         tracing::debug!(exit = ?ended.exit, "the agent ended");
 
-        let (mut cut_off, mut error) = (None, None);
+        let (mut cut_off, mut error, mut stopped) = (None, None, None);
         if let Some(seen) = self.session.map(|gateway| gateway.finish(ended.exit.cut_off())) {
             (facts.traffic, cut_off, error) = (Some(seen.traffic), seen.cut_off, seen.error);
+            // An agent that lost its model implies no success, however it exits.
+            stopped = seen.halted.then_some(AgentFailure::Exited(Exit::Stopped));
         }
         let report = agent::read_report(self.agent(), &ended, requests() > requests_before);
         let cut_off = cut_off.or(ended.exit.cut_off().cloned());
-        let give_up = sandbox.read(paths::GIVE_UP, 2000).await?;
+        let give_up = sandbox.read(paths::GIVE_UP, 8 * GIVE_UP_CHARS as u64).await?;
         facts.agent = AgentFacts {
-            failure: report.failure.filter(|_| cut_off.is_none()),
+            failure: report.failure.or(stopped).filter(|_| cut_off.is_none()),
             cut_off,
             done_at: sandbox.read(paths::DONE, 0).await?.map(|signal| signal.changed_at),
-            gave_up: give_up.map(|signal| String::from_utf8_lossy(&signal.bytes).trim().into()),
+            gave_up: give_up
+                .map(|signal| cut_after(String::from_utf8_lossy(&signal.bytes).trim(), GIVE_UP_CHARS)),
             message: report.message,
             session,
             reported_session: report.session,

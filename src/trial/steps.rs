@@ -102,11 +102,11 @@ impl Steps<'_, '_> {
         if self.session.is_none() {
             self.session = self.open_session(number)?;
         }
-        if let Some(cut_off) = self.session.as_ref().and_then(Session::exhausted) {
+        if self.session.as_ref().and_then(Session::exhausted).is_some() {
             if self.folder.checkpoint.best.is_none() {
-                return Err(Problem::new(format!(
-                    "earlier tries, which could not be judged, took the agent {cut_off}"
-                ))
+                return Err(Problem::new(
+                    "earlier tries could not be judged, and spent the agent's whole budget",
+                )
                 .help("raise `budget`"));
             }
             (self.folder.checkpoint.next, self.folder.checkpoint.round) = (Next::Finish, number - 1);

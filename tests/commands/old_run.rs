@@ -65,3 +65,22 @@ fn it_is_replayed() {
     assert!(!replayed.findings("judged").contains(&"replay-diverged"));
     assert_eq!((count(&replayed, "error"), server.requests().len()), (3, 0));
 }
+
+#[test]
+fn a_patch_that_was_finished_before_its_provider_failed_is_verified() {
+    let (project, _server) = with_old_run();
+    let patch = fs::read(project.path("old/trials/judged--asker--m/patch.diff")).unwrap();
+    project.write("old/trials/spoiled--asker--m/patch.diff", patch);
+    assert_answer(&veridiff(&project, &["resume", "old"], "old"), "spoiled", "recorded");
+}
+
+#[test]
+fn a_patch_without_its_facts_is_set_aside_with_a_warning() {
+    let (project, _server) = with_old_run();
+    let patch = fs::read(project.path("old/trials/judged--asker--m/patch.diff")).unwrap();
+    project.write("old/trials/missing--asker--m/patch.diff", &patch);
+    let resumed = veridiff(&project, &["resume", "old"], "old");
+    assert_says(&resumed.stderr, &["missing--asker--m has a patch, but no record of how its agent ended"]);
+    assert_eq!(resumed.stderr.matches("has a patch").count(), 1);
+    assert_eq!(fs::read(resumed.trial_file("missing", "try-1/patch.diff")).unwrap(), patch);
+}

@@ -116,6 +116,47 @@ fn a_spoiled_try_is_set_aside_and_counted_and_the_run_replays() {
 }
 
 #[test]
+fn work_that_was_finished_before_the_model_failed_stands() {
+    let (project, (server, _)) = (project("embedded"), provider(401, |it| it.mentions("sum up")));
+    let mut manifest = manifest(&project, &server, "solve(ask('work')); post('sum up')", json!({"id": "t"}));
+    let run = project.run(&manifest);
+    let regraded = veridiff(&project, &["regrade", "run-0", "--out", "new"], "new");
+    for run in [run, regraded, resume(&project)] {
+        run.assert_verdict("t", "complete");
+        assert_eq!(run.result("t")["usage"]["requests"], 2);
+    }
+    assert_eq!(server.requests().len(), 2);
+
+    // With no goal, nothing shows that the work was finished.
+    manifest["defaults"]["checks"] = json!([{"run": "true"}]);
+    project.run(&manifest).assert_verdict("t", "error");
+}
+
+#[test]
+fn an_error_keeps_its_usage_in_a_regrade() {
+    let (project, (server, _)) = (project("embedded"), provider(401, |it| it.mentions("second")));
+    let script = "ask('first'); Path('draft').touch(); ask('second')";
+    let manifest = manifest(&project, &server, script, json!({"id": "t"}));
+    let spoiled = project.run(&manifest);
+    let mut longer = manifest.clone();
+    longer["agents"]["a"]["run"][2] =
+        manifest["agents"]["a"]["run"][2].as_str().unwrap().replace("ask('second')", "wait()").into();
+    longer["tasks"][0]["budget"] = json!({"requests": 1});
+    let transcript = project.path("run-1/trials/t--a--m/transcript.jsonl");
+    kill_when(&project, &longer, || fs::read_to_string(&transcript).is_ok_and(|it| it.lines().count() == 2));
+    let without_work = veridiff(&project, &["resume", "run-1"], "run-1");
+
+    for (run, name, out) in [(spoiled, "run-0", "new-0"), (without_work, "run-1", "new-1")] {
+        let regraded = veridiff(&project, &["regrade", name, "--out", out], out);
+        regraded.assert_verdict("t", "error");
+        assert_eq!(regraded.result("t")["usage"]["input"], 100);
+        for field in ["usage", "rounds", "reason"] {
+            assert_eq!(regraded.result("t")[field], run.result("t")[field], "{field} of {name}");
+        }
+    }
+}
+
+#[test]
 fn a_killed_try_counts_against_the_budget() {
     let (project, (server, _)) = (project("embedded"), provider(500, |_| false));
     let script = "ask('one'); solve(ask('two')); wait(); ask('three')";
@@ -145,7 +186,7 @@ fn a_budget_that_was_spent_on_errors_is_not_held_against_the_agent() {
     gate::open(&project, "all");
     let resumed = resume(&project);
     resumed.assert_verdict("t", "error");
-    assert_says(&resumed.stdout, &["raise `budget`"]);
+    assert_says(&resumed.stdout, &["spent the agent's whole budget", "raise `budget`"]);
     assert_eq!(resumed.result("t")["usage"]["input"], 100);
 
     manifest["tasks"][0]["budget"]["requests"] = 2.into();
