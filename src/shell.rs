@@ -67,6 +67,11 @@ impl Step {
         self.words.iter().map(|word| word.written.as_str()).collect::<Vec<_>>().join(" ")
     }
 
+    /// Whether [`rewrite`] can reach its words.
+    pub fn is_rewritable(&self) -> bool {
+        self.words.iter().all(|word| word.span.is_some())
+    }
+
     pub fn is_shell(&self) -> bool {
         SHELLS.contains(&self.program())
     }

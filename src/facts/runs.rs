@@ -125,6 +125,9 @@ pub struct TestReport {
     pub tests: BTreeMap<String, Outcome>,
     /// Descriptions that the runner printed beside tests, and the tests' names.
     pub aliases: BTreeMap<String, String>,
+    /// The tests as they ran, where a description may change with the outcome and only the place is sure.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub in_order: Vec<String>,
     /// Files, modules or packages whose tests could not be loaded.
     pub unloaded: BTreeSet<String>,
     /// The runner got as far as its summary.
@@ -159,8 +162,41 @@ pub enum Naming {
     Uncounted,
 }
 
+const NAMESAKE: &str = " (namesake ";
+
+/// A test's name as its runner printed it.
+pub fn printed_name(test: &str) -> &str {
+    let numbered = test.strip_suffix(')').and_then(|test| test.rsplit_once(NAMESAKE));
+    numbered.filter(|(_, number)| number.parse::<u32>().is_ok()).map_or(test, |(name, _)| name)
+}
+
 impl TestReport {
-    /// Of two tests with one name the worse counts, so no printed line can cover a failure.
+    /// Counts these tests, each of which is a test of its own. Those of one name are numbered from the best
+    /// outcome to the worst: `a (namesake 2)` has passed when two tests called `a` have. So none can stand
+    /// in for another, and neither their order nor their lines matter.
+    pub fn of(tests: impl IntoIterator<Item = (String, Outcome)>) -> Self {
+        let mut tests: Vec<_> = tests.into_iter().collect();
+        tests.sort();
+        let mut report = Self::default();
+        for namesakes in tests.chunk_by(|one, other| one.0 == other.0) {
+            for ((name, outcome), number) in namesakes.iter().zip(1_u64..) {
+                let name = if number == 1 { name.clone() } else { format!("{name}{NAMESAKE}{number})") };
+                report.record(name, *outcome);
+            }
+        }
+        let count = |outcome| tests.iter().filter(|(_, seen)| *seen == outcome).count() as u64;
+        let [passed, skipped, failed] = [Outcome::Passed, Outcome::Skipped, Outcome::Failed].map(count);
+        Self { passed, skipped, failed, ..report }
+    }
+
+    /// The second and later tests that were printed under the same name as `test`.
+    pub fn namesakes(&self, test: &str) -> impl Iterator<Item = (&str, Outcome)> + use<'_> {
+        let start = format!("{}{NAMESAKE}", printed_name(test));
+        let from_there = self.tests.range(start.clone()..).map(|(name, outcome)| (name.as_str(), *outcome));
+        from_there.take_while(move |(name, _)| name.starts_with(&start))
+    }
+
+    /// Of two results for one test the worse counts, so no printed line can cover a failure.
     pub fn record(&mut self, name: String, outcome: Outcome) {
         let known = self.tests.entry(name).or_insert(outcome);
         *known = outcome.max(*known);

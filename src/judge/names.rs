@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use crate::facts::TestReport;
+use crate::facts::{TestReport, printed_name};
 
 struct Parts<'a> {
     words: Vec<&'a str>,
@@ -13,7 +13,7 @@ struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     fn of(name: &'a str) -> Self {
-        let name = name.trim();
+        let name = printed_name(name.trim());
         if let Some((method, class)) = name.strip_suffix(')').and_then(|name| name.split_once(" ("))
             && !method.contains([' ', '[', ':'])
             && !class.contains(' ')
@@ -52,7 +52,8 @@ impl<'a> Parts<'a> {
 
 pub fn words(path: &str) -> Vec<&str> {
     let words = path.split(|c: char| c.is_whitespace() || "/.:#›>".contains(c));
-    words.filter(|word| !matches!(*word, "" | "py")).collect()
+    // JUnit 5 puts "()" after a method's name.
+    words.map(|word| word.trim_end_matches("()")).filter(|word| !matches!(*word, "" | "py")).collect()
 }
 
 pub struct Index<'a> {
@@ -80,7 +81,8 @@ impl<'a> Index<'a> {
         let report = self.report;
         let exact = report.aliases.get(name).map_or(name, String::as_str);
         if let Some((exact, _)) = report.tests.get_key_value(exact) {
-            return vec![exact];
+            let namesakes = report.namesakes(exact).map(|(name, _)| name).filter(|name| name != exact);
+            return std::iter::once(exact.as_str()).chain(namesakes).collect();
         }
         let wanted = Parts::of(name);
         let Some(candidates) = wanted.words.last().and_then(|word| self.by_word.get(word)) else {

@@ -1,7 +1,7 @@
 //! What one run of a command proves, read against the baseline's run of it.
 
 use super::wording::{count, some};
-use crate::facts::{CommandRun, Naming, Outcome, Runs, TestReport};
+use crate::facts::{CommandRun, Naming, Outcome, Runs, TestReport, printed_name};
 
 #[derive(Clone, Copy)]
 pub struct Reading<'a> {
@@ -32,11 +32,36 @@ impl<'a> Reading<'a> {
 
     /// `None` is a missing test. A run that never reached its summary has passed nothing.
     pub fn outcome(self, test: &str) -> Option<Outcome> {
-        match self.listed(test) {
+        match self.listed(test).or_else(|| self.in_its_place(test)) {
             Some(Outcome::Passed) if self.stopped_short() => None,
+            Some(Outcome::Passed) => self.new_namesake_that_did_not_pass(test).or(Some(Outcome::Passed)),
             None if self.unnamed_tests_passed() || self.succeeds_silently() => Some(Outcome::Passed),
             listed => listed,
         }
+    }
+
+    /// A plain TAP script may print "not ok 2 - total: got 4", and later "ok 2 - total".
+    fn in_its_place(self, test: &str) -> Option<Outcome> {
+        let (before, now) = (self.baseline()?, self.report()?);
+        let same_count = before.in_order.len() == now.in_order.len();
+        let place = before.in_order.iter().position(|name| same_count && name == test)?;
+        Some(&now.in_order[place])
+            .filter(|name| !before.tests.contains_key(*name))
+            .and_then(|it| self.listed(it))
+    }
+
+    /// Namesakes are numbered from the best. So a new one that passes would take a failing test's name.
+    fn new_namesake_that_did_not_pass(self, test: &str) -> Option<Outcome> {
+        let before = self.baseline().filter(|before| before.tests.get(test) == Some(&Outcome::Failed))?;
+        let not_passed = |report: &'a TestReport, wanted| {
+            let first = report.tests.get(printed_name(test)).copied();
+            report.namesakes(test).map(|it| it.1).chain(first).filter(|outcome| *outcome == wanted).count()
+        };
+        let now = self.report().filter(|now| now.namesakes(test).count() > before.namesakes(test).count())?;
+        if not_passed(now, Outcome::Failed) > 0 {
+            return Some(Outcome::Failed);
+        }
+        (not_passed(now, Outcome::Skipped) > not_passed(before, Outcome::Skipped)).then_some(Outcome::Skipped)
     }
 
     /// A script may show the runner's output only on failure. Nothing but `reference` can vouch for that.

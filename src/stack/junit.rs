@@ -1,5 +1,7 @@
 //! JUnit XML, in the dialects that test runners write.
 
+use std::collections::BTreeMap;
+
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
@@ -11,6 +13,8 @@ struct Case {
     outcome: Outcome,
     /// It stands for a file or package that could not be loaded.
     unloaded: bool,
+    /// Surefire and Gradle report a class that could not be set up under such a name.
+    is_set_up: bool,
     depth: usize,
 }
 
@@ -19,12 +23,17 @@ pub fn from_junit(xml: &str) -> Result<TestReport> {
     reader.config_mut().expand_empty_elements = true;
     let mut report = TestReport::default();
     let (mut depth, mut admits_failure, mut open) = (0, false, None::<Case>);
+    // A name that comes twice in a suite is one test: tried again, or with an error after its failure.
+    let (mut suite, mut cases) = (0_usize, BTreeMap::new());
+    let mut suites = BTreeMap::new();
     loop {
         match reader.read_event()? {
             Event::Start(element) => {
                 depth += 1;
                 match (element.local_name().as_ref(), &mut open) {
                     ("testsuite" | "testsuites", _) => {
+                        let next = suites.len();
+                        suite = *suites.entry(attribute(&element, "name")?).or_insert(next);
                         let count =
                             |name| attribute(&element, name).map(|count| count.parse().unwrap_or(0_u64));
                         admits_failure |= count("failures")? > 0 || count("errors")? > 0;
@@ -33,7 +42,8 @@ pub fn from_junit(xml: &str) -> Result<TestReport> {
                     ("testcase", None) => open = Some(Case::new(&element, depth)?),
                     ("failure" | "error", Some(case)) => {
                         case.outcome = Outcome::Failed;
-                        case.unloaded |= attribute(&element, "message")? == "collection failure";
+                        case.unloaded |=
+                            attribute(&element, "message")? == "collection failure" || case.is_set_up;
                     }
                     ("failure" | "error", None) => admits_failure = true,
                     ("skipped", Some(case)) => case.outcome = case.outcome.max(Outcome::Skipped),
@@ -43,7 +53,10 @@ pub fn from_junit(xml: &str) -> Result<TestReport> {
             Event::End(_) => {
                 match open.take_if(|case| case.depth == depth) {
                     Some(case) if case.unloaded => drop(report.unloaded.insert(case.name)),
-                    Some(case) => report.record(case.name, case.outcome),
+                    Some(case) => {
+                        let known = cases.entry((case.name, suite)).or_insert(case.outcome);
+                        *known = case.outcome.max(*known);
+                    }
                     None => {}
                 }
                 depth = depth.saturating_sub(1);
@@ -55,7 +68,8 @@ pub fn from_junit(xml: &str) -> Result<TestReport> {
             _ => {}
         }
     }
-    crate::stack::report::count_names(&mut report);
+    let tests = TestReport::of(cases.into_iter().map(|((name, _), outcome)| (name, outcome)));
+    let mut report = TestReport { finished: true, unloaded: report.unloaded, ..tests };
     if admits_failure && !report.has_failures() {
         report.failed = 1;
     }
@@ -71,8 +85,10 @@ impl Case {
             _ => Outcome::Passed,
         };
         let unloaded = class.ends_with("._FailedTest") || name.ends_with("[build failed]");
+        let is_set_up = ["", "initializationError", "classMethod"].contains(&name.as_str())
+            || (class == name && name.ends_with("Test") && !name.contains(' '));
         let name = if class.is_empty() || class == name { name } else { format!("{class}.{name}") };
-        Ok(Self { name, outcome, unloaded, depth })
+        Ok(Self { name, outcome, unloaded, is_set_up, depth })
     }
 }
 

@@ -1,10 +1,10 @@
 //! Makefiles.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
 use super::settings::paragraphs;
-use super::{Claim, Place, Settings, Stack, among, sounds_like_a_check, words};
+use super::{Claim, Place, Settings, Stack, among, expects_tests, sounds_like_a_check, words};
 use crate::shell::Step;
 
 pub struct Make;
@@ -22,10 +22,96 @@ impl Stack for Make {
         shadows.then_some(Claim::Runner)
     }
 
+    fn delegate(&self, step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        // These options lead to another file.
+        let is_here =
+            !step.texts().any(|word| ["-C", "-f", "--d", "--f"].iter().any(|it| word.starts_with(it)));
+        if step.program() != "make" || !is_here || !expects_tests(step) {
+            return None;
+        }
+        let text = ["GNUmakefile", "makefile", "Makefile"].into_iter().find_map(read)?.replace("\\\n", " ");
+        let mut makefile = Makefile::of(&text);
+        makefile.variables.extend(step.texts().filter_map(|word| word.split_once('=')));
+        let mut script = String::new();
+        step.texts().skip(1).for_each(|target| makefile.write(target, 0, &mut script));
+        Some(script).filter(|script| !script.is_empty())
+    }
+
     fn settings(&self, name: &str, steps: &[Step]) -> Option<Settings> {
         let is_run =
             among("Makefile makefile GNUmakefile", name) && steps.iter().any(|step| step.program() == "make");
         is_run.then_some(Settings::Text(make_rules))
+    }
+}
+
+/// Plain rules and plain variables, which is enough to see the runner behind most `test` targets.
+#[derive(Default)]
+struct Makefile<'a> {
+    variables: BTreeMap<&'a str, &'a str>,
+    /// Each target's prerequisites and recipe.
+    rules: BTreeMap<&'a str, (Vec<&'a str>, Vec<&'a str>)>,
+    written: BTreeSet<&'a str>,
+}
+
+impl<'a> Makefile<'a> {
+    const DEEPEST: usize = 8;
+    const LONGEST: usize = 64 << 10;
+
+    fn of(text: &'a str) -> Self {
+        let (mut makefile, mut target) = (Self::default(), "");
+        makefile.variables.insert("MAKE", "make");
+        for line in text.lines().filter(|line| !line.starts_with('#')) {
+            let assignment =
+                line.split_once('=').map(|(name, value)| (name.trim_end_matches([':', '?', ' ']), value));
+            if let Some(command) = line.strip_prefix('\t') {
+                makefile
+                    .rules
+                    .entry(target)
+                    .or_default()
+                    .1
+                    .push(command.trim_start_matches(['@', '+', '-', ' ']));
+            } else if let Some((name, value)) = assignment.filter(|(name, _)| !name.contains(':')) {
+                makefile.variables.insert(name, value.trim());
+            } else if let Some((name, needs)) = line.split_once(':') {
+                target = name.trim();
+                let needs = needs.split('#').next().unwrap_or_default().split_whitespace();
+                makefile.rules.entry(target).or_default().0.extend(needs);
+            }
+        }
+        makefile
+    }
+
+    fn write(&mut self, target: &'a str, depth: usize, script: &mut String) {
+        if depth > Self::DEEPEST || !self.written.insert(target) {
+            return;
+        }
+        let (needs, recipe) = self.rules.get(target).cloned().unwrap_or_default();
+        needs.into_iter().for_each(|need| self.write(need, depth + 1, script));
+        for command in recipe {
+            script.push('(');
+            self.expand(command, 0, script);
+            script.push_str("\n)\n");
+        }
+    }
+
+    /// What it cannot expand stays a variable of the shell's, and so is taken for no program's name.
+    fn expand(&self, text: &str, depth: usize, script: &mut String) {
+        let mut rest = text;
+        while let Some((start, after)) = rest.split_once('$').filter(|_| script.len() < Self::LONGEST) {
+            script.push_str(start);
+            let named = after.strip_prefix(['(', '{']).and_then(|after| after.split_once([')', '}']));
+            rest = named.map_or(after.strip_prefix('$').unwrap_or(after), |(_, rest)| rest);
+            match named.map(|(name, _)| self.variables.get(name).filter(|_| depth < Self::DEEPEST)) {
+                Some(Some(value)) => {
+                    // The space keeps the script growing, which ends the work on variables that nest.
+                    script.extend(value.is_empty().then_some(' '));
+                    self.expand(value, depth + 1, script);
+                }
+                Some(None) => script.push_str("${unknown}"),
+                None => script.push('$'),
+            }
+        }
+        script.push_str(rest);
     }
 }
 

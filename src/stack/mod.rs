@@ -8,6 +8,7 @@ mod java;
 mod javascript;
 mod junit;
 pub mod language;
+mod launch;
 mod make;
 mod place;
 mod python;
@@ -16,6 +17,7 @@ mod rust;
 mod settings;
 mod sh;
 mod symptoms;
+mod tap;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -23,14 +25,14 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use self::junit::from_junit;
+pub use self::launch::Launch;
 pub use self::place::{Place, among, points_at_tests, sounds_like_a_check, words};
-pub use self::report::from_output;
+pub use self::report::{from_output, review};
 pub use self::settings::{Settings, ini_sections};
 pub use self::symptoms::{Project, Symptom, has_word, symptoms};
 pub use self::tasks::expects_tests;
 use crate::facts::TestReport;
-use crate::manifest::Command;
-use crate::shell::{self, Output, Step, Word};
+use crate::shell::{self, Step, Word};
 
 const ALL: &[&dyn Stack] =
     &[&python::Python, &rust::Rust, &go::Go, &javascript::JavaScript, &java::Java, &make::Make, &sh::Sh];
@@ -77,15 +79,32 @@ trait Stack: Sync + language::Language + idioms::Idioms {
         None
     }
 
-    /// A variable and the options in it that make a runner name every test.
-    fn verbose_variable(&self) -> Option<(&'static str, &'static str)> {
-        None
+    /// Variables that make a runner name every test, or go on after a failure. `env` is the task's.
+    fn variables(&self, _env: &BTreeMap<String, String>) -> Vec<(String, String)> {
+        Vec::new()
     }
 
-    /// The same for a runner that no variable reaches: words of the step, and what replaces each.
+    /// Words of the step, and what replaces each, to make a runner name every test.
     fn verbose_words<'a>(&self, _step: &'a Step) -> Vec<(&'a Word, String)> {
         Vec::new()
     }
+
+    /// Other words, to make it go on after a failure. It must still exit with a failing status.
+    fn go_on_words<'a>(&self, _step: &'a Step) -> Vec<(&'a Word, String)> {
+        Vec::new()
+    }
+
+    /// A file that does both from inside the runner, for a command with these steps that run tests.
+    fn preload(&self, _tests: &[&Step]) -> Option<launch::Preload> {
+        None
+    }
+
+    /// Where the steps leave JUnit XML, as patterns for `find -path`.
+    fn report_files(&self, _steps: &[Step]) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn review(&self, _report: &mut TestReport, _project: &dyn Project) {}
 
     /// A report for each of its runners that shows in the output. It removes the lines that
     /// could mislead other stacks.
@@ -121,19 +140,6 @@ pub fn delegate(step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<St
 
 pub fn local_programs() -> impl Iterator<Item = &'static str> {
     ALL.iter().filter_map(|stack| stack.local_programs())
-}
-
-/// A task's own value comes after ours, and so wins.
-pub fn verbose_variables(env: &BTreeMap<String, String>) -> impl Iterator<Item = (String, String)> {
-    ALL.iter().filter_map(|stack| stack.verbose_variable()).map(|(name, ours)| {
-        (name.into(), env.get(name).map_or(ours.into(), |theirs| format!("{ours} {theirs}")))
-    })
-}
-
-/// Asks runners to name every test. One whose output something else reads is left alone.
-pub fn verbose(command: &Command, steps: &[Step]) -> Command {
-    let shown = steps.iter().filter(|step| step.output == Output::Shown);
-    shell::rewrite(command, shown.flat_map(|step| ALL.iter().flat_map(|stack| stack.verbose_words(step))))
 }
 
 /// Where the step names `program` as the thing to run, directly or through one of `launchers`.

@@ -1,7 +1,7 @@
 //! Steps that stand for tests without naming a runner that a stack knows.
 
-use super::{among, runs_tests, words};
-use crate::shell::Step;
+use super::{among, runs_tests, sounds_like_a_check, words};
+use crate::shell::{Step, Word};
 
 /// These run tests whatever their arguments.
 const RUNNERS: &str = "tox nox bats prove ctest rspec phpunit tap tape nosetests nose2 gotestsum";
@@ -31,7 +31,24 @@ pub fn expects_tests(step: &Step) -> bool {
             && rest.any(|word| word.contains("org.junit.") || word.contains("platform-console")))
 }
 
+/// A script such as `check.sh` promises no tests, but if it prints TAP, that is its report.
+pub(super) fn may_print_tap(step: &Step) -> bool {
+    let mut started = step.texts().filter(|word| !word.starts_with('-') && !is_launcher(word)).take(1);
+    expects_tests(step) || started.any(|word| word.contains('.') && sounds_like_a_check(word))
+}
+
 fn is_launcher(word: &str) -> bool {
     let name = crate::shell::file_name(word);
     among(LAUNCHERS, name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()))
+}
+
+/// prove shows the lines of TAP only when asked.
+pub(super) fn verbose_words(step: &Step) -> Vec<(&Word, String)> {
+    let is_prove = step.program() == "prove";
+    step.words
+        .first()
+        .filter(|_| is_prove)
+        .map(|word| super::launch::adding(word, "-v"))
+        .into_iter()
+        .collect()
 }

@@ -2,16 +2,20 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::anatomy::TaskFiles;
+use super::anatomy::{Anatomy, TaskFiles};
 use super::output::{self, Junit, LARGEST_JUNIT};
 use super::{Verifier, setup_again};
 use crate::error::{Context, Result, blocking};
 use crate::facts::{CommandRun, Exit, Mishap};
 use crate::manifest::{Check, CheckKind, Command, Network, Task};
 use crate::sandbox::{Exec, Sandbox, paths};
+use crate::stack::Launch;
 use crate::workspace::{Patch, Spares};
-use crate::{gateway, shell, stack};
+use crate::{gateway, shell};
+
+const ASIDE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One for each `run` check.
 pub type TreeRun = Vec<Arc<CommandRun>>;
@@ -158,12 +162,28 @@ async fn run(
     log: &Path,
 ) -> Result<(CommandRun, String)> {
     // Nothing that ran earlier can have planted a report under a name that did not exist yet.
-    let junit_path = format!("{}/junit-{}.xml", paths::RUN, uuid::Uuid::new_v4().simple());
-    let steps = shell::steps(command);
-    let mut exec = Exec::new(stack::verbose(command, &steps).argv(), check.timeout);
-    exec.env.extend(stack::verbose_variables(&sandbox.env));
+    let folder = format!("{}/check-{}", paths::RUN, uuid::Uuid::new_v4().simple());
+    let junit_path = format!("{folder}.xml");
+    let (files, steps) = (TaskFiles::of(verifier), shell::steps(command));
+    let (files, launch) = {
+        let (command, steps, env) = (command.clone(), steps.clone(), sandbox.env.clone());
+        blocking(move || {
+            let launch = Launch::new(&command, &Anatomy::of(&files, steps).steps, &env, &folder);
+            Ok((files, launch))
+        })
+        .await?
+    };
+    let mut exec = Exec::new(launch.command.argv(), check.timeout);
+    exec.env.extend(launch.env);
     exec.env.insert("VERIDIFF_JUNIT".into(), junit_path.clone());
+    let is_prepared = run_aside(sandbox, &launch.before, &junit_path).await?;
+    if is_prepared {
+        exec.env.extend(launch.prepared_env);
+    }
     let ended = sandbox.run(exec, log).await?;
+    if is_prepared && ended.exit.status().is_some() {
+        run_aside(sandbox, &launch.after, &junit_path).await?;
+    }
     let junit = match sandbox.read(&junit_path, 0).await? {
         Some(file) if file.size > LARGEST_JUNIT => Junit::TooLarge,
         Some(_) => {
@@ -171,6 +191,18 @@ async fn run(
         }
         None => Junit::None,
     };
-    let (files, command) = (TaskFiles::of(verifier), command.clone());
+    let command = command.clone();
     blocking(move || Ok(output::read(&files, &command, steps, &ended, junit))).await
+}
+
+/// Runs shell text of ours around a check. Returns whether it succeeded.
+async fn run_aside(sandbox: &mut Sandbox, script: &str, junit_path: &str) -> Result<bool> {
+    if script.is_empty() {
+        return Ok(true);
+    }
+    let mut exec = Exec::new(["/bin/sh", "-ec", script].map(String::from).into(), ASIDE_TIMEOUT);
+    exec.env.insert("VERIDIFF_JUNIT".into(), junit_path.into());
+    // In the agent's own sandbox, the check may need a service that it left running.
+    exec.leave_running = true;
+    Ok(sandbox.run(exec, Path::new("/dev/null")).await?.exit.is_success())
 }

@@ -56,6 +56,7 @@ pub fn read(
             }
         }
     }
+    run.report.iter_mut().for_each(|report| stack::review(report, &anatomy));
     obstacles::note(&mut run, &output, &anatomy);
 
     let mut mentions = String::new();

@@ -6,6 +6,8 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
     let mut report = TestReport::default();
     let (mut seen, mut verbose, mut ended, mut silent_passes) = (false, false, true, 0);
     let mut pending: Vec<(&str, Outcome)> = Vec::new();
+    // Two modules can give their packages one path.
+    let mut tests = Vec::new();
     for line in lines {
         if line.starts_with("=== RUN   ") {
             (seen, verbose, ended) = (true, true, false);
@@ -24,12 +26,15 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
             }
             silent_passes +=
                 u64::from(status == "ok" && pending.is_empty() && !note.contains("no tests to run"));
+            let mut of_package = TestReport::default();
             for (name, outcome) in pending.drain(..) {
-                report.record(format!("{package}.{name}"), outcome);
+                of_package.record(format!("{package}.{name}"), outcome);
             }
+            tests.extend(of_package.tests);
             (seen, ended) = (true, true);
         }
     }
+    report.tests = TestReport::of(tests).tests;
     for (name, outcome) in pending {
         report.record(name.into(), outcome);
     }

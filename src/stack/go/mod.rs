@@ -4,10 +4,13 @@ mod gotest;
 mod idioms;
 mod language;
 
+use std::collections::BTreeMap;
+
+use super::launch::dropping;
 use super::symptoms::between;
 use super::{Claim, Place, Project, Stack, Symptom};
 use crate::facts::{Obstacle, TestReport};
-use crate::shell::Step;
+use crate::shell::{Step, Word};
 
 const NO_TOOLCHAIN: &[&str] = &[
     "go.mod requires go >=",
@@ -42,8 +45,16 @@ impl Stack for Go {
             && !step.texts().any(|word| word == "-c")
     }
 
-    fn verbose_variable(&self) -> Option<(&'static str, &'static str)> {
-        Some(("GOFLAGS", "-test.v"))
+    fn variables(&self, env: &BTreeMap<String, String>) -> Vec<(String, String)> {
+        let theirs = env.get("GOFLAGS").into_iter().flat_map(|flags| flags.split(' '));
+        let flags: Vec<_> =
+            ["-test.v"].into_iter().chain(theirs.filter(|it| !it.contains("failfast"))).collect();
+        vec![("GOFLAGS".into(), flags.join(" "))]
+    }
+
+    fn go_on_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {
+        let words = if self.runs_tests(step) { &step.words[..] } else { &[] };
+        dropping(words, "-failfast --failfast -test.failfast", "")
     }
 
     fn read(&self, lines: &mut Vec<&str>, _: &[Step]) -> Vec<TestReport> {

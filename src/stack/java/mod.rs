@@ -1,5 +1,6 @@
 //! The JVM's languages, with Maven and Gradle.
 
+mod console;
 mod idioms;
 mod language;
 
@@ -8,10 +9,11 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::launch::{adding, dropping};
 use super::settings::test_blocks;
 use super::{Claim, Place, Project, Settings, Stack, Symptom, among};
-use crate::facts::Obstacle;
-use crate::shell::Step;
+use crate::facts::{Obstacle, TestReport};
+use crate::shell::{Step, Word};
 
 const EXTENSIONS: &str = "java kt scala groovy";
 const NO_TOOLCHAIN: &[&str] = &[
@@ -23,6 +25,11 @@ const NO_TOOLCHAIN: &[&str] = &[
 ];
 const UNFETCHED: &[&str] =
     &["in offline mode and the artifact", "Could not transfer artifact", "No cached version of "];
+
+const MAVEN: &str = "mvn mvnw";
+const GRADLE: &str = "gradle gradlew";
+const REPORTS: &[&str] =
+    &["*/surefire-reports/TEST-*.xml", "*/failsafe-reports/TEST-*.xml", "*/build/test-results/*TEST-*.xml"];
 
 pub struct Java;
 
@@ -59,6 +66,41 @@ impl Stack for Java {
             && step.texts().any(|word| among("test verify check", word))
     }
 
+    fn go_on_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {
+        if !reaches_tests(step) {
+            return Vec::new();
+        }
+        let has = |options: &str| step.texts().any(|word| among(options, word));
+        let option = match among(MAVEN, step.program()) {
+            true if has("-fae --fail-at-end -fn --fail-never") => "-Dsurefire.skipAfterFailureCount=0",
+            true => "--fail-at-end -Dsurefire.skipAfterFailureCount=0",
+            false if has("--continue") => "",
+            false => "--continue",
+        };
+        let mut changes = dropping(&step.words, "-ff --fail-fast -Dsurefire.skipAfterFailureCount", "");
+        changes.push(adding(&step.words[0], option));
+        changes
+    }
+
+    fn report_files(&self, steps: &[Step]) -> &'static [&'static str] {
+        if steps.iter().any(reaches_tests) { REPORTS } else { &[] }
+    }
+
+    fn read(&self, lines: &mut Vec<&str>, _: &[Step]) -> Vec<TestReport> {
+        [console::launcher(lines), console::core(lines)].into_iter().flatten().collect()
+    }
+
+    fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
+        // Surefire: "[ERROR] total(shop.ShopTest)  Time elapsed: 0.1 s  <<< FAILURE!"
+        if line.ends_with("<<< FAILURE!") || line.ends_with("<<< ERROR!") {
+            return line.trim_start_matches("[ERROR] ").split([' ', '(']).next();
+        }
+        // Gradle: "ShopTest > total() FAILED"
+        let by_gradle = line.strip_suffix(" FAILED").filter(|test| test.contains(" > "));
+        let is_summary = line.ends_with("] Results:") || line.contains(" tests completed, ");
+        by_gradle.or(is_summary.then_some("")).or_else(|| console::heading(line))
+    }
+
     fn symptom(&self, line: &str, _: &dyn Project) -> Option<Symptom> {
         let lists = [
             (NO_TOOLCHAIN, Symptom::Outside(Obstacle::MissingToolchain)),
@@ -67,6 +109,19 @@ impl Stack for Java {
         ];
         lists.into_iter().find(|(messages, _)| messages.iter().any(|it| line.contains(it))).map(|it| it.1)
     }
+}
+
+/// `mvn package` and `gradle build` run the tests on their way.
+fn reaches_tests(step: &Step) -> bool {
+    let is_task = |word: &str| {
+        let task = word.rsplit(':').next().unwrap_or(word);
+        among("test integration-test verify package install check build", task) || task.ends_with("Test")
+    };
+    let skips =
+        |word: &str| among("-DskipTests -DskipTests=true -Dmaven.test.skip=true -Dmaven.test.skip", word);
+    (among(MAVEN, step.program()) || among(GRADLE, step.program()))
+        && step.texts().any(is_task)
+        && !step.texts().any(skips)
 }
 
 fn maven_settings(text: &str) -> Vec<Range<usize>> {

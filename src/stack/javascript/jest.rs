@@ -1,10 +1,18 @@
 //! Jest's output. It names passing tests with `--verbose`, or when there is one test file.
 
+use std::collections::BTreeSet;
+
+use super::without_time;
 use crate::facts::{Naming, Outcome, TestReport};
-use crate::stack::report::tally;
+use crate::stack::report::{merge, tally, with_failures};
 
 pub fn parse(lines: &[&str]) -> Option<TestReport> {
-    let mut report = TestReport::default();
+    let runs = lines.split_inclusive(|line| line.starts_with("Tests:") && line.ends_with(" total"));
+    merge(runs.filter_map(run).collect())
+}
+
+fn run(lines: &[&str]) -> Option<TestReport> {
+    let (mut report, mut listed, mut failures) = (TestReport::default(), Vec::new(), BTreeSet::new());
     let (mut file, mut groups, mut in_listing, mut named_passes) = ("", Vec::new(), false, 0);
     let mut previous = "";
     for line in lines {
@@ -26,7 +34,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
                 "Console" => {}
                 "Test suite failed to run" => drop(report.unloaded.insert(file.into())),
                 _ if title.starts_with("Cannot log after tests are done") => {}
-                _ => report.record(format!("{file} › {title}"), Outcome::Failed),
+                _ => drop(failures.insert(format!("{file} › {title}"))),
             }
         } else if in_listing && line.starts_with("  ") {
             let text = line.trim_start_matches(' ');
@@ -36,7 +44,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
                     let path: Vec<_> =
                         std::iter::once(file).chain(groups.iter().copied()).chain([title]).collect();
                     named_passes += u64::from(outcome == Outcome::Passed);
-                    report.record(path.join(" › "), outcome);
+                    listed.push((path.join(" › "), outcome));
                 }
                 None if groups.len() < 32 => groups.push(text),
                 None => {}
@@ -46,6 +54,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
         }
         previous = line;
     }
+    report.tests = TestReport::of(with_failures(listed, failures)).tests;
     if named_passes < report.passed {
         report.naming = Naming::FailuresThisTime;
     }
@@ -67,12 +76,4 @@ fn listed_test(text: &str) -> Option<(&str, Outcome)> {
         "○" | "✎" => Some((title.split_once(' ')?.1, Outcome::Skipped)),
         _ => None,
     }
-}
-
-fn without_time(text: &str) -> &str {
-    let is_time = |time: &str| {
-        let unit = time.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-        unit.len() < time.len() && (matches!(unit.trim_start(), "ms)" | "s)") || unit.ends_with("heap size)"))
-    };
-    text.rsplit_once(" (").filter(|(_, time)| is_time(time)).map_or(text, |(title, _)| title)
 }

@@ -3,18 +3,26 @@
 mod idioms;
 mod jest;
 mod language;
+mod mocha;
+mod node;
+mod vitest;
+mod workspaces;
 
 use serde_json::Value;
 
+pub(super) use self::mocha::is_hook as is_mocha_hook;
+use super::launch::{Preload, adding, dropping};
 use super::settings::test_blocks;
 use super::symptoms::{between, has_word};
-use super::{Claim, Place, Project, Settings, Stack, Symptom, among, position_of, sounds_like_a_check};
+use super::{
+    Claim, Place, Project, Settings, Stack, Symptom, among, expects_tests, position_of, sounds_like_a_check,
+};
 use crate::facts::{Obstacle, TestReport};
 use crate::shell::{Step, Word};
 
 const EXTENSIONS: &str = "js jsx mjs cjs ts tsx mts cts";
 const MANAGERS: &str = "npm yarn pnpm bun";
-const LAUNCHERS: &str = "npx pnpx bunx yarn pnpm node nyc c cross-env";
+const LAUNCHERS: &str = "npx pnpx bunx yarn pnpm node nyc c8 cross-env npm";
 const RUNNER_FILES: &str = ".npmrc .yarnrc .yarnrc.yml .swcrc bunfig.toml mocha.opts tsconfig.test.json \
     tsconfig.spec.json tsconfig.jest.json";
 /// With any extension.
@@ -98,12 +106,48 @@ impl Stack for JavaScript {
         jest.map(|word| (word, format!("{} --verbose", word.written))).into_iter().collect()
     }
 
-    fn read(&self, lines: &mut Vec<&str>, _: &[Step]) -> Vec<TestReport> {
-        jest::parse(lines).into_iter().collect()
+    fn go_on_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {
+        let has = |options: &str| step.texts().any(|word| among(options, word));
+        if step.program() == "pnpm" && has("-r --recursive") && !has("--no-bail") && expects_tests(step) {
+            return vec![adding(&step.words[0], "--no-bail")];
+        }
+        let runner = ["jest", "vitest", "mocha"].iter().find_map(|it| position_of(step, it, LAUNCHERS));
+        runner.map_or_else(Vec::new, |at| dropping(&step.words[at..], "", "-b --bail"))
+    }
+
+    fn preload(&self, tests: &[&Step]) -> Option<Preload> {
+        let is_ours = |step: &&Step| {
+            self.runs_tests(step)
+                || among(MANAGERS, step.program())
+                || among("npx turbo nx lerna", step.program())
+        };
+        tests.iter().any(is_ours).then_some(Preload {
+            variable: "NODE_OPTIONS",
+            option: "--require=",
+            name: "preload.cjs",
+            text: include_str!("preload.cjs"),
+        })
+    }
+
+    fn read(&self, lines: &mut Vec<&str>, steps: &[Step]) -> Vec<TestReport> {
+        if steps.iter().any(|step| step.texts().any(|word| among("pnpm turbo", word))) {
+            workspaces::untangle(lines);
+        }
+        let by_vitest = vitest::parse(lines);
+        [by_vitest, jest::parse(lines), mocha::parse(lines), node::parse(lines)]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    fn review(&self, report: &mut TestReport, project: &dyn Project) {
+        node::discount_files(report, project);
     }
 
     fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
-        line.strip_prefix("  ● ").or(line.starts_with("Test Suites:").then_some(""))
+        let by_jest = line.strip_prefix("  ● ").or(line.starts_with("Test Suites:").then_some(""));
+        let others = [vitest::heading, node::heading, super::tap::heading, mocha::heading];
+        by_jest.or_else(|| others.iter().find_map(|heading| heading(line)))
     }
 
     fn symptom(&self, line: &str, project: &dyn Project) -> Option<Symptom> {
@@ -145,4 +189,13 @@ fn script_name(step: &Step) -> Option<&str> {
         .next()
         .filter(|_| among(MANAGERS, step.program()))
         .map(|name| if name == "t" { "test" } else { name })
+}
+
+/// Without a closing "(12 ms)".
+fn without_time(text: &str) -> &str {
+    let is_time = |time: &str| {
+        let unit = time.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        unit.len() < time.len() && (matches!(unit.trim_start(), "ms)" | "s)") || unit.ends_with("heap size)"))
+    };
+    text.rsplit_once(" (").filter(|(_, time)| is_time(time)).map_or(text, |(title, _)| title)
 }

@@ -7,6 +7,9 @@ mod pytest;
 mod sympy;
 mod unittest;
 
+use std::collections::BTreeMap;
+
+use super::launch::{dropping, dropping_letter};
 use super::settings::owned;
 use super::symptoms::between;
 use super::{Claim, Place, Project, Settings, Stack, Symptom, among, position_of};
@@ -58,8 +61,37 @@ impl Stack for Python {
         Some(".venv/bin")
     }
 
-    fn verbose_variable(&self) -> Option<(&'static str, &'static str)> {
-        Some(("PYTEST_ADDOPTS", "-rfEsxXp"))
+    fn variables(&self, env: &BTreeMap<String, String>) -> Vec<(String, String)> {
+        let around = |name: &str, first: &str, last: &str| {
+            let theirs = env.get(name).map_or("", String::as_str);
+            (name.into(), format!("{first} {theirs} {last}").trim().into())
+        };
+        // tox hides variables from its commands. Version 3 takes more names from one variable, 4 from another.
+        let passed_on = "testenv.pass_env+=PYTEST_ADDOPTS;tool.tox.env_run_base.pass_env+=PYTEST_ADDOPTS";
+        vec![
+            around("PYTEST_ADDOPTS", "-rfEsxXp", "--maxfail=0"),
+            around("TOX_TESTENV_PASSENV", "PYTEST_ADDOPTS", ""),
+            ("TOX_OVERRIDE".into(), env.get("TOX_OVERRIDE").map_or(passed_on.into(), String::clone)),
+        ]
+    }
+
+    fn go_on_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {
+        let after = |runner| position_of(step, runner, LAUNCHERS).map(|at| &step.words[at + 1..]);
+        if let Some(words) = after("pytest").or(after("py.test")).or(after("tox")) {
+            // Before `--`, tox has an `-x` of its own.
+            let start = words.iter().position(|word| word.text == "--").unwrap_or(words.len());
+            let words = if after("tox").is_some() { &words[start..] } else { words };
+            return [dropping(words, "--exitfirst", "--maxfail"), dropping_letter(words, 'x', "qvsl")]
+                .concat();
+        }
+        match after("unittest") {
+            Some(words) => [dropping(words, "--failfast", ""), dropping_letter(words, 'f', "vbc")].concat(),
+            None => ["manage.py", "runtests.py"]
+                .into_iter()
+                .filter_map(after)
+                .flat_map(|words| dropping(words, "--failfast", ""))
+                .collect(),
+        }
     }
 
     fn verbose_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {

@@ -60,7 +60,7 @@ pub fn parse<'a>(lines: &[&'a str]) -> (Option<TestReport>, Vec<&'a str>) {
         }
     }
     reports.extend(session.seen.then(|| session.close(None)));
-    (reports.into_iter().reduce(crate::stack::report::merge), rest)
+    (crate::stack::report::merge(reports), rest)
 }
 
 /// "____ Cart.test_add[1] ____", or a line of the short summary.

@@ -39,7 +39,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
         crate::stack::report::count_names(&mut session.report);
         reports.push(session.report);
     }
-    reports.into_iter().reduce(crate::stack::report::merge)
+    crate::stack::report::merge(reports)
 }
 
 /// A line of `-v`, or the title of a failure's details.

@@ -4,12 +4,14 @@ use crate::facts::{Naming, Outcome, TestReport};
 use crate::stack::report::tally;
 
 pub fn parse(lines: &[&str]) -> Option<TestReport> {
-    let mut report = TestReport::default();
+    // `report` holds the tests of the running binary, with their line numbers.
+    let (mut report, mut tests) = (TestReport::default(), Vec::new());
     let (mut seen, mut running, mut crashed) = (false, false, false);
     let (mut binary, mut failures, mut in_details) = (String::new(), Vec::new(), false);
     let (mut named_passes, mut unsettled) = (0, None);
     for line in lines {
         if let Some(name) = binary_name(line) {
+            tests.extend(std::mem::take(&mut report.tests));
             (binary, seen) = (format!("{name}::"), true);
         } else if let Some((_, summary)) =
             line.strip_prefix("test result: ").and_then(|it| it.split_once(". "))
@@ -19,8 +21,12 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
                 report.record(name, Outcome::Passed);
             }
             for name in failures.drain(..) {
-                report.record(test_name(&binary, name), Outcome::Failed);
+                let name = test_name(&binary, name);
+                let compiled = format!("{name} - compile");
+                let name = if report.tests.contains_key(&compiled) { compiled } else { name };
+                report.record(name, Outcome::Failed);
             }
+            tests.extend(std::mem::take(&mut report.tests));
             report.passed += tally(summary, &["passed"]);
             report.failed += tally(summary, &["failed"]);
             report.skipped += tally(summary, &["ignored"]);
@@ -51,6 +57,8 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
             }
         }
     }
+    let tests = tests.into_iter().chain(report.tests).map(|(name, outcome)| (without_line(&name), outcome));
+    report.tests = TestReport::of(tests).tests;
     report.finished = !running && !crashed && lines.iter().any(|line| line.starts_with("test result: "));
     report.naming = match named_passes {
         0 => Naming::Failures,
@@ -69,8 +77,15 @@ fn binary_name(line: &str) -> Option<&str> {
     })
 }
 
-/// Without a doctest's line number, which any edit above it moves.
 fn test_name(binary: &str, name: &str) -> String {
-    let name = name.trim_end_matches(" - should panic");
-    format!("{binary}{}", name.split(" (line ").next().unwrap_or(name))
+    // The list of failures leaves out how a test is run.
+    let name = name.trim_end_matches(" - should panic").trim_end_matches(" - compile fail");
+    format!("{binary}{name}")
+}
+
+/// Any edit above a doctest moves its line. One that is only compiled keeps " - compile", and so is
+/// not the test that was run.
+fn without_line(name: &str) -> String {
+    let parts = name.split_once(" (line ").and_then(|(item, rest)| Some((item, rest.split_once(')')?.1)));
+    parts.map_or(name.into(), |(item, mode)| format!("{item}{mode}"))
 }

@@ -3,7 +3,11 @@
 mod idioms;
 mod language;
 mod libtest;
+mod nextest;
 
+use std::collections::BTreeMap;
+
+use super::launch::{adding, dropping};
 use super::symptoms::between;
 use super::{Claim, Place, Project, Settings, Stack, Symptom, among};
 use crate::facts::{Naming, Obstacle, TestReport};
@@ -72,7 +76,28 @@ impl Stack for Rust {
         quiet.map(|word| (word, String::new())).collect()
     }
 
+    fn variables(&self, _: &BTreeMap<String, String>) -> Vec<(String, String)> {
+        vec![("NEXTEST_STATUS_LEVEL".into(), "skip".into())]
+    }
+
+    fn go_on_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {
+        let has = |option: &str| step.texts().any(|word| word == option);
+        let subcommands = if has("nextest") { "run r" } else { "test t" };
+        let subcommand = step.words.iter().find(|word| among(subcommands, &word.text));
+        let Some(subcommand) = subcommand.filter(|_| self.runs_tests(step) && !has("--no-fail-fast")) else {
+            return Vec::new();
+        };
+        // These two already say the same, and nextest refuses to be told twice.
+        if has("--nff") || (has("--max-fail") && has("all")) {
+            return Vec::new();
+        }
+        let mut changes = dropping(&step.words, "--fail-fast --ff", "--max-fail");
+        changes.push(adding(subcommand, "--no-fail-fast"));
+        changes
+    }
+
     fn read(&self, lines: &mut Vec<&str>, steps: &[Step]) -> Vec<TestReport> {
+        let by_nextest = nextest::parse(lines);
         let mut report = libtest::parse(lines);
         if steps.iter().any(|step| self.runs_tests(step))
             && lines.iter().any(|line| line.starts_with("error: could not compile"))
@@ -82,14 +107,15 @@ impl Stack for Rust {
             report.unloaded.insert("the crate".into());
             report.finished = true;
         }
-        report.into_iter().collect()
+        by_nextest.into_iter().chain(report).collect()
     }
 
     fn heading<'a>(&self, line: &'a str) -> Option<&'a str> {
         if line.starts_with("test result: ") {
             return Some("");
         }
-        line.strip_prefix("---- ")?.strip_suffix(" stdout ----")?.split(" (line ").next()
+        let title = line.strip_prefix("---- ").and_then(|title| title.strip_suffix(" stdout ----"));
+        title.and_then(|title| title.split(" (line ").next()).or_else(|| nextest::heading(line))
     }
 
     fn symptom(&self, line: &str, _: &dyn Project) -> Option<Symptom> {
