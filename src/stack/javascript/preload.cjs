@@ -1,4 +1,3 @@
-// @ts-check
 // Node loads this before any program that a check starts, and so it reaches a runner behind any script.
 // It asks Jest, Mocha and Vitest to name every test, and to go on after a failure.
 "use strict";
