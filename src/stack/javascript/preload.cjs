@@ -68,7 +68,7 @@ if (adjust && isInstalled) {
   const end = args.includes("--") ? args.indexOf("--") : args.length;
   try {
     process.argv.splice(2, end, ...adjust(args.slice(0, end), program));
-  } catch (_) {
+  } catch {
     // Settings that cannot be read are the runner's to complain of.
   }
 }
