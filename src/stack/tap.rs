@@ -58,7 +58,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
                 reports.extend(std::mem::take(&mut stream).close());
             }
             stream.plan = Some(count);
-        } else if let Some(title) = text.strip_prefix("# Subtest: ").filter(|_| indent % 4 == 0) {
+        } else if let Some(title) = text.strip_prefix("# Subtest: ").filter(|_| indent.is_multiple_of(4)) {
             stream.groups.truncate(indent / 4);
             stream.groups.extend((stream.groups.len() < DEEPEST).then_some(title));
         } else if line.starts_with("# fail ") {
@@ -67,10 +67,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
             stream.has_steady_names = true;
         } else if line.starts_with("Bail out!") {
             stream.bailed_out = true;
-        } else if let Some(result) = Line::of(text).or_else(|| stream.after_stray_output(line))
-            && indent % 4 == 0
-            && indent / 4 <= stream.groups.len()
-        {
+        } else if let Some((result, indent)) = stream.result(line) {
             let notes;
             (notes, rest) = rest.split_at(notes_length(rest, indent));
             let is_done = stream.plan.is_some_and(|plan| plan <= stream.last.max(stream.seen));
@@ -137,9 +134,17 @@ impl<'a> Line<'a> {
 }
 
 impl Stream<'_> {
+    /// With its indentation, which only the results in a group have.
+    fn result<'a>(&self, line: &'a str) -> Option<(Line<'a>, usize)> {
+        let text = line.trim_start_matches(' ');
+        let indent = line.len() - text.len();
+        let in_place = Line::of(text).filter(|_| indent.is_multiple_of(4) && indent / 4 <= self.groups.len());
+        in_place.map(|result| (result, indent)).or_else(|| Some((self.after_stray_output(line)?, 0)))
+    }
+
     /// A test may print without a newline, and so push its result off the start of the line.
     fn after_stray_output<'a>(&self, line: &'a str) -> Option<Line<'a>> {
-        if !self.has_steady_names || self.plan.is_some() || line.starts_with(['#', ' ']) {
+        if !self.has_steady_names || self.plan.is_some() {
             return None;
         }
         let at = line.rfind(&format!("ok {} ", self.last + 1))?;

@@ -15,7 +15,7 @@ const LAUNCHERS: &str = "sh bash dash zsh python node ruby perl php npx uv uvx p
 pub fn expects_tests(step: &Step) -> bool {
     let is_test = |text: &str| words(text).iter().any(|word| among("test tests runtests", word));
     let mut rest = step.texts().filter(|word| !word.starts_with('-')).skip_while(|word| is_launcher(word));
-    let Some(started) = rest.next() else { return false };
+    let Some(started) = rest.next() else { return runs_tests(step) };
     let name = crate::shell::file_name(started);
     if among(TASK_RUNNERS, name) || among("manage.py setup.py", name) {
         return rest.any(|word| is_test(word) || word == "t" || (name == "make" && word == "check"))

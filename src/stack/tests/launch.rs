@@ -41,8 +41,7 @@ fn only_a_runner_whose_output_nothing_reads_is_rewritten() {
 #[test]
 fn a_test_task_is_told_from_other_commands() {
     let expects = |command: &str| parse(command).iter().any(expects_tests);
-    let tasks =
-        "make -j2 test, make check, npm run test:unit, uv run tox, sh tests/all.sh, ./run_tests, ctest";
+    let tasks = "node --test, make -j2 test, make check, npm run test:unit, uv run tox, sh tests/all.sh, ./run_tests, ctest";
     let others = "test -f tests/a.py, /usr/bin/test -f a, grep -q x test.sh, make, npm run lint, sh check.sh, \
         python3 -c 'import a.test', ruff check tests";
     tasks.split(", ").for_each(|command| assert!(expects(command), "{command}"));
