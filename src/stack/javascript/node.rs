@@ -8,9 +8,10 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
     let (mut reports, mut tests, mut groups) = (Vec::new(), Vec::new(), Vec::new());
     let (mut in_recap, mut previous) = (false, "");
     for line in lines {
-        let text = line.trim_start_matches(' ');
-        let depth = (line.len() - text.len()) / 2;
-        if line.starts_with("ℹ duration_ms ") {
+        // A test may print without a newline, and so push the mark off the start of the line.
+        let (start, text) = line.split_at(line.find(['▶', '✔', '✖', '﹣', '⚠', 'ℹ']).unwrap_or(0));
+        let depth = (start.len() - start.trim_end_matches(' ').len()) / 2;
+        if text.starts_with("ℹ duration_ms ") {
             reports.push(TestReport { finished: true, ..TestReport::of(tests.drain(..)) });
         } else if *line == "✖ failing tests:" || line.starts_with("> ") {
             // npm announces the next package's script with ">".

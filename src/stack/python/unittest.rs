@@ -70,7 +70,9 @@ impl<'a> Heading<'a> {
         let (method, text) = text.split_once(" (")?;
         let (path, rest) = text.split_once(')')?;
         let class = path.strip_suffix(method).and_then(|class| class.strip_suffix('.')).unwrap_or(path);
-        let is_name = |name: &str| !name.is_empty() && !name.contains(' ');
+        // "FAILED (failures=1)" ends a run, and may stand before the next one's first line.
+        let is_name =
+            |name: &str| !name.is_empty() && !name.contains(' ') && !["OK", "FAILED"].contains(&name);
         (is_name(method) && is_name(class)).then_some(Self { method, class, rest })
     }
 
