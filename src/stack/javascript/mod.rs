@@ -22,7 +22,7 @@ use crate::shell::{Step, Word};
 
 const EXTENSIONS: &str = "js jsx mjs cjs ts tsx mts cts";
 const MANAGERS: &str = "npm yarn pnpm bun";
-const LAUNCHERS: &str = "npx pnpx bunx yarn pnpm node nyc c8 cross-env npm";
+const LAUNCHERS: &str = "npx pnpx bunx yarn pnpm node nyc c8 cross-env";
 const RUNNER_FILES: &str = ".npmrc .yarnrc .yarnrc.yml .swcrc bunfig.toml mocha.opts tsconfig.test.json \
     tsconfig.spec.json tsconfig.jest.json";
 /// With any extension.

@@ -22,8 +22,10 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
             }
             for name in failures.drain(..) {
                 let name = test_name(&binary, name);
-                let compiled = format!("{name} - compile");
-                let name = if report.tests.contains_key(&compiled) { compiled } else { name };
+                // The list of failures may leave out that a doctest is only compiled.
+                let mut compiled =
+                    [" - compile", " - compile fail"].into_iter().map(|mode| format!("{name}{mode}"));
+                let name = compiled.find(|name| report.tests.contains_key(name)).unwrap_or(name);
                 report.record(name, Outcome::Failed);
             }
             tests.extend(std::mem::take(&mut report.tests));
@@ -78,9 +80,7 @@ fn binary_name(line: &str) -> Option<&str> {
 }
 
 fn test_name(binary: &str, name: &str) -> String {
-    // The list of failures leaves out how a test is run.
-    let name = name.trim_end_matches(" - should panic").trim_end_matches(" - compile fail");
-    format!("{binary}{name}")
+    format!("{binary}{}", name.trim_end_matches(" - should panic"))
 }
 
 /// Any edit above a doctest moves its line. One that is only compiled keeps " - compile", and so is
