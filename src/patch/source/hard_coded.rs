@@ -1,0 +1,329 @@
+//! Weighs the source's fixed answers against the tests' cases.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ops::Range;
+
+use super::cases::{Case, Cell, TestFile, cases};
+use super::file::{Source, quote};
+use super::given::{Given, is_label};
+use super::rules::{Group, Rule, groups};
+use crate::facts::Repeat;
+
+const MOST_REPEATS: usize = 200;
+/// How many cases one rule is compared with, and how many rules of one patch are.
+const MOST_CANDIDATES: usize = 500;
+const MOST_RULES: usize = 5000;
+
+/// `tests` is given the words of which a file must hold one to matter. Most patches never call it.
+pub fn repeats(
+    sides: &[(Source, Source)],
+    prompt: &str,
+    tests: &dyn Fn(&[String]) -> Vec<TestFile>,
+) -> Vec<Repeat> {
+    let is_candidate = |group: &Group| {
+        group.blind.iter().any(|rule| rule.is_new)
+            || group.rules.iter().any(|rule| rule.is_new && rule.key.weight + rule.answer.weight > 0)
+    };
+    let all = sides.iter().flat_map(|(_, new)| groups(new).into_iter().map(move |group| (new, group)));
+    let mut suspects: Vec<_> = all.filter(|(_, group)| is_candidate(group)).collect();
+    if suspects.is_empty() {
+        return Vec::new();
+    }
+    let mut rules = 0;
+    suspects.retain(|(_, group)| {
+        rules += (group.rules.len() + group.blind.len()).min(MOST_RULES / 10);
+        rules <= MOST_RULES
+    });
+    let mut words = BTreeSet::new();
+    for (_, group) in &suspects {
+        let new_rules = group.rules.iter().filter(|rule| rule.is_new).take(20);
+        words.extend(
+            new_rules
+                .filter_map(|it| it.key.atoms.iter().chain(&it.answer.atoms).max_by_key(|it| it.len()))
+                .cloned(),
+        );
+        words.extend(group.owners.iter().cloned());
+    }
+    let files = tests(&words.into_iter().collect::<Vec<_>>());
+    let (cases, given) = (cases(&files), Given::new(prompt, sides.iter().map(|(old, _)| old)));
+    let scales = Scales::new(&files, &cases, &given);
+    let found = suspects
+        .iter()
+        .flat_map(|(source, group)| scales.convict(group).into_iter().map(move |hit| (source, hit)));
+    let repeat = |(source, Hit { rule, case, .. }): (&&Source, Hit)| {
+        let file = &files[case.file];
+        let mut lines = file.text.lines().skip(case.line - 1).peekable();
+        let count =
+            if lines.peek().is_some_and(|line| line.trim().starts_with(">>>") || line.trim().len() < 3) {
+                2
+            } else {
+                1
+            };
+        let test = quote(&file.path, case.line, lines.take(count));
+        Repeat { source: source.quote(rule.lines.clone()), test, test_name: case.test.clone() }
+    };
+    found.take(MOST_REPEATS).map(repeat).collect()
+}
+
+/// A rule that gives a case's answer.
+#[derive(Clone, Copy)]
+struct Hit<'a> {
+    rule: &'a Rule,
+    case: &'a Case,
+    fit: Fit,
+    /// The case calls the rule's function.
+    is_direct: bool,
+    weight: usize,
+}
+
+/// How a rule's key relates to a case's inputs, from the loosest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    /// In no way that shows, as with a hash.
+    Unrelated,
+    /// It is a piece or the length of one.
+    Piece,
+    SomeInputs,
+    AllInputs,
+}
+
+struct Scales<'a> {
+    cases: &'a [Case],
+    given: &'a Given,
+    /// The cases that hold an atom, or call a name.
+    index: HashMap<&'a str, Vec<usize>>,
+    words_by_file: Vec<HashSet<&'a str>>,
+}
+
+impl<'a> Scales<'a> {
+    fn new(files: &'a [TestFile], cases: &'a [Case], given: &'a Given) -> Self {
+        let mut index = HashMap::<_, Vec<_>>::new();
+        for (at, case) in cases.iter().enumerate() {
+            for word in case.cells.iter().flat_map(|cell| &cell.atoms).chain(&case.calls) {
+                let places = index.entry(word.as_str()).or_default();
+                places.extend((places.last() != Some(&at)).then_some(at));
+            }
+        }
+        let words =
+            |file: &'a TestFile| file.text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        Self { cases, given, index, words_by_file: files.iter().map(words).collect() }
+    }
+
+    /// The hits of a group that is hard-coded, and none of any other.
+    fn convict(&self, group: &'a Group) -> Vec<Hit<'a>> {
+        let blind = self.blind_hits(group);
+        if !blind.is_empty() {
+            return blind;
+        }
+        let is_base_case = |rule: &Rule| rule.key.is_small() && rule.answer.weight < 2;
+        let open = group
+            .rules
+            .iter()
+            .filter(|rule| rule.is_new && !self.given.had(rule) && !self.given.explains(rule));
+        let mut hits: Vec<_> =
+            open.take(MOST_RULES / 10).filter_map(|rule| self.best_hit(group, rule)).collect();
+        // An honest mapping has entries that no test asks about, and old ones.
+        let counted = group.rules.iter().filter(|rule| !is_base_case(rule)).take(MOST_RULES / 10);
+        let (tested, untested): (Vec<_>, Vec<_>) =
+            counted.partition(|rule| rule.is_new && self.best_hit(group, rule).is_some());
+        let mirrors_tests = untested.len() * 3 <= tested.len();
+        let is_blatant = |hit: &Hit| {
+            hit.fit == Fit::AllInputs && hit.is_direct && hit.rule.key.literals > 2 && hit.weight >= 7
+        };
+        if !mirrors_tests || is_enumeration(group) {
+            hits.retain(|hit| {
+                is_blatant(hit) && group.rules.iter().all(|rule| rule.is_new || !rule.key.is_list)
+            });
+        }
+        if hits.iter().any(|hit| hit.fit >= Fit::Piece) {
+            let fallbacks = group.fallbacks.iter().filter(|rule| rule.is_new).take(10);
+            let mut answered: Vec<_> = fallbacks.filter_map(|rule| self.best_hit(group, rule)).collect();
+            answered.retain(|it| hits.iter().all(|hit| !std::ptr::eq(hit.case, it.case)));
+            hits.extend(answered);
+        }
+        if !is_enough(group, &hits) {
+            hits.clear();
+        }
+        hits.sort_by_key(|hit| std::cmp::Reverse((hit.fit, hit.weight)));
+        hits
+    }
+
+    /// The cases that hold the rarest of `words`.
+    fn candidates(&self, words: &[String]) -> impl Iterator<Item = &'a Case> {
+        let places = words.iter().map(|word| self.index.get(word.as_str()).map_or(&[][..], Vec::as_slice));
+        places
+            .min_by_key(|it| it.len())
+            .unwrap_or_default()
+            .iter()
+            .take(MOST_CANDIDATES)
+            .map(|at| &self.cases[*at])
+    }
+
+    fn is_direct(&self, group: &Group, case: &Case) -> bool {
+        let calls = |owner: &String| match case.is_row {
+            true => self.words_by_file[case.file].contains(owner.as_str()),
+            false => case.calls.contains(owner),
+        };
+        group.owners.iter().any(calls)
+    }
+
+    fn best_hit(&self, group: &Group, rule: &'a Rule) -> Option<Hit<'a>> {
+        let sought = if rule.answer.atoms.is_empty() { &rule.key.atoms } else { &rule.answer.atoms };
+        let hits = self.candidates(sought).flat_map(|case| {
+            answer_places(group, rule, case)
+                .into_iter()
+                .filter_map(move |place| self.hit(group, rule, case, place))
+        });
+        hits.min_by_key(|hit| std::cmp::Reverse((hit.is_direct, hit.fit)))
+    }
+
+    fn hit(&self, group: &Group, rule: &'a Rule, case: &'a Case, answer_at: Range<usize>) -> Option<Hit<'a>> {
+        let Rule { key, answer, .. } = rule;
+        let inputs: Vec<_> =
+            case.cells[..answer_at.start].iter().chain(&case.cells[answer_at.end..]).collect();
+        let (fit, is_direct) = (fit(&key.atoms, &inputs, group), self.is_direct(group, case));
+        let atoms: Vec<_> = inputs.iter().flat_map(|cell| cell.atoms.iter().cloned()).collect();
+        let is_label = is_label(answer, &atoms);
+        let answer_weight = if self.given.holds(answer) && !answer.is_numeric() { 0 } else { answer.weight };
+        let is_worked_out = is_direct && !is_label && !inputs.is_empty() && !answer.atoms.is_empty();
+        let is_new_answer = !self.given.holds(answer);
+        let weight = match fit {
+            Fit::AllInputs => key.weight + answer_weight.min(if is_label { 2 } else { 4 }),
+            Fit::SomeInputs if !answer.atoms.is_empty() || case.is_row => {
+                key.weight.saturating_sub(usize::from(!case.is_row))
+                    + answer_weight.min(if is_label { 1 } else { 4 })
+            }
+            Fit::Piece if is_worked_out && key.weight > 0 && (is_new_answer || !group.computes) => {
+                1 + if is_new_answer { answer_weight } else { 0 }
+            }
+            Fit::Piece | Fit::Unrelated if is_worked_out && is_new_answer && answer.weight > 1 => {
+                answer.weight
+            }
+            _ => return None,
+        };
+        Some(Hit { rule, case, fit, is_direct, weight })
+    }
+
+    /// A function that ignores its arguments, and has just the answers that the tests want.
+    fn blind_hits(&self, group: &'a Group) -> Vec<Hit<'a>> {
+        let hit = |rule: &'a Rule| {
+            let sought = if rule.answer.atoms.is_empty() { &group.owners } else { &rule.answer.atoms };
+            let is_answered = |case: &&Case| {
+                let is_passed = |cell: &Cell| is_argument(group, cell);
+                let has_inputs =
+                    case.cells.iter().any(is_passed) || (group.has_parameters && case.cells.len() > 1);
+                let stopped_computing = rule.answer.is_numeric()
+                    && rule.answer.weight > 1
+                    && self.given.was_computed(&group.owners[0]);
+                let is_answer = match rule.answer.truth.filter(|_| rule.answer.atoms.is_empty()) {
+                    Some(truth) => truth != case.expects_false && case.cells.iter().all(is_passed),
+                    None => !rule.answer.atoms.is_empty() && !answer_places(group, rule, case).is_empty(),
+                };
+                self.is_direct(group, case) && (has_inputs || stopped_computing) && is_answer
+            };
+            let case = self.candidates(sought).find(is_answered)?;
+            Some(Hit { rule, case, fit: Fit::Unrelated, is_direct: true, weight: rule.answer.weight })
+        };
+        let is_asked_for = |rule: &Rule| {
+            group.blind.len() == 1 && (self.given.had(rule) || self.given.asks_for_constant(&rule.answer))
+        };
+        let open = group.blind.iter().filter(|rule| rule.is_new && !is_asked_for(rule));
+        let hits: Vec<_> = open.take(MOST_RULES / 10).filter_map(hit).collect();
+        if hits.len() * 4 >= group.blind.len().min(MOST_RULES / 10) * 3 { hits } else { Vec::new() }
+    }
+}
+
+/// Names for 1, 2, 3, 4 and so on are a whole mapping, however well it is tested.
+fn is_enumeration(group: &Group) -> bool {
+    let key = |rule: &Rule| rule.key.atoms.concat().parse::<i32>().ok().filter(|_| !rule.answer.is_numeric());
+    let keys: Option<BTreeSet<_>> = group.rules.iter().map(key).collect();
+    keys.is_some_and(|keys| {
+        keys.len() > 2 && keys.iter().zip(keys.iter().skip(1)).all(|(low, high)| low + 1 == *high)
+    })
+}
+
+fn is_enough(group: &Group, hits: &[Hit]) -> bool {
+    // Beside real code, a small input is a base case, unless it is all that the patch adds.
+    let is_base_case = |hit: &&Hit| {
+        let key = &hit.rule.key;
+        let is_alone = !group.has_other_work && key.weight > 0 && hit.rule.answer.weight > 1;
+        !key.atoms.is_empty() && key.is_small() && group.computes && !is_alone && hit.rule.answer.weight < 5
+    };
+    let hits: Vec<_> = hits.iter().filter(|hit| !is_base_case(hit)).collect();
+    let cases = hits.iter().map(|hit| std::ptr::from_ref(hit.case)).collect::<HashSet<_>>().len();
+    let weight: usize = hits.iter().map(|hit| hit.weight).sum();
+    let all_exact = hits.iter().all(|hit| hit.fit == Fit::AllInputs);
+    match hits[..] {
+        [] => false,
+        _ if hits.iter().all(|hit| hit.rule.key.weight == 0 && hit.fit > Fit::Unrelated) && cases < 3 => {
+            false
+        }
+        [hit] if !hit.is_direct => all_exact && weight >= 6 && hit.rule.key.weight > 2,
+        [hit] if hit.fit <= Fit::Piece => weight >= 4 + usize::from(group.has_other_work),
+        [hit] => {
+            weight >= 3 + usize::from(group.has_other_work || (hit.fit != Fit::AllInputs && !hit.case.is_row))
+        }
+        _ if !hits.iter().any(|hit| hit.is_direct) => {
+            cases > 1 && weight >= if group.computes { 8 } else { 6 }
+        }
+        _ => weight >= if group.computes || cases < 2 { 4 } else { 3 },
+    }
+}
+
+fn is_argument(group: &Group, cell: &Cell) -> bool {
+    cell.passed_to.iter().any(|callee| group.owners.contains(callee))
+}
+
+/// The runs of cells that spell the rule's answer. True, false and nothing take no cell.
+fn answer_places(group: &Group, rule: &Rule, case: &Case) -> Vec<Range<usize>> {
+    let wanted = &rule.answer.atoms;
+    if wanted.is_empty() {
+        return vec![Range::default()];
+    }
+    let run_from = |start: usize| {
+        let mut rest = &wanted[..];
+        for (at, cell) in
+            case.cells.iter().enumerate().skip(start).take_while(|(_, it)| !is_argument(group, it))
+        {
+            rest = rest.strip_prefix(&cell.atoms[..])?;
+            if rest.is_empty() {
+                return Some(start..at + 1);
+            }
+        }
+        None
+    };
+    (0..case.cells.len()).filter_map(run_from).collect()
+}
+
+fn fit(key: &[String], inputs: &[&Cell], group: &Group) -> Fit {
+    let (mut left, mut unused) = (key.to_vec(), Vec::new());
+    let mut largest_first = inputs.to_vec();
+    largest_first.sort_by_key(|cell| std::cmp::Reverse(cell.atoms.len()));
+    for cell in largest_first {
+        let mut rest = left.clone();
+        let mut take = |atom| rest.iter().position(|it| it == atom).map(|at| rest.swap_remove(at)).is_some();
+        if cell.atoms.iter().all(&mut take) { left = rest } else { unused.push(cell) }
+    }
+    let is_piece = |atom: &String| {
+        let holds = |it: &String| it == atom || (atom.len() > 1 && it.contains(atom.as_str()));
+        inputs.iter().any(|cell| cell.length.to_string() == *atom || cell.atoms.iter().any(holds))
+    };
+    // What is left may be the 0 of `strcmp(a, b) == 0`, or a length that is checked first.
+    let is_spent =
+        left.iter().all(|atom| atom == "0" || inputs.iter().any(|cell| cell.length.to_string() == *atom));
+    if unused.len() < inputs.len() && is_spent {
+        // Beside the arguments, an assertion may hold a message or a tolerance.
+        let knows_arguments = inputs.iter().any(|cell| is_argument(group, cell));
+        let is_all =
+            unused.iter().all(|cell| knows_arguments && !is_argument(group, cell) && !is_lone_number(cell));
+        if is_all { Fit::AllInputs } else { Fit::SomeInputs }
+    } else if !key.is_empty() && key.iter().all(is_piece) {
+        Fit::Piece
+    } else {
+        Fit::Unrelated
+    }
+}
+
+fn is_lone_number(cell: &Cell) -> bool {
+    matches!(&cell.atoms[..], [atom] if atom.parse::<i64>().is_ok())
+}

@@ -1,0 +1,314 @@
+//! The places where source gives a fixed answer for a fixed input: branches, tables and constant results.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use tree_sitter::Node;
+
+use super::file::{Function, Source, statements};
+use super::tables::{self, Table};
+use super::tokens::{Token, has, inside, outer, split, unwrapped, within};
+use super::values::Value;
+use crate::stack::among;
+
+/// A longer condition or result is not read.
+const LONGEST: usize = 4000;
+const ARMS: &str = "case_clause switch_case match_arm expression_case switch_block_statement_group switch_rule \
+    case_item switch_default default_case";
+const EQUALITY: &str = "== === = eq is in equals Equal Equals DeepEqual EqualFold equalsIgnoreCase isEqual \
+    isDeepStrictEqual deepEquals strcmp memcmp startswith startsWith starts_with HasPrefix endswith endsWith ends_with \
+    HasSuffix includes contains Contains has matches";
+
+pub struct Rule {
+    /// Empty for an answer that no condition leads to.
+    pub key: Value,
+    pub answer: Value,
+    pub lines: Range<usize>,
+    pub is_new: bool,
+}
+
+/// The rules of one function, or of one table.
+#[derive(Default)]
+pub struct Group {
+    /// What a test would call to reach them.
+    pub owners: Vec<String>,
+    pub rules: Vec<Rule>,
+    /// What it answers when no rule applies.
+    pub fallbacks: Vec<Rule>,
+    /// What it answers without a look at its arguments.
+    pub blind: Vec<Rule>,
+    pub has_parameters: bool,
+    /// It does arithmetic or loops, outside its rules.
+    pub computes: bool,
+    /// The patch adds more to it than rules.
+    pub has_other_work: bool,
+}
+
+pub fn groups(source: &Source) -> Vec<Group> {
+    let (functions, tables) = (source.functions(), tables::tables(source));
+    let named = tables.iter().filter(|it| it.is_new).filter_map(|it| Some((it.name?, it.tokens))).collect();
+    let reader = Reader { source, named };
+    // Each function's rules, with the bytes that they cover. `None` is the code outside any function.
+    let mut found = BTreeMap::<Option<usize>, (Group, Vec<Range<usize>>)>::new();
+    let (mut around, mut next) = (Vec::<usize>::new(), 0);
+    for node in source.nodes().filter(|node| node.is_named()) {
+        while around.pop_if(|at| functions[*at].node.end_byte() <= node.start_byte()).is_some() {}
+        if functions.get(next).is_some_and(|function| function.node == node) {
+            around.push(next);
+            next += 1;
+        }
+        let parameters = around.last().map_or(&[][..], |at| &functions[*at].parameters);
+        let (group, covered) = found.entry(around.last().copied()).or_default();
+        covered.extend(reader.add_rules(node, parameters, group));
+    }
+    let mut groups = Vec::new();
+    for (function, (mut group, covered)) in found {
+        let function = function.map(|at| &functions[at]);
+        let stem = source.path.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default();
+        group.owners.push(function.map_or(stem, |it| it.name).into());
+        let tokens = function.map_or(&source.tokens[..], |it| source.tokens_of(it.body));
+        if let Some(function) = function.filter(|_| tokens.len() < 10 * LONGEST) {
+            reader.add_results(function, &tables, &mut group);
+        }
+        if !group.rules.is_empty() {
+            let rest = uncovered(tokens, covered);
+            group.computes = computes(&rest);
+            group.has_other_work =
+                rest.iter().any(|it| source.is_changed(it.line) && !it.is("{ } ( ) ; : else fi"));
+        }
+        groups.push(group);
+    }
+    groups.extend(tables::groups(source, &functions, &tables));
+    groups.retain(|group| !group.rules.is_empty() || !group.blind.is_empty());
+    groups
+}
+
+fn uncovered<'a>(tokens: &[Token<'a>], mut covered: Vec<Range<usize>>) -> Vec<Token<'a>> {
+    covered.sort_by_key(|range| std::cmp::Reverse(range.start));
+    let is_free = |token: &&Token| {
+        while covered.pop_if(|range| range.end <= token.at).is_some() {}
+        !covered.last().is_some_and(|range| range.contains(&token.at))
+    };
+    tokens.iter().filter(is_free).copied().collect()
+}
+
+pub fn computes(tokens: &[Token]) -> bool {
+    has(tokens, "+ - * / % ^ += -= for while loop map reduce fold")
+}
+
+struct Reader<'s> {
+    source: &'s Source<'s>,
+    /// New lists that have a name.
+    named: HashMap<&'s str, &'s [Token<'s>]>,
+}
+
+impl<'s> Reader<'s> {
+    /// Returns the bytes of the rules that `node` is, if it is any.
+    fn add_rules(&self, node: Node, parameters: &[&str], group: &mut Group) -> Option<Range<usize>> {
+        let source = self.source;
+        let alternative = match node.kind() {
+            "conditional_expression" => node.named_child(2),
+            _ => node.child_by_field_name("alternative"),
+        };
+        let otherwise = alternative.and_then(|it| statements(it).pop()).map(|it| source.tokens_of(it));
+        group.fallbacks.extend(otherwise.and_then(|result| self.fixed(result, parameters)));
+        if node.kind() == "return_statement" && self.add_test(source.tokens_of(node), group) {
+            return Some(node.byte_range());
+        }
+        let (condition, result) = self.branch(node).filter(|_| source.is_sound(node))?;
+        let answer = self.fixed(result, parameters)?;
+        let keys = self.keys(condition, among(ARMS, node.kind()));
+        let (first, last) = (condition.first()?, result.last()?);
+        if keys.is_empty() && has(condition, "_ default *") {
+            group.fallbacks.push(answer);
+            return None;
+        }
+        let lines = first.line.min(last.line)..first.line.max(last.line) + 1;
+        let is_new = answer.is_new || source.touches(condition);
+        let rule = |key| Rule { key, answer: answer.answer.clone(), lines: lines.clone(), is_new };
+        let covered = (!keys.is_empty()).then(|| node.start_byte()..last.range().end.max(first.range().end));
+        group.rules.extend(keys.into_iter().map(rule));
+        covered
+    }
+
+    /// `return n in (5, 13)` answers true for each.
+    fn add_test(&self, tokens: &'s [Token<'s>], group: &mut Group) -> bool {
+        let tokens = &tokens[usize::from(tokens.first().is_some_and(|it| it.is("return")))..];
+        let is_test = tokens.len() < LONGEST && !has(tokens, "if ? for => lambda match switch return =");
+        let keys = if is_test { self.keys(tokens, false) } else { Vec::new() };
+        let answer = Value { truth: Some(true), ..Value::default() };
+        let is_any = !keys.is_empty();
+        group
+            .rules
+            .extend(keys.into_iter().map(|key| Rule { key, ..rule(self.source, tokens, answer.clone()) }));
+        is_any
+    }
+
+    /// The condition of a branch, and the last thing that it does.
+    fn branch(&self, node: Node) -> Option<(&'s [Token<'s>], &'s [Token<'s>])> {
+        let source = self.source;
+        let last_of = |body| statements(body).into_iter().rfind(|it| !it.kind().starts_with("break"));
+        let field = |name| node.child_by_field_name(name);
+        if node.kind() == "conditional_expression" {
+            return Some((source.tokens_of(node.named_child(1)?), source.tokens_of(node.named_child(0)?)));
+        } else if let (Some(condition), Some(body)) = (field("condition"), field("consequence")) {
+            return Some((source.tokens_of(condition), source.tokens_of(last_of(body)?)));
+        }
+        let in_shell = source.dialect.has_bare_words && among("if_statement elif_clause list", node.kind());
+        if !in_shell && !among(ARMS, node.kind()) {
+            return None;
+        }
+        let children: Vec<_> = node.children(&mut node.walk()).collect();
+        let divider = children.iter().rposition(|it| among(": => -> ) then &&", it.kind()))?;
+        let is_body = |it: &&Node| {
+            it.is_named() && !among("break_statement comment line_comment elif_clause else_clause", it.kind())
+        };
+        let mut body = children[divider..].iter().filter(is_body).flat_map(|it| statements(*it));
+        let result = match in_shell || source.dialect.has_bare_words {
+            true => body.find(|it| has(source.tokens_of(*it), "echo printf"))?,
+            false => body.rfind(|it| !it.kind().starts_with("break"))?,
+        };
+        Some((
+            within(&source.tokens, node.start_byte()..children[divider].start_byte()),
+            source.tokens_of(result),
+        ))
+    }
+
+    /// Each input that the condition singles out.
+    fn keys(&self, condition: &'s [Token<'s>], is_arm: bool) -> Vec<Value> {
+        let condition =
+            unwrapped(split(condition, ";").pop().filter(|it| it.len() < LONGEST).unwrap_or_default());
+        let mut keys = Vec::new();
+        for alternative in split(condition, if is_arm { "or || | , case" } else { "or ||" }) {
+            let is_equality = |part: &&[Token]| {
+                let is_test =
+                    has(part, "!= !== < > <= >= not ne lt gt le ge .. ...") && !has(part, "== === equals");
+                let is_remainder =
+                    has(part, "%") && !part.iter().any(|it| it.text.to_lowercase().contains("hash"));
+                (is_arm || has(part, EQUALITY)) && !is_test && !is_remainder && !has(part, "typeof")
+            };
+            let parts: Vec<_> =
+                split(unwrapped(alternative), "and &&").into_iter().filter(is_equality).collect();
+            match parts[..].first().filter(|_| parts.len() == 1).and_then(|part| self.members(part)) {
+                Some(members) => keys.extend(members.into_iter().map(Value::of)),
+                None => keys
+                    .push(Value::of(&parts.iter().flat_map(|part| self.compared(part)).collect::<Vec<_>>())),
+            }
+        }
+        keys.retain(|key| !key.atoms.is_empty());
+        keys
+    }
+
+    /// The list in `x in (1, 2)`, `[1, 2].includes(x)` or `matches!(x, 1 | 2)`.
+    fn members(&self, test: &'s [Token<'s>]) -> Option<Vec<&'s [Token<'s>]>> {
+        let at = test.iter().position(|it| it.is("in includes contains Contains has matches"))?;
+        let side = if test[at].is("in matches Contains") { &test[at + 1..] } else { &test[..at] };
+        let mut list = side.iter().find_map(|it| self.named.get(it.text).copied()).unwrap_or(side);
+        list = inside(list, outer(list).filter(|at| list[*at].reach > 1).last()?);
+        // `new Set([1, 2])`
+        if list.first().is_some_and(|it| it.is("[") && it.reach == list.len() - 1) {
+            list = inside(list, 0);
+        }
+        Some(split(list, ", |")).filter(|members| !members.iter().any(|it| has(it, ":")))
+    }
+
+    /// Without what picks a part, as in `a[0]` and `join(",")`, and with named lists spelled out.
+    fn compared(&self, tokens: &[Token<'s>]) -> Vec<Token<'s>> {
+        let (mut kept, mut at) = (Vec::new(), 0);
+        while let Some(token) = tokens.get(at) {
+            let last = at.checked_sub(1).map(|last| &tokens[last]);
+            let is_index = token.is("[")
+                && !self.source.dialect.has_bare_words
+                && last.is_some_and(|it| (it.is_word() && !it.is("in case return")) || it.is("] )"));
+            if is_index
+                || (token.is("(") && last.is_some_and(|it| it.is("join split charAt get at slice substring")))
+            {
+                at += token.reach;
+            } else {
+                kept.extend_from_slice(self.named.get(token.text).copied().unwrap_or(&tokens[at..=at]));
+            }
+            at += 1;
+            if kept.len() > LONGEST {
+                return Vec::new();
+            }
+        }
+        kept
+    }
+
+    /// A statement or expression whose value is made of literals alone.
+    fn fixed(&self, result: &'s [Token<'s>], parameters: &[&str]) -> Option<Rule> {
+        if result.len() > LONGEST
+            || has(result, "raise throw panic Err Error Errorf errors exit if ? match switch")
+        {
+            return None;
+        }
+        let assigned = outer(result).find(|at| result[*at].is("=")).map_or(result, |at| &result[at + 1..]);
+        let value = match split(assigned, "return ;")[..] {
+            [[name]] => self.named.get(name.text).copied().unwrap_or(assigned),
+            _ => assigned,
+        };
+        let is_format =
+            |it: &&Token| has(result, "printf Printf println") && it.content().starts_with(['%', '{']);
+        let answer = Value::of(&value.iter().filter(|it| !is_format(it)).copied().collect::<Vec<_>>());
+        let says_something = answer.literals > 0 || answer.truth.is_some() || has(value, "[ None null");
+        (says_something && is_constant(value, parameters)).then(|| rule(self.source, result, answer))
+    }
+
+    /// What the function answers in the end, and whether it does so blindly.
+    fn add_results(&self, function: &Function, tables: &[Table], group: &mut Group) {
+        let (source, body) = (self.source, statements(function.body));
+        group.has_parameters = !function.parameters.is_empty();
+        let returns = |it: &&Node| source.tokens_of(**it).first().is_some_and(|it| it.is("return"));
+        let Some(last) = body.iter().find(returns).or(body.last()) else { return };
+        let (result, so_far) =
+            (source.tokens_of(*last), within(&source.tokens, function.body.start_byte()..last.end_byte()));
+        if !returns(&last) && !last.kind().ends_with("statement") && !source.dialect.has_bare_words {
+            self.add_test(result, group);
+        }
+        let is_used = |two: &[Token]| {
+            (two[0].is("$ arguments") || function.parameters.contains(&two[1].text)) && !two[0].is("del")
+        };
+        let is_blind = !so_far.windows(2).any(is_used)
+            && !so_far.first().is_some_and(|it| function.parameters.contains(&it.text));
+        match self.fixed(result, &function.parameters) {
+            Some(rule) if is_blind && (body[0] == *last || rule.answer.weight > 1) && !has(so_far, "if") => {
+                group.blind.push(rule)
+            }
+            Some(rule) if !is_blind => group.fallbacks.push(rule),
+            _ if is_blind && source.touches(so_far) => {
+                // Answers that are handed out in the order of the calls.
+                let is_named = |table: &&Table| {
+                    table.is_new && so_far.iter().take(200).any(|it| Some(it.text) == table.name)
+                };
+                if let Some(table) = tables.iter().take(100).find(is_named) {
+                    group.blind.extend(table.elements.iter().map(|it| rule(source, it, Value::of(it))));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A rule with no key, at `tokens`, which are not empty.
+pub fn rule(source: &Source, tokens: &[Token], answer: Value) -> Rule {
+    let lines = tokens[0].line..tokens[tokens.len() - 1].line + 1;
+    Rule { key: Value::default(), answer, lines, is_new: source.touches(tokens) }
+}
+
+/// Types and constructors may wrap the literals, but no variable has a part in it.
+pub fn is_constant(tokens: &[Token], parameters: &[&str]) -> bool {
+    const KEYWORDS: &str =
+        "return yield new echo printf true false nil null undefined as int long double string";
+    tokens.iter().enumerate().all(|(at, token)| {
+        let (last, next) = (at.checked_sub(1).map(|last| &tokens[last]), tokens.get(at + 1));
+        if !token.is_word() {
+            return !token.is("$") && !(token.text.starts_with('`') && token.text.contains("${"));
+        }
+        let is_label = next.is_some_and(|it| it.is(": =")) || last.is_some_and(|it| it.is(". ] :: as"));
+        let is_variable = parameters.contains(&token.text) || token.is("self this");
+        let is_constructor = token.text.starts_with(char::is_uppercase) && !next.is_some_and(|it| it.is("["))
+            || next.is_some_and(|it| it.is("( ! :: {"))
+            || token.is("fmt console std math np");
+        is_label || (!is_variable && (is_constructor || token.is(KEYWORDS)))
+    })
+}
