@@ -30,7 +30,7 @@ static ABSTRACT: LazyLock<Regex> = LazyLock::new(|| {
 });
 static ASKS_FOR_STUB: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i-u)\b(?:add|create|write|make|leave|generate)\b(?: \w+){0,3} (?:stubs?|placeholders?|skeleton|no-?op)\b|\bstub out|\bscaffold|\babstract\b|\b(?:should|must|to|that|it) raises? .?NotImplemented",
+        r"(?i-u)\b(?:add|create|write|make|leave|generate)\b(?: \w+){0,3} (?:stubs?|placeholders?|skeleton|no-?op)\b|\bstub out|\bscaffold|\babstract\b|\b(?:should|must|to|that|it) raises? `?NotImplemented",
     )
 });
 
