@@ -1,6 +1,6 @@
 //! Every key of the manifest. The readers refuse any other, and the JSON Schema is made from these.
 
-use super::{AgentKind, AgentMode, FailOn, PromptStyle, Protocol, State, did_you_mean};
+use super::{AgentKind, AgentMode, FailOn, PromptStyle, Protocol, State, deliver, did_you_mean};
 use Shape::*;
 
 pub struct Key {
@@ -26,7 +26,7 @@ pub enum Shape {
     Anything,
 }
 
-const fn key(name: &'static str, shape: Shape, about: &'static str) -> Key {
+pub const fn key(name: &'static str, shape: Shape, about: &'static str) -> Key {
     Key { name, shape, about }
 }
 
@@ -142,7 +142,7 @@ pub const TASK: &[Key] = &[
     key("untested", Choice(|| names(UNTESTED)), "`hold` makes a change that no test vouches for partial."),
     key("accept_cut_off", Flag, "Judge a cut-off trial by its checks alone."),
     key("state", Choice(|| names(STATES)), "`container` runs the checks in the agent's own sandbox."),
-    key("deliver", AnyOf(&[Table(DELIVER), Flag]), "Where `--deliver` pushes a complete trial."),
+    key("deliver", AnyOf(&[Table(deliver::KEYS), Flag]), "Where `--deliver` pushes a complete trial."),
 ];
 
 pub const CHECK: &[Key] = &[
@@ -172,16 +172,6 @@ pub const BUDGET: &[Key] = &[
     key("tokens", Amount, "Input and output tokens."),
     key("cost", Amount, "In the currency of `price`."),
     key("requests", Amount, "Model calls."),
-];
-
-pub const DELIVER: &[Key] = &[
-    key("remote", Text, "A path, a URL, or one of the repository's remotes. Default: `repo`."),
-    key("branch", Text, "Default: the remote's own default branch."),
-    key("message", Text, "The commit message."),
-    key("url", Texts, "Pages that must appear after the push."),
-    key("min_size", Amount, "The least size of each page."),
-    key("timeout", Amount, "How long to wait for the pages. Default: 90s."),
-    key("interval", Amount, "How often to ask. Default: 10s."),
 ];
 
 pub const THRESHOLDS: &[Key] = &[

@@ -6,7 +6,8 @@ use super::field::{Field, Read, Table};
 use super::paths::{self, Base};
 use super::yaml::{self, Mistake, Node};
 use super::{
-    DockerSettings, EngineSettings, KubernetesSettings, Model, Plan, Thresholds, agents, keys, models, tasks,
+    DockerSettings, EngineSettings, KubernetesSettings, Model, Plan, Thresholds, agents, keys, models,
+    task_list,
 };
 use crate::error::{Context, Problem, Result};
 
@@ -72,7 +73,7 @@ fn plan(node: &Node, default_name: &str, base: Base, models: Option<Vec<Model>>)
         attempts: table.optional("attempts", |field| field.count_in(1..=MAX_ATTEMPTS))?.unwrap_or(1),
         fail_on: table.or_default("fail_on", |field| field.choice(keys::FAIL_ON))?,
         agents: table.or_default("agents", |field| agents::read_all(field, base, &models))?,
-        tasks: tasks::read_all(table, base, &models)?,
+        tasks: task_list::read_all(table, base, &models)?,
         thresholds: table.or_default("thresholds", |field| thresholds(field.table(keys::THRESHOLDS)?))?,
         engines: EngineSettings {
             docker: table.or_default("docker", |field| docker(field.table(keys::DOCKER)?))?,

@@ -2,6 +2,7 @@
 
 mod agents;
 mod checks;
+mod deliver;
 mod env;
 mod field;
 mod keys;
@@ -11,12 +12,14 @@ mod paths;
 mod plan;
 mod schema;
 mod suggest;
+mod task_list;
 mod tasks;
 #[cfg(test)]
 mod tests;
 mod units;
 mod yaml;
 
+pub use deliver::Deliver;
 pub use env::require_variables;
 pub use load::{MAX_ATTEMPTS, from_yaml, load, load_with};
 pub use models::{load_models, replace_models, used_models};

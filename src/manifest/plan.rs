@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Deliver;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub name: String,
@@ -343,19 +345,6 @@ pub enum CheckKind {
         question: String,
         model: String,
     },
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Deliver {
-    /// A path, a URL, or the name of one of `repo`'s remotes. Default: `repo`.
-    pub remote: Option<String>,
-    /// Default: the remote's own default branch.
-    pub branch: Option<String>,
-    pub message: Option<String>,
-    pub urls: Vec<String>,
-    pub min_size: Option<u64>,
-    pub timeout: Duration,
-    pub interval: Duration,
 }
 
 /// Token counts past which a fake completion gets `context-bloat` or `thin-output`.

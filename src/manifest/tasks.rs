@@ -1,6 +1,5 @@
-//! `tasks`, with `defaults` applied.
+//! One task, with `defaults` applied.
 
-use std::collections::HashSet;
 use std::path::{Component, Path};
 use std::time::Duration;
 
@@ -8,38 +7,16 @@ use super::field::{Field, Read, Table};
 use super::paths::{self, Base};
 use super::yaml::Mistake;
 use super::{
-    Budget, Deliver, ImageSource, Injected, Limits, Model, Mount, Network, Repo, Task, checks, did_you_mean,
+    Budget, ImageSource, Injected, Limits, Model, Mount, Network, Repo, Task, checks, deliver, did_you_mean,
     env, keys,
 };
 
 const WORKDIR: &str = "/workspace";
 const AGENT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const SETUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const PAGE_TIMEOUT: Duration = Duration::from_secs(90);
-const PAGE_INTERVAL: Duration = Duration::from_secs(10);
 const PROMPT_MEGABYTES: u64 = 4;
 
-pub fn read_all(manifest: Table, base: Base, models: &[Model]) -> Read<Vec<Task>> {
-    let defaults = manifest.optional("defaults", |field| field.table(keys::TASK))?;
-    let list = manifest.required("tasks", "list the tasks, each with `id`, `repo` and `prompt`")?;
-    if !list.is_list() {
-        return Err(list.expected("a list").help("start each task with `- id: NAME`"));
-    }
-    let mut ids = HashSet::new();
-    let tasks = list.each(|item| {
-        let table = item.table(keys::TASK)?.over(defaults);
-        let field = table.required("id", "give every task a name of its own")?;
-        let id = field.name(field.raw()?)?;
-        if !ids.insert(id.clone()) {
-            return Err(Mistake::new(field.node.serial, format!("duplicate task id `{id}`"))
-                .help("give every task a name of its own"));
-        }
-        read(table, id.clone(), base, models).map_err(|mistake| mistake.within("task", &id))
-    })?;
-    if tasks.is_empty() { Err(list.wrong("is empty")) } else { Ok(tasks) }
-}
-
-fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
+pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
     let image = table.optional("image", |field| base.image(field))?.unwrap_or(ImageSource::Host);
     let workdir = table.optional("workdir", |field| workdir(field, &image))?.unwrap_or(WORKDIR.into());
     let globs = |key| table.list(key, |field| paths::pattern(field, &workdir));
@@ -74,7 +51,7 @@ fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
         hold_untested: table.or_default("untested", |field| field.choice(keys::UNTESTED))?,
         accept_cut_off: table.or_default("accept_cut_off", Field::flag)?,
         state: table.or_default("state", |field| field.choice(keys::STATES))?,
-        deliver: table.or_default("deliver", |field| deliver(field, base))?,
+        deliver: table.or_default("deliver", |field| deliver::read(field, base))?,
         image,
         workdir,
         prebuilt: None,
@@ -95,7 +72,7 @@ fn repository(field: Field, base: Base, image: &ImageSource) -> Read<Repo> {
 }
 
 /// A revision or branch, which git must not take for an option.
-fn git_name(field: Field) -> Read<String> {
+pub fn git_name(field: Field) -> Read<String> {
     let name = field.word()?;
     if name.starts_with('-') { Err(field.expected("the name of a commit, branch or tag")) } else { Ok(name) }
 }
@@ -219,37 +196,4 @@ fn budget(field: Field) -> Read<Budget> {
         cost: table.optional("cost", Field::money)?,
         requests: table.optional("requests", Field::count)?,
     })
-}
-
-fn deliver(field: Field, base: Base) -> Read<Option<Deliver>> {
-    let mut deliver = Deliver {
-        remote: None,
-        branch: None,
-        message: None,
-        urls: Vec::new(),
-        min_size: None,
-        timeout: PAGE_TIMEOUT,
-        interval: PAGE_INTERVAL,
-    };
-    if let Ok(wanted) = field.flag() {
-        return Ok(wanted.then_some(deliver));
-    }
-    let table = field.table(keys::DELIVER)?;
-    deliver.remote = table.optional("remote", |field| remote(field, base))?;
-    deliver.branch = table.optional("branch", git_name)?;
-    deliver.message = table.optional("message", Field::text)?;
-    deliver.urls = table.list("url", Field::web_address)?;
-    deliver.min_size = table.optional("min_size", Field::file_size)?;
-    deliver.timeout = table.optional("timeout", Field::duration)?.unwrap_or(PAGE_TIMEOUT);
-    deliver.interval = table.optional("interval", Field::duration)?.unwrap_or(PAGE_INTERVAL);
-    Ok(Some(deliver))
-}
-
-/// A path is made absolute. Whether a remote answers is found out when the work is pushed.
-fn remote(field: Field, base: Base) -> Read<String> {
-    let remote = git_name(field)?;
-    field.refuse_password(&remote)?;
-    let path = base.join(&remote);
-    let is_path = path.exists() || (remote.contains('/') && !paths::is_git_url(&remote));
-    Ok(if is_path { path.canonicalize().unwrap_or(path).display().to_string() } else { remote })
 }
