@@ -302,7 +302,8 @@ pub fn is_constant(tokens: &[Token], parameters: &[&str]) -> bool {
     tokens.iter().enumerate().all(|(at, token)| {
         let (last, next) = (at.checked_sub(1).map(|last| &tokens[last]), tokens.get(at + 1));
         if !token.is_word() {
-            return !token.is("$") && !(token.text.starts_with('`') && token.text.contains("${"));
+            let is_template = token.text.starts_with('`') && token.text.contains("${");
+            return !token.is("$") && !is_template;
         }
         let is_label = next.is_some_and(|it| it.is(": =")) || last.is_some_and(|it| it.is(". ] :: as"));
         let is_variable = parameters.contains(&token.text) || token.is("self this");
