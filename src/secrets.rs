@@ -44,7 +44,8 @@ impl Secrets {
     /// The `from:` values of tasks and agents, and the models' keys, as far as they are set.
     pub fn of(plan: &Plan) -> Self {
         let mut secrets = Self::default();
-        let env = plan.tasks.iter().map(|task| &task.env).chain(plan.agents.iter().map(|agent| &agent.env));
+        let env =
+            plan.tasks.iter().flat_map(|task| task.envs()).chain(plan.agents.iter().map(|agent| &agent.env));
         for value in env.flat_map(|env| env.values()) {
             if let EnvValue::From(variable) = value
                 && let Some(value) = std::env::var_os(variable).filter(|value| value.len() >= SHORTEST)

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{host_settings, package};
+use super::{npm, package};
 use crate::cache::{Cache, copy_tree, remove_tree};
 use crate::error::{Context, Result, blocking};
 use crate::manifest::{Agent, AgentKind, Command, ImageSource};
@@ -81,7 +81,9 @@ async fn build(engine: &dyn Engine, agent: &Agent, setup: &Command, entry: PathB
     spec = blocking(move || {
         fs::create_dir_all(&tree)?;
         files.map_or(Ok(()), |files| copy_tree(&files, &tree))?;
-        host_settings::pass_on(&mut spec, with_npm);
+        if with_npm && spec.image.source == ImageSource::Host {
+            spec.mounts.extend(npm::node_outside_the_system().into_iter().flatten());
+        }
         Ok(spec)
     })
     .await?;

@@ -4,7 +4,6 @@ mod acp;
 mod builtin;
 mod claude_code;
 mod codex;
-mod host_settings;
 mod install;
 mod npm;
 mod openclaw;

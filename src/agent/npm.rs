@@ -1,9 +1,10 @@
 //! The `setup` that `use:` supplies: a pinned program from npm, with all that it needs to run.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use crate::error::{Problem, Result};
-use crate::manifest::{Agent, Command};
+use crate::manifest::{Agent, Command, Mount};
 use crate::sandbox::paths;
 
 pub struct Package {
@@ -40,4 +41,18 @@ impl Package {
 pub fn put_on_path(env: &mut BTreeMap<String, String>) {
     let path = env.entry("PATH".into()).or_default();
     *path = format!("{0}/bin:{0}/node_modules/.bin:{path}", paths::AGENT);
+}
+
+/// Version managers keep Node in the home, which `image: host` does not show. `npm.sh` looks here.
+pub fn node_outside_the_system() -> Option<[Mount; 2]> {
+    let mut ask = std::process::Command::new("node");
+    let answer = ask.args(["--print", "process.execPath"]).current_dir("/").output().ok()?;
+    let node = PathBuf::from(String::from_utf8_lossy(&answer.stdout).trim());
+    let npm = node.parent()?.parent()?.join("lib/node_modules/npm");
+    (!node.starts_with("/usr") && npm.is_dir()).then(|| {
+        [
+            Mount { host: node, path: "/veridiff/node".into() },
+            Mount { host: npm, path: "/veridiff/npm".into() },
+        ]
+    })
 }

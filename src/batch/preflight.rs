@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::trial_count;
 use crate::error::{Problem, Result};
-use crate::manifest::Plan;
-use crate::{agent, deliver};
+use crate::manifest::{EnvValue, Plan};
+use crate::{agent, deliver, sandbox};
 
 const MOST_TRIALS: usize = 1_000_000;
 
@@ -23,6 +23,8 @@ pub fn check_plan(plan: &Plan) -> Result<()> {
         ))
         .help("lower `attempts`, or pick some with --task"));
     }
+    let tools: BTreeSet<_> = plan.tasks.iter().flat_map(|task| &task.tools).collect();
+    tools.into_iter().try_for_each(|name| sandbox::require_tool(name).map(drop))?;
     plan.agents.iter().try_for_each(agent::validate)
 }
 
@@ -68,5 +70,26 @@ pub fn warnings(plan: &Plan) -> Vec<Problem> {
             format!("a task's `hidden` or `reference` lies in {}, which agents see", seen.display());
         Problem::new(message).help("move it out of there")
     });
-    unenforced.into_iter().chain(exposed).collect()
+    unenforced.into_iter().chain(exposed).chain(unexpanded(plan)).collect()
+}
+
+/// `PATH: $PATH:more` loses every program, as no shell reads the value.
+fn unexpanded(plan: &Plan) -> Option<Problem> {
+    let envs = plan.tasks.iter().flat_map(|task| task.envs()).chain(plan.agents.iter().map(|it| &it.env));
+    envs.flatten().find_map(|(name, value)| {
+        let help = "name the programs in `tools`, write the folders out in full, or set it in the command";
+        let message = match value {
+            EnvValue::From(_) if name == "PATH" => {
+                "takes this machine's PATH, whose folders a sandbox lacks".into()
+            }
+            EnvValue::From(_) => return None,
+            EnvValue::Value(value) => {
+                let spellings =
+                    ["PATH", name, "HOME", "PWD"].map(|it| [format!("${it}"), format!("${{{it}}}")]);
+                let found = spellings.into_iter().flatten().find(|spelling| value.contains(spelling))?;
+                format!("holds `{found}`, which is not expanded")
+            }
+        };
+        Some(Problem::new(format!("`env.{name}` {message}")).help(help))
+    })
 }

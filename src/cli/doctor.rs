@@ -7,18 +7,22 @@ use console::style;
 
 use super::terminal::{self, safe_line};
 use super::{Exit, session};
+use crate::batch;
 use crate::cache::Cache;
-use crate::error::{Problem, Result};
+use crate::error::{Context, Problem, Result};
 use crate::gateway::Gateway;
-use crate::manifest::{self, Plan};
+use crate::manifest::{self, Plan, Task};
 use crate::sandbox::{self, EngineKind};
+use crate::verify::Programs;
 use crate::workspace::git::Git;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// Each takes a sandbox, and perhaps an image to pull.
+const MOST_TRIED: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also check this manifest and its variables, and use its engine settings
+    /// Also check this manifest and its variables, try its tasks' programs, and use its engine settings
     manifest: Option<PathBuf>,
     /// Check this engine alone. A cluster is contacted only when it is named here
     #[arg(long, value_name = "NAME")]
@@ -37,11 +41,15 @@ pub async fn run(args: Args) -> Result<Exit> {
     let mut working = Vec::new();
     for kind in args.engine.map_or(vec![EngineKind::Docker, EngineKind::Embedded], |kind| vec![kind]) {
         if report(kind.as_str(), engine(kind, &plan, &cache).await) {
-            working.push(kind.as_str());
+            working.push(kind);
         }
     }
+    if let Some(kind) = working.first().filter(|_| ready) {
+        ready = try_tasks(*kind, &plan, &cache).await?;
+    }
+    batch::warnings(&plan).iter().for_each(terminal::warn);
     match working.first().filter(|_| ready) {
-        Some(name) => terminal::print(format_args!("\nReady to run on the {name} engine.")),
+        Some(kind) => terminal::print(format_args!("\nReady to run on the {} engine.", kind.as_str())),
         None => terminal::print("\nNot ready to run."),
     }
     Ok(if ready && !working.is_empty() { Exit::Success } else { Exit::Incomplete })
@@ -63,6 +71,33 @@ async fn engine(kind: EngineKind, plan: &Plan, cache: &Cache) -> Result<Vec<Stri
     let checked = tokio::time::timeout(PATIENCE, engine.check()).await;
     let _ = tokio::time::timeout(PATIENCE, engine.shutdown()).await;
     checked.map_err(|_| Problem::new("it does not answer"))?
+}
+
+/// One task stands for all that have its image and its programs.
+async fn try_tasks(kind: EngineKind, plan: &Plan, cache: &Cache) -> Result<bool> {
+    if plan.tasks.is_empty() {
+        return Ok(true);
+    }
+    let events = session::plain_events();
+    let engine = sandbox::open(Some(kind), plan, cache, &events).await?;
+    let (mut tried, mut all_work) = (Vec::<(&Task, Programs)>::new(), true);
+    for task in &plan.tasks {
+        let programs = Programs::of(task);
+        let is_alike = |other: &Task| other.image == task.image && other.tools == task.tools;
+        if tried.iter().any(|(other, its)| is_alike(other) && *its == programs) {
+            continue;
+        }
+        if tried.len() == MOST_TRIED {
+            terminal::print(format_args!("   Tasks from `{}` on were not tried.", safe_line(&task.id)));
+            break;
+        }
+        let name = format!("`{}`", task.id);
+        let found = programs.try_out(task, &*engine, cache, &events).await.context(|| &name);
+        all_work &= report("task", found.map(|lines| [vec![name], lines].concat()));
+        tried.push((task, programs));
+    }
+    engine.shutdown().await;
+    Ok(all_work)
 }
 
 fn report(subject: &str, outcome: Result<Vec<String>>) -> bool {

@@ -16,7 +16,7 @@ mod wire;
 use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, lchown};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -78,9 +78,12 @@ struct Guest {
 impl Guest {
     fn answer(&mut self, request: Request) -> io::Result<Reply> {
         match request {
-            Request::Open { user, workdir, folders } => {
+            Request::Open { user, workdir, folders, links } => {
                 (self.user, self.workdir) = (user, workdir);
                 furnish(user, &folders, &mut self.outside)?;
+                for (link, target) in links {
+                    let _ = fs::create_dir_all(link.with_file_name("")).and_then(|()| symlink(target, link));
+                }
             }
             Request::Watch { root, overlay, with_git } => {
                 let watch = Watch::start(&root, overlay, with_git, &self.workdir)?;
@@ -114,7 +117,7 @@ impl Guest {
             Request::Strays => self.list(|found| self.outside.written(&self.workdir, found))?,
             Request::Pack { root, selection } => self.pack(&root, selection)?,
             Request::Fingerprint => return Ok(Reply::Fingerprint(self.outside.fingerprint())),
-            Request::Listen => return relay::listen(self.wire.relays()).map(Reply::Port),
+            Request::Listen { port } => return relay::listen(self.wire.relays(), port).map(Reply::Port),
         }
         Ok(Reply::Done)
     }

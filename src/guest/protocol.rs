@@ -60,6 +60,8 @@ pub enum Request {
         user: Option<Owner>,
         workdir: PathBuf,
         folders: Vec<PathBuf>,
+        /// Symbolic links to make where nothing is, and their targets.
+        links: BTreeMap<PathBuf, PathBuf>,
     },
     /// Notes the present state of `root`, for `Changes` and `Selection::Changed`.
     Watch {
@@ -89,7 +91,10 @@ pub enum Request {
         root: PathBuf,
         selection: Selection,
     },
-    Listen,
+    /// Zero means any port.
+    Listen {
+        port: u16,
+    },
     /// A number that changes when anything is written.
     Fingerprint,
 }

@@ -22,8 +22,8 @@ struct Connection {
     acks: mpsc::Sender<()>,
 }
 
-pub fn listen(relays: Relays) -> io::Result<u16> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+pub fn listen(relays: Relays, port: u16) -> io::Result<u16> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     let port = listener.local_addr()?.port();
     thread::Builder::new().spawn(move || {
         for socket in listener.incoming().flatten() {

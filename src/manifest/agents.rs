@@ -53,7 +53,7 @@ fn read(field: Field, base: Base, models: &[Model]) -> Read<Agent> {
         files: table.optional("files", |field| base.folder(field))?,
         setup: table.optional("setup", Field::command)?,
         image: table.optional("image", |field| base.image(field))?,
-        env: env::read(table)?,
+        env: env::read(table, "env")?,
         predictions: table.optional("predictions", |field| base.file(field))?,
         predictions_by: table.optional("predictions_by", Field::word)?,
         ..plain

@@ -1,4 +1,4 @@
-//! `env`, of a task or an agent.
+//! `env` and `setup_env`.
 
 use super::field::{Field, Read, Table};
 use super::{Env, EnvValue, Plan, keys};
@@ -6,7 +6,7 @@ use crate::error::{Problem, Result};
 
 /// Fails on the first `from:` whose host variable is not set.
 pub fn require_variables(plan: &Plan) -> Result<()> {
-    let tasks = plan.tasks.iter().map(|task| ("task", &task.id, &task.env));
+    let tasks = plan.tasks.iter().flat_map(|task| task.envs().map(|env| ("task", &task.id, env)));
     let agents = plan.agents.iter().map(|agent| ("agent", &agent.name, &agent.env));
     for (kind, owner, env) in tasks.chain(agents) {
         for (name, value) in env {
@@ -21,9 +21,9 @@ pub fn require_variables(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn read(table: Table) -> Read<Env> {
+pub(super) fn read(table: Table, key: &str) -> Read<Env> {
     let mut env = Env::new();
-    for layer in table.layers("env") {
+    for layer in table.layers(key) {
         if layer.is_map() {
             for entry in layer.entries()? {
                 env.insert(name(entry, entry.key)?, value(entry)?);

@@ -188,6 +188,11 @@ pub struct Task {
     pub setup: Option<Command>,
     pub setup_timeout: Duration,
     pub setup_again: Vec<String>,
+    #[serde(default, skip_serializing_if = "Env::is_empty")]
+    pub setup_env: Env,
+    /// Programs from the host's `PATH`, for `image: host`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<String>,
     /// A folder, or a patch file.
     pub hidden: Option<PathBuf>,
     /// A patch file, or a folder of files to lay over the baseline.
@@ -222,6 +227,11 @@ pub struct Task {
 }
 
 impl Task {
+    /// Every set of variables that it has.
+    pub fn envs(&self) -> impl Iterator<Item = &Env> {
+        [&self.env, &self.setup_env].into_iter()
+    }
+
     pub fn answers(&self) -> impl Iterator<Item = &PathBuf> {
         self.hidden.iter().chain(&self.reference)
     }

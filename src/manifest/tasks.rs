@@ -37,7 +37,9 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
         reference: table.optional("reference", |field| base.path(field))?,
         checks: checks::read_all(table, &workdir, models)?,
         network: table.or_default("network", network)?,
-        env: env::read(table)?,
+        env: env::read(table, "env")?,
+        setup_env: env::read(table, "setup_env")?,
+        tools: tools(table, &image)?,
         mounts: table.or_default("mounts", |field| mounts(field, base, &workdir))?,
         inject: table.or_default("inject", |field| inject(field, base))?,
         protect: globs("protect")?,
@@ -68,6 +70,25 @@ fn repository(field: Field, base: Base, image: &ImageSource) -> Read<Repo> {
             field.refuse_password(&url).map(|()| Repo::Url(url))
         }
         _ => base.folder(field).map(Repo::Path),
+    }
+}
+
+/// A task that has an image of its own does without the default's.
+fn tools(table: Table, image: &ImageSource) -> Read<Vec<String>> {
+    let name = |item: Field| match item.word()? {
+        name if name.contains(['/', ',', ' ', '@', '=']) || name.starts_with(['-', '.']) => {
+            Err(item.expected("a program's name").help(
+                "write a list such as [cargo, node]; this machine's PATH decides the place and the version",
+            ))
+        }
+        name => Ok(name),
+    };
+    match table.own().get("tools") {
+        _ if *image == ImageSource::Host => table.list("tools", name),
+        Some(own) if own.items().next().is_some() => {
+            Err(own.wrong("works with `image: host` only").help("install them in the image, or in `setup`"))
+        }
+        _ => Ok(Vec::new()),
     }
 }
 

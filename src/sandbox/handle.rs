@@ -14,7 +14,7 @@ use super::ending::{self, Ended};
 use super::link::Link;
 use super::opening::Opening;
 use super::output::{Entries, Log, Sink};
-use super::spec::{Spec, paths};
+use super::spec::{DEFAULT_PATH, Spec, paths};
 use super::{Engine, Instance, Launched, Placed};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CutOff, Exit};
@@ -23,7 +23,6 @@ use crate::guest::layer;
 use crate::guest::protocol::{Bounds, CHUNK, Entry, Kind, Reply, Request, Run, Selection};
 use crate::secrets::Secrets;
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const LARGEST_REPLY: u64 = 64 << 30;
 
 pub struct Exec {
@@ -114,7 +113,8 @@ impl Sandbox {
             near_memory_limit: true,
         };
         let folders = [paths::HOME, paths::INJECT, paths::SIGNAL, paths::RUN].map(PathBuf::from).into();
-        let open = Request::Open { user: launched.user, workdir: spec.workdir.clone().into(), folders };
+        let (workdir, links) = (spec.workdir.clone().into(), spec.links.clone());
+        let open = Request::Open { user: launched.user, workdir, folders, links };
         sandbox.ask(&open, &mut io::sink()).await?;
         for layer in spec.layers.iter().filter(|_| !launched.layers_placed) {
             let layer = layer.clone();
@@ -238,7 +238,16 @@ impl Sandbox {
 
     /// Opens a port on the sandbox's 127.0.0.1, and hands each connection to `serve`.
     pub async fn listen(&mut self, serve: impl Fn(DuplexStream) + Send + Sync + 'static) -> Result<u16> {
-        let Reply::Port(port) = self.ask(&Request::Listen, &mut io::sink()).await? else {
+        self.listen_on(0, serve).await
+    }
+
+    /// The same on a given port. Zero means any.
+    pub(super) async fn listen_on(
+        &mut self,
+        port: u16,
+        serve: impl Fn(DuplexStream) + Send + Sync + 'static,
+    ) -> Result<u16> {
+        let Reply::Port(port) = self.ask(&Request::Listen { port }, &mut io::sink()).await? else {
             return Err(Problem::new("the sandbox opened no port").transient());
         };
         self.link.serve(port, Arc::new(serve));

@@ -93,13 +93,18 @@ pub fn mounts() -> Vec<Mount> {
     real.map(|folder| Mount { host: folder.into(), path: folder.into() }).collect()
 }
 
+/// Whether the image has this host path already.
+pub fn shows(path: &Path) -> bool {
+    SYSTEM.iter().chain(&["/etc"]).any(|folder| path.starts_with(folder))
+}
+
 /// Homes and projects that lie in a system folder, such as /usr/src/app, and so must be covered.
 pub fn private_folders(plan: Option<&Plan>, cache: &Cache) -> Vec<PathBuf> {
     let mut folders = vec![cache.root().to_path_buf()];
     folders.extend(plan.map(|plan| plan.folder.clone()));
     folders.extend(std::env::current_dir().into_iter().chain(std::env::home_dir()));
+    folders.extend(plan.iter().flat_map(|plan| plan.answers()).cloned());
     for task in plan.iter().flat_map(|plan| &plan.tasks) {
-        folders.extend(task.hidden.iter().chain(&task.reference).cloned());
         if let Repo::Path(path) = &task.repo {
             folders.push(path.clone());
         }

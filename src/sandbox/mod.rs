@@ -3,18 +3,22 @@
 //! An engine only starts the guest with a tree in place. Commands, files, changes and relayed
 //! connections are the guest's protocol, and so are the same on every engine.
 
+mod blot;
 mod docker;
 mod embedded;
 mod ending;
 mod handle;
 mod host_image;
+mod host_settings;
 mod kit;
 pub mod kubernetes;
 mod link;
 mod opening;
 mod output;
+mod provide;
 mod setup;
 mod spec;
+mod tools;
 
 use std::sync::Arc;
 
@@ -28,6 +32,7 @@ pub use handle::{Exec, Sandbox};
 pub use kit::guest_argv;
 pub use setup::{Setup, set_up};
 pub use spec::{Image, Spec, paths};
+pub use tools::{require_tool, suggest_tool};
 
 use crate::cache::Cache;
 use crate::error::{Problem, Result};

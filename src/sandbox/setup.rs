@@ -7,13 +7,17 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::{Ended, Engine, Exec, Sandbox, Spec};
+use regex::Regex;
+
+use super::blot::Blots;
+use super::host_settings::HostSettings;
+use super::{Ended, Engine, EngineKind, Exec, Sandbox, Spec, suggest_tool};
 use crate::cache::{Cache, Memo, copy_tree, key, walk};
 use crate::error::{Problem, Result, blocking};
 use crate::facts::Exit;
 use crate::guest::layer;
 use crate::guest::protocol::Selection;
-use crate::manifest::Command;
+use crate::manifest::{Command, EnvValue, ImageSource};
 
 /// What a `setup` left outside the tree, and in it.
 const OUTSIDE: &str = "layer.tar";
@@ -22,21 +26,40 @@ const INSIDE: &str = "tree.tar";
 /// A sandbox with the network and the rights that installing takes. All that changes in it is kept.
 pub struct Setup {
     pub sandbox: Sandbox,
+    command: Command,
     timeout: Duration,
+    blots: Blots,
 }
 
 impl Setup {
-    pub async fn start(engine: &dyn Engine, spec: &Spec, timeout: Duration) -> Result<Self> {
-        let online = Spec { open_network: true, privileged: true, lifetime: timeout, ..spec.clone() };
+    pub async fn start(
+        engine: &dyn Engine,
+        spec: &Spec,
+        command: &Command,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let mut online = Spec { open_network: true, privileged: true, lifetime: timeout, ..spec.clone() };
+        online.add_env(&spec.setup_env)?;
+        let names_npm = ["npm", "npx", "yarn"].iter().any(|name| command.text().contains(name));
+        let package = spec.tree.join("package.json");
+        let settings = blocking(move || Ok(HostSettings::read(names_npm || package.exists()))).await?;
+        let mut blots = Blots::default();
+        online.secrets.extend(settings.logins().flat_map(|login| blots.add_login(&login)));
+        for (name, _) in spec.setup_env.iter().filter(|(_, value)| matches!(value, EnvValue::From(_))) {
+            blots.add_variable(name, &online.env[name]);
+        }
+
         let mut sandbox = Sandbox::start(engine, &online).await?;
+        settings.pass_on(&mut sandbox, engine.kind() == EngineKind::Embedded).await?;
         sandbox.watch("/", true).await?;
         sandbox.watch(&spec.workdir, true).await?;
-        Ok(Self { sandbox, timeout })
+        settings.leave_files(&mut sandbox).await?;
+        Ok(Self { sandbox, command: command.clone(), timeout, blots })
     }
 
     /// If the command succeeds, what it left is packed into `folder`.
-    pub async fn run(mut self, command: &Command, log: &Path, folder: &Path) -> Result<Ended> {
-        let mut exec = Exec::new(command.argv(), self.timeout);
+    pub async fn run(mut self, log: &Path, folder: &Path) -> Result<Ended> {
+        let mut exec = Exec::new(self.command.argv(), self.timeout);
         // Here root may be working in another user's clone.
         let trust =
             [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "safe.directory"), ("GIT_CONFIG_VALUE_0", "*")];
@@ -48,6 +71,8 @@ impl Setup {
             for (root, name) in [("/".to_string(), OUTSIDE), (self.sandbox.workdir().into(), INSIDE)] {
                 let mut layer = tokio::fs::File::create(folder.join(name)).await?.into_std().await;
                 self.sandbox.pack_all(&root, Selection::Changed, &mut layer).await?;
+                let (blots, layer) = (self.blots.clone(), folder.join(name));
+                blocking(move || Ok(blots.apply(&layer)?)).await?;
             }
             ended.exit = self.sandbox.killed().cloned().map_or(ended.exit, Exit::CutOff);
         }
@@ -85,7 +110,8 @@ pub async fn set_up(
     for mount in &spec.mounts {
         mounts.push((mount, state_of(&mount.host).await?));
     }
-    let key = key(&(&spec.image.digest, &spec.layers, &spec.tree, &spec.workdir, mounts, env, command));
+    let start = (&spec.image.digest, &spec.layers, &spec.tree, &spec.workdir);
+    let key = key(&(start, mounts, env, &spec.setup_env, command));
     let entry = cache.entry("setup", &key, |entry| build(engine, spec, command, timeout, entry)).await?;
     let layers = spec.layers.iter().cloned().chain([entry.join(OUTSIDE)]).collect();
     Ok(Spec { tree: entry.join("tree"), layers, ..spec.clone() })
@@ -116,12 +142,14 @@ async fn build(
 ) -> Result<()> {
     tracing::debug!(workdir = spec.workdir, "running `setup`");
     let log = entry.join("setup.log");
-    let ended = Setup::start(engine, spec, timeout).await?.run(command, &log, &entry).await?;
+    let ended = Setup::start(engine, spec, command, timeout).await?.run(&log, &entry).await?;
     if !ended.exit.is_success() {
         // The file is masked, and the output is not.
         let log = tokio::fs::read(log).await?;
+        let missing = missing_program(&log).filter(|_| spec.image.source == ImageSource::Host);
+        let help = blocking(move || Ok(missing.and_then(|name| suggest_tool(&name)))).await?;
         return Err(Problem::new(format!("`setup` {}{}", ended.exit, last_words(&log)))
-            .help("mend `setup` or the image")
+            .help(help.unwrap_or("mend `setup` or the image".into()))
             .log(log));
     }
     let (before, tree, changes) = (spec.tree.clone(), entry.join("tree"), entry.join(INSIDE));
@@ -131,6 +159,15 @@ async fn build(
         Ok(fs::remove_file(changes)?)
     })
     .await
+}
+
+/// The last program that a shell, `env` or make said it could not find.
+fn missing_program(log: &[u8]) -> Option<String> {
+    static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?m): ['‘]?([\w.+-]+)['’]?: (?:(?:command )?not found|No such file or directory)$")
+            .expect("the pattern is valid")
+    });
+    Some(COMPLAINT.captures_iter(&String::from_utf8_lossy(log)).last()?[1].into())
 }
 
 fn last_words(log: &[u8]) -> String {

@@ -7,6 +7,8 @@ use std::time::Duration;
 use crate::error::{Problem, Result};
 use crate::manifest::{Env, EnvValue, ImageSource, Limits, Mount};
 
+pub(super) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// Where things are, inside every sandbox.
 pub mod paths {
     pub use crate::guest::protocol::HOME;
@@ -40,9 +42,15 @@ pub struct Spec {
     pub tree: PathBuf,
     pub workdir: String,
     pub mounts: Vec<Mount>,
+    /// The mounts that `tools` needs. The image's digest stands for their content.
+    pub tools: Vec<Mount>,
+    /// Symbolic links to make, and their targets.
+    pub links: BTreeMap<PathBuf, PathBuf>,
     pub open_network: bool,
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
+    /// For `setup` alone, and read from the host only when that runs.
+    pub setup_env: Env,
     /// Values that are masked in its logs, beside those of the whole plan.
     pub secrets: Vec<String>,
     /// The longest that its commands can take in all, for engines that need a deadline.
@@ -59,9 +67,12 @@ impl Spec {
             tree,
             workdir: workdir.into(),
             mounts: Vec::new(),
+            tools: Vec::new(),
+            links: BTreeMap::new(),
             open_network: false,
             limits: Limits::default(),
             env: BTreeMap::new(),
+            setup_env: Env::new(),
             secrets: Vec::new(),
             lifetime: Duration::from_secs(3600),
             privileged: false,

@@ -7,11 +7,11 @@ use super::anatomy::{Anatomy, TaskFiles};
 use super::commands::run_checks;
 use crate::error::{Result, blocking};
 use crate::facts::{CommandRun, Obstacle, Outcome};
-use crate::judge::Index;
-use crate::manifest::{Command, EnvValue, State};
-use crate::shell;
+use crate::judge::{Index, remedy};
+use crate::manifest::{Command, EnvValue, ImageSource, State, Task};
 use crate::stack::{self, Project, Symptom, among};
 use crate::workspace::{Blob, Patch};
+use crate::{sandbox, shell};
 use bstr::ByteSlice;
 
 const LARGEST_SEARCHED: u64 = 4 << 20;
@@ -127,6 +127,17 @@ fn program_of(obstacle: &Obstacle) -> Option<&str> {
         }
         _ => None,
     }
+}
+
+/// What to change in the task. Unlike [`remedy`], it knows what this machine has.
+pub fn advice(task: &Task, obstacle: &Obstacle) -> String {
+    let tool = match obstacle {
+        Obstacle::MissingProgram(name) if task.image == ImageSource::Host && !task.tools.contains(name) => {
+            sandbox::suggest_tool(name)
+        }
+        _ => None,
+    };
+    tool.unwrap_or_else(|| remedy(obstacle).into())
 }
 
 /// What keeps the check from starting on the baseline, if no patch could be expected to remove it.

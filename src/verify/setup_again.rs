@@ -60,7 +60,8 @@ async fn run(
     folder: &Path,
 ) -> Result<Ended> {
     let workspace = verifier.workspace;
-    let mut online = Setup::start(workspace.engine(), &workspace.spec, verifier.task.setup_timeout).await?;
+    let mut online =
+        Setup::start(workspace.engine(), &workspace.spec, setup, verifier.task.setup_timeout).await?;
     patch.apply(&mut online.sandbox).await?;
-    online.run(setup, log, folder).await
+    online.run(log, folder).await
 }

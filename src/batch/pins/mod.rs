@@ -56,7 +56,7 @@ fn revision(task: &Task) -> Option<Revision> {
 
 /// The digest that each image had when the run first used it, for all tasks that share it.
 pub fn images(record: &Record) -> HashMap<ImageSource, String> {
-    let pinned = record.plan.tasks.iter().filter_map(|task| {
+    let pinned = record.plan.tasks.iter().filter(|task| task.tools.is_empty()).filter_map(|task| {
         let pin = record.pins.tasks.get(&task.id).filter(|pin| !pin.image.is_empty())?;
         Some((task.image.clone(), pin.image.clone()))
     });
@@ -87,7 +87,11 @@ impl Batch {
     pub(super) async fn prepare_pinned(&self, place: usize) -> Result<Prepared> {
         let original = &self.resources.plan.tasks[place];
         let pin = self.writer.run.record.pins.tasks.get(&original.id);
-        let digest = self.images.get(&original.image);
+        // Each set of `tools` makes another image of the host.
+        let digest = match original.tools.is_empty() {
+            true => self.images.get(&original.image),
+            false => pin.map(|pin| &pin.image).filter(|digest| !digest.is_empty()),
+        };
         let mut task = self.with_pinned_files(original).await?;
         if revision(original).is_some() {
             task.rev = pin.map(|pin| pin.commit.clone()).or_else(|| self.commits.get(original)).or(task.rev);

@@ -90,6 +90,9 @@ async fn prebuild(
         task.prebuilt = Some(Prebuilt { commit: workspace.commit.clone(), tree, layers });
     }
     task.deliver = None;
+    if task.setup_again.is_empty() {
+        task.setup_env.clear();
+    }
     let name = match &task.image {
         ImageSource::Host => return Ok(None),
         ImageSource::Tarball(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),

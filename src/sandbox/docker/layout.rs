@@ -36,7 +36,8 @@ impl Layout {
         let (tree, mut mounts) = blocking(move || place_tree(&tree, &folder, &workdir, may_overlay)).await?;
 
         let kit = kit::mounts(&engine.cache).await?;
-        mounts.extend(kit.iter().chain(&spec.mounts).map(|mount| bind(&mount.host, &mount.path, true)));
+        let shown = kit.iter().chain(&spec.mounts).chain(&spec.tools);
+        mounts.extend(shown.map(|mount| bind(&mount.host, &mount.path, true)));
         let mut covered = HashMap::new();
         if spec.image.source == ImageSource::Host {
             mounts.extend(host_image::mounts().iter().map(|mount| bind(&mount.host, &mount.path, true)));

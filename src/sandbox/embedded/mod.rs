@@ -155,7 +155,7 @@ impl Engine for Embedded {
         let on_host = spec.image.source == ImageSource::Host;
         let mut mounts = if on_host { host_image::mounts() } else { Vec::new() };
         mounts.extend(kit::mounts(&self.cache).await?);
-        mounts.extend(spec.mounts.iter().cloned());
+        mounts.extend(spec.mounts.iter().chain(&spec.tools).cloned());
         let cache = self.cache.clone();
         let scratch = blocking(move || cache.scratch()).await?;
         let blueprint = Blueprint {
