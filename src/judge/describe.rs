@@ -136,7 +136,7 @@ pub fn remedy(obstacle: &Obstacle) -> &'static str {
         | Obstacle::MissingProgram(_)
         | Obstacle::MissingLibrary(_)
         | Obstacle::CannotStart => "install it in `setup`, or choose an `image` that has it",
-        Obstacle::MissingToolchain => "bring it with `image` or `mounts`, and point `env` at it",
+        Obstacle::MissingToolchain => "name it in `tools`, or choose an `image` that has it",
         Obstacle::UnfetchedPackages => "fetch them in `setup`",
         Obstacle::MissingFile(_) => "bring it with `mounts`, or make it in `setup`",
         Obstacle::MissingVariable(_) => "set it in `env`",

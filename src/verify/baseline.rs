@@ -7,11 +7,12 @@ use tokio::sync::Mutex;
 
 use super::anatomy::{Anatomy, TaskFiles};
 use super::commands::{self, Tree, TreeRun, run_checks};
+use super::obstacles::advice;
 use super::reruns::Allowance;
 use super::{Verifier, obstacles};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CheckFacts, CommandRun, Evidence, Obstacle, Runs, Shortfall, Verification};
-use crate::judge::{self, remedy};
+use crate::judge;
 use crate::manifest::{Check, CheckKind, Task};
 use crate::patch::Split;
 use crate::shell;
@@ -75,7 +76,7 @@ impl Baseline {
             if let Some(obstacle) = found.await? {
                 let message =
                     format!("the check `{}` cannot run: {}", check.name, self.explain(at, &obstacle));
-                return Err(Problem::new(message).help(remedy(&obstacle)));
+                return Err(Problem::new(message).help(advice(verifier.task, &obstacle)));
             }
         }
         Ok(())
@@ -115,10 +116,11 @@ impl Baseline {
             };
             let (why, help) = match self.obstacle(at) {
                 _ if run.tests_ran() + with_reference > 0 => return None,
-                Some(obstacle) => (self.explain(at, obstacle), remedy(obstacle)),
-                None if finds_none() => {
-                    ("its runner finds none, or skips them all".into(), "check its folder and its options")
-                }
+                Some(obstacle) => (self.explain(at, obstacle), advice(task, obstacle)),
+                None if finds_none() => (
+                    "its runner finds none, or skips them all".into(),
+                    "check its folder and its options".into(),
+                ),
                 None => return None,
             };
             Some(Problem::new(format!("no test could run in the check `{}`: {why}", check.name)).help(help))
@@ -135,7 +137,7 @@ impl Baseline {
                 || run.report.iter().any(|it| !it.unloaded.is_empty());
             if let Some(obstacle) = self.obstacle(at).filter(|_| all_count && stops_a_test) {
                 let message = format!("some tests cannot run in the check `{}`: {obstacle}", check.name);
-                problems.push(Problem::new(message).help(remedy(obstacle)));
+                problems.push(Problem::new(message).help(advice(task, obstacle)));
             }
         }
         problems
