@@ -40,7 +40,7 @@ use pins::Commits;
 pub use preflight::{check_delivery, check_plan, warnings};
 use queue::Queue;
 pub use regrade::{Source, plan_for_regrade, without_agents_secrets};
-pub use selection::select;
+pub use selection::{select, select_failed};
 pub use trials::{planned, trial_count, trials_of};
 
 /// How long an engine that may be hung gets for tidying up.

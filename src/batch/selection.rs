@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use crate::error::{Problem, Result};
+use crate::event::Events;
+use crate::judge::Verdict;
 use crate::manifest::{self, Plan};
+use crate::store::Run;
 
 /// Each list holds globs. An empty one keeps everything.
 pub fn select(plan: &mut Plan, tasks: &[String], agents: &[String], models: &[String]) -> Result<()> {
     if let Some(kept) = matching("task", tasks, plan.tasks.iter().map(|task| task.id.as_str()))? {
-        for task in plan.tasks.extract_if(.., |task| !kept.contains(&task.id)) {
-            plan.unselected_answers.extend(task.answers().cloned());
-            plan.unselected.push(task.id);
-        }
+        keep_tasks(plan, &kept);
     }
     if let Some(kept) = matching("agent", agents, plan.agents.iter().map(|agent| agent.name.as_str()))? {
         plan.agents.retain(|agent| kept.contains(&agent.name));
@@ -25,10 +25,43 @@ pub fn select(plan: &mut Plan, tasks: &[String], agents: &[String], models: &[St
             return Err(Problem::new("no agent that is left runs with a model that --model names"));
         }
     }
-    // A model that nothing uses needs no key.
+    drop_unused_models(plan);
+    Ok(())
+}
+
+/// Keeps the tasks of `run` that have no complete trial there, which may be none.
+pub fn select_failed(plan: &mut Plan, run: &Run, events: &Events) -> Result<()> {
+    let mut failed: HashSet<_> = run.record.plan.tasks.iter().map(|task| task.id.clone()).collect();
+    if !plan.tasks.iter().any(|task| failed.contains(&task.id)) {
+        return Err(Problem::new(format!("{} has none of these tasks", run.path.display()))
+            .help("tasks are matched by `id`: name the manifest that it ran"));
+    }
+    for result in run.brief_results()?.iter().filter(|result| result.verdict == Verdict::Complete) {
+        failed.remove(&result.task);
+    }
+    keep_tasks(plan, &failed);
+    drop_unused_models(plan);
+    for id in plan.tasks.iter().map(|task| &task.id).chain(&plan.unselected) {
+        failed.remove(id);
+    }
+    if let Some(first) = failed.iter().min() {
+        let more = if failed.len() > 1 { format!(" and {} more", failed.len() - 1) } else { String::new() };
+        events.warn(Problem::new(format!("the manifest no longer has the failed task `{first}`{more}")));
+    }
+    Ok(())
+}
+
+fn keep_tasks(plan: &mut Plan, kept: &HashSet<String>) {
+    for task in plan.tasks.extract_if(.., |task| !kept.contains(&task.id)) {
+        plan.unselected_answers.extend(task.answers().cloned());
+        plan.unselected.push(task.id);
+    }
+}
+
+/// A model that nothing uses needs no key.
+fn drop_unused_models(plan: &mut Plan) {
     let used: HashSet<String> = manifest::used_models(plan).cloned().collect();
     plan.models.retain(|model| used.contains(&model.name));
-    Ok(())
 }
 
 fn matching<'a>(

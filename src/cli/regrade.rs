@@ -41,7 +41,9 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         return Err(Problem::new(format!("{} has no finished trial", args.run.display())));
     }
     args.out.as_deref().map(Writer::check_unused).transpose()?;
-    let newer = args.manifest.as_deref().map(manifest::load).transpose()?;
+    let prompt = old.record.options.prompt.clone();
+    let newer = args.manifest.as_deref().map(|file| manifest::load_with(file, None, prompt.as_deref()));
+    let newer = newer.transpose()?;
     let cache = Cache::locate()?;
     bundle::restore(&cache, Arc::make_mut(&mut old.record.plan)).await?;
     let (plan, pins) = batch::plan_for_regrade(&old, newer, &session::plain_events())?;
@@ -50,7 +52,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         Some(file) => (Some(std::path::absolute(file)?), None),
         None => (old.record.options.manifest, old.record.options.models),
     };
-    let options = Options { regrade_of: Some(old.path), manifest, models, ..Options::default() };
+    let options = Options { regrade_of: Some(old.path), manifest, models, prompt, ..Options::default() };
     let plan = Arc::new(plan);
     let execution = Execution::new(plan.clone(), cache, &options, &args.flags).await?;
     let record = Record { plan, pins, ..execution.record(options) };

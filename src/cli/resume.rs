@@ -38,8 +38,8 @@ pub struct Args {
 pub async fn run(mut args: Args) -> Result<Exit> {
     let mut writer = Writer::reopen(&args.run)?;
     if let Some(file) = &args.manifest {
-        let newer =
-            manifest::load_with(file, args.models.as_deref().map(manifest::load_models).transpose()?)?;
+        let models = args.models.as_deref().map(manifest::load_models).transpose()?;
+        let newer = manifest::load_with(file, models, writer.run.record.options.prompt.as_deref())?;
         let (plan, pins) = batch::mended_plan(&writer.run, newer, &session::plain_events())?;
         batch::check_plan(&plan)?;
         let record = &mut writer.run.record;

@@ -65,7 +65,7 @@ pub const MANIFEST: &[Key] = &[
     key("models", MapOf(&Table(MODEL)), "Model providers, by name."),
     key("agents", AnyOf(&[MapOf(&AnyOf(&[Table(AGENT), Texts])), Texts]), "Agents, by name."),
     key("defaults", Table(TASK), "Task keys for every task. `checks` add up, and `env` is merged."),
-    key("tasks", ListOf(&Table(TASK)), "The tasks."),
+    key("tasks", AnyOf(&[ListOf(&AnyOf(&[Table(TASK), Text])), Text]), "Tasks, or globs of Markdown files."),
     key("thresholds", Table(THRESHOLDS), "Token counts behind `context-bloat` and `thin-output`."),
     key("docker", Table(DOCKER), "Settings of the docker engine."),
     key("kubernetes", Table(KUBERNETES), "Settings of the kubernetes engine."),

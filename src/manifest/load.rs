@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
 use super::field::{Field, Read, Table};
 use super::paths::{self, Base};
-use super::yaml::{self, Mistake, Node};
+use super::task_list::Reader;
+use super::yaml::{self, Mistake};
 use super::{
     DockerSettings, EngineSettings, KubernetesSettings, Model, Plan, Thresholds, agents, keys, models,
-    task_list,
 };
 use crate::error::{Context, Problem, Result};
 
@@ -36,20 +39,71 @@ impl Plan {
 
 /// A plan may have no agents: `audit` and `regrade` bring their own.
 pub fn load(file: &Path) -> Result<Plan> {
-    load_with(file, None)
+    load_with(file, None, None)
 }
 
-/// `models`, if given, stand in for the manifest's own.
-pub fn load_with(file: &Path, models: Option<Vec<Model>>) -> Result<Plan> {
+/// `models`, if given, stand in for the manifest's own, and a task with `prompt` for its tasks.
+pub fn load_with(file: &Path, models: Option<Vec<Model>>, prompt: Option<&str>) -> Result<Plan> {
     if file.is_dir() {
         return Err(Problem::new(format!("{} is a folder, not a manifest", file.display()))
             .help("name a YAML file; `veridiff init` writes one"));
     }
     let text = paths::read_text(file, MAX_MEGABYTES)?;
+    let mut plan = read(file, &text, models, |table, base, plan| {
+        plan.agents = table.or_default("agents", |field| agents::read_all(field, base, &plan.models))?;
+        plan.tasks = Reader::new(table, base, &plan.models)?.list(table, prompt.is_none())?;
+        Ok(())
+    })?;
+    if let Some(prompt) = prompt {
+        plan.unselected_answers = plan.answers().cloned().collect();
+        let own = json!({ "id": id_from(prompt), "prompt": prompt });
+        plan.tasks = load_defaults(file, &text, Some(plan.models.clone()), &own)?.tasks;
+    }
+    Ok(plan)
+}
+
+/// A plan with no agents and one task: the keys in `own`, over the `defaults` of a manifest's `text`.
+/// `file` is only named in errors, and its folder is where paths start.
+pub fn load_defaults(file: &Path, text: &str, models: Option<Vec<Model>>, own: &Value) -> Result<Plan> {
+    read(file, &text.trim_start_matches('\u{feff}').replace("\r\n", "\n"), models, |table, base, plan| {
+        plan.tasks = vec![Reader::new(table, base, &plan.models)?.given(table, own)?];
+        Ok(())
+    })
+}
+
+/// The prompt's first words. Two prompts get two ids, and so two branches.
+fn id_from(prompt: &str) -> String {
+    let lowered = prompt.to_lowercase();
+    let words = lowered.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+    let start = words.take(4).collect::<Vec<_>>().join("-");
+    let start = start[..start.floor_char_boundary(40)].trim_end_matches('-');
+    format!(
+        "{}-{}",
+        if start.is_empty() { "prompt" } else { start },
+        hex::encode(&Sha256::digest(prompt)[..2])
+    )
+}
+
+/// The manifest's settings, and whatever `fill` adds to them.
+fn read(
+    file: &Path,
+    text: &str,
+    models: Option<Vec<Model>>,
+    fill: impl FnOnce(Table, Base, &mut Plan) -> Read<()>,
+) -> Result<Plan> {
     let folder = std::path::absolute(file)?.with_file_name("").canonicalize();
     let folder = folder.context(|| format!("cannot find the folder of {}", file.display()))?;
     let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-    let mut plan = yaml::read(file, &text, |root| plan(root, &stem, Base(&folder), models))?;
+    let mut plan = yaml::read(file, text, |node| {
+        let root = Field { key: "", node };
+        if !root.is_map() {
+            return Err(Mistake::new(node.serial, "a manifest is a map with `agents` and `tasks`")
+                .help("`veridiff init` writes one"));
+        }
+        let (table, base) = (root.table(keys::MANIFEST)?, Base(&folder));
+        let mut plan = settings(table, &stem, base, models)?;
+        fill(table, base, &mut plan).map(|()| plan)
+    })?;
     models::note_source(&mut plan.models, file);
     Ok(plan)
 }
@@ -59,21 +113,13 @@ pub fn from_yaml(file: &Path) -> Result<serde_json::Value> {
     yaml::read(file, &paths::read_text(file, 4)?, |root| Ok(yaml::to_json(root)))
 }
 
-fn plan(node: &Node, default_name: &str, base: Base, models: Option<Vec<Model>>) -> Read<Plan> {
-    let root = Field { key: "", node };
-    if !root.is_map() {
-        return Err(Mistake::new(node.serial, "a manifest is a map with `agents` and `tasks`")
-            .help("`veridiff init` writes one"));
-    }
-    let table = root.table(keys::MANIFEST)?;
+fn settings(table: Table, default_name: &str, base: Base, models: Option<Vec<Model>>) -> Read<Plan> {
     let models = models.map_or_else(|| table.or_default("models", models::read_all), Ok)?;
     Ok(Plan {
         name: table.optional("name", Field::word)?.unwrap_or(default_name.into()),
         folder: base.0.into(),
         attempts: table.optional("attempts", |field| field.count_in(1..=MAX_ATTEMPTS))?.unwrap_or(1),
         fail_on: table.or_default("fail_on", |field| field.choice(keys::FAIL_ON))?,
-        agents: table.or_default("agents", |field| agents::read_all(field, base, &models))?,
-        tasks: task_list::read_all(table, base, &models)?,
         thresholds: table.or_default("thresholds", |field| thresholds(field.table(keys::THRESHOLDS)?))?,
         engines: EngineSettings {
             docker: table.or_default("docker", |field| docker(field.table(keys::DOCKER)?))?,

@@ -12,6 +12,7 @@ mod paths;
 mod plan;
 mod schema;
 mod suggest;
+mod task_files;
 mod task_list;
 mod tasks;
 #[cfg(test)]

@@ -9,7 +9,6 @@ pub fn schema() -> Value {
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
     schema["title"] = "veridiff manifest".into();
     schema["type"] = "object".into();
-    schema["required"] = json!(["tasks"]);
     schema
 }
 

@@ -14,6 +14,11 @@ use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, Visitor};
 
 use crate::error::{Problem, Result};
 
+/// Where the serials of an included file start, so that they are not taken for the manifest's.
+const FIRST_INCLUDED: usize = usize::MAX / 2;
+/// The serial of a mistake whose message already names its file.
+const PLACED: usize = usize::MAX;
+
 pub struct Node {
     /// Its place in reading order, aliases expanded.
     pub serial: usize,
@@ -52,6 +57,10 @@ impl Mistake {
         Self { serial, problem: Problem::new(message) }
     }
 
+    pub fn placed(problem: Problem) -> Self {
+        Self { serial: PLACED, problem }
+    }
+
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { problem: self.problem.help(help), ..self }
     }
@@ -65,23 +74,69 @@ impl Mistake {
 
 /// Parses `text`, the content of `file`, and has `read` make sense of it.
 pub fn read<T>(file: &Path, text: &str, read: impl FnOnce(&Node) -> Result<T, Mistake>) -> Result<T> {
+    read_from(0, file, text, |root| read(root)).map_err(|mistake| mistake.problem)
+}
+
+/// The same within another file's `read`. A mistake in one of that file's nodes is left for it to place.
+pub fn read_included<T>(
+    file: &Path,
+    text: &str,
+    read: impl FnOnce(&mut Node) -> Result<T, Mistake>,
+) -> Result<T, Mistake> {
+    read_from(FIRST_INCLUDED, file, text, read)
+}
+
+fn read_from<T>(
+    first_serial: usize,
+    file: &Path,
+    text: &str,
+    read: impl FnOnce(&mut Node) -> Result<T, Mistake>,
+) -> Result<T, Mistake> {
+    let text = &*json_as_yaml(text);
+    let mut root = parse(first_serial, file, text).map_err(Mistake::placed)?;
+    let outcome = merge(&mut root).and_then(|()| read(&mut root));
+    drop(root);
+    outcome.map_err(|mistake| {
+        if !(first_serial..PLACED).contains(&mistake.serial) {
+            return mistake;
+        }
+        let found = Pass::over(text, first_serial, Some(mistake.serial)).shape(text).err();
+        Mistake::placed(located(file, found.as_ref(), mistake.problem))
+    })
+}
+
+fn parse(first_serial: usize, file: &Path, text: &str) -> Result<Node> {
     // The parser takes quadratic time over a run of brackets, before it notices their depth.
     if text.contains(&"[".repeat(200)) || text.contains(&"{".repeat(200)) {
         return Err(Problem::new(format!("{}: brackets are nested too deeply", file.display())));
     }
-    let text = &*json_as_yaml(text);
-    let pass = Pass::over(text, None);
+    let pass = Pass::over(text, first_serial, None);
     let mut root = pass.shape(text).map_err(|error| {
         located(file, Some(&error), pass.refusal.take().unwrap_or_else(|| syntax(&error, text)))
     })?;
     if pass.lost_text.get() {
         Respell(&mut root).deserialize(serde_yaml::Deserializer::from_str(text))?;
     }
-    let outcome = merge(&mut root).and_then(|()| read(&root));
-    drop(root);
-    outcome.map_err(|mistake| {
-        located(file, Pass::over(text, Some(mistake.serial)).shape(text).err().as_ref(), mistake.problem)
-    })
+    Ok(root)
+}
+
+/// A value that no file holds. A mistake in it is shown at the node that has `serial`.
+pub fn from_json(value: &serde_json::Value, serial: usize) -> Node {
+    use serde_json::Value as Json;
+    let entry = |(key, value): (&String, _)| Entry {
+        key: key.as_str().into(),
+        key_serial: serial,
+        node: from_json(value, serial),
+    };
+    let value = match value {
+        Json::Null => Value::Scalar(Scalar::Null, "".into()),
+        Json::Bool(flag) => Value::Scalar(Scalar::Bool, flag.to_string().into()),
+        Json::Number(number) => Value::Scalar(Scalar::Number, number.to_string().into()),
+        Json::String(text) => Value::Scalar(Scalar::Text, text.as_str().into()),
+        Json::Array(items) => Value::List(items.iter().map(|item| from_json(item, serial)).collect()),
+        Json::Object(entries) => Value::Map(entries.iter().map(entry).collect()),
+    };
+    Node { serial, value }
 }
 
 pub fn to_yaml(value: &serde_json::Value) -> Result<String> {
@@ -195,10 +250,10 @@ struct Pass {
 }
 
 impl Pass {
-    fn over(text: &str, fail_at: Option<usize>) -> Self {
+    fn over(text: &str, first_serial: usize, fail_at: Option<usize>) -> Self {
         let room = ((16 << 20) + 200 * text.len()).min(256 << 20);
         Self {
-            next_serial: 0.into(),
+            next_serial: first_serial.into(),
             fail_at,
             room: room.into(),
             lost_text: false.into(),

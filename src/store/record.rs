@@ -51,6 +51,9 @@ pub struct Options {
     /// The manifest, and the `--models` file, for the advice after an error.
     pub manifest: Option<PathBuf>,
     pub models: Option<PathBuf>,
+    /// `--prompt`, which stood in for the manifest's tasks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prompt: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

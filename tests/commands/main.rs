@@ -15,6 +15,7 @@ mod reading;
 mod running;
 mod secrets;
 mod stored_work;
+mod task_files;
 
 use std::process::Command;
 
