@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::Problem;
-use crate::judge::TrialResult;
+use crate::judge::{Delivery, TrialResult};
 use crate::secrets::Secrets;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,9 +36,7 @@ pub enum Event {
     },
     Pushed {
         trial: String,
-        commit: String,
-        branch: String,
-        remote: String,
+        delivery: Delivery,
         already_there: bool,
     },
     Finished(Box<TrialResult>),
@@ -88,7 +86,7 @@ fn log(event: &Event) {
     match event {
         Event::StepStarted { step, .. } => tracing::debug!(?step, "started"),
         Event::Prepared { .. } => {}
-        Event::Pushed { commit, branch, already_there, .. } => {
+        Event::Pushed { delivery: Delivery { commit, branch, .. }, already_there, .. } => {
             tracing::debug!(%commit, %branch, already_there, "pushed");
         }
         Event::Finished(result) => {

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::trial_count;
 use crate::error::{Problem, Result};
 use crate::manifest::{EnvValue, Plan};
-use crate::{agent, deliver, sandbox};
+use crate::{agent, sandbox};
 
 const MOST_TRIALS: usize = 1_000_000;
 
@@ -26,25 +26,6 @@ pub fn check_plan(plan: &Plan) -> Result<()> {
     let tools: BTreeSet<_> = plan.tasks.iter().flat_map(|task| &task.tools).collect();
     tools.into_iter().try_for_each(|name| sandbox::require_tool(name).map(drop))?;
     plan.agents.iter().try_for_each(agent::validate)
-}
-
-pub async fn check_delivery(plan: &Plan) -> Result<()> {
-    let Some(first) = plan.tasks.iter().find(|task| task.deliver.is_some()) else {
-        return Err(Problem::new("--deliver was given, but no task has `deliver`")
-            .help("add `deliver: { branch: main }` to the tasks that are to be pushed"));
-    };
-    let each = trial_count(plan) / plan.tasks.len();
-    if each > 1 {
-        return Err(Problem::new(format!(
-            "--deliver needs one trial for each task, and `{}` has {each}",
-            first.id
-        ))
-        .help("pick one with --agent, --model and --attempts 1"));
-    }
-    for task in &plan.tasks {
-        deliver::check(task).await?;
-    }
-    Ok(())
 }
 
 /// Settings that will not do what they seem to. The first of each kind.

@@ -106,7 +106,7 @@ impl Batch {
             let verdict = conclusion.result.verdict;
             if self.is_to_be_delivered(trial, &conclusion) {
                 folder.save()?;
-                self.deliver(trial.task, conclusion);
+                self.deliver(trial.task, conclusion, folder.clone());
             } else {
                 self.store(&conclusion, folder.checkpoint.next == Next::Finish)?;
                 self.notify(&conclusion.result);

@@ -10,7 +10,7 @@ use super::table;
 use super::terminal::{self, print, safe, safe_line};
 use crate::error::Result;
 use crate::facts::{Status, Usage};
-use crate::judge::{CheckResult, Claim, Role, TrialResult, Verdict};
+use crate::judge::{CheckResult, Claim, Delivery, Role, TrialResult, Verdict};
 use crate::store;
 
 pub fn print_trial(result: &TrialResult, folder: &Path) -> Result<()> {
@@ -23,6 +23,9 @@ pub fn print_trial(result: &TrialResult, folder: &Path) -> Result<()> {
     field("took", &format!("{:.1}s, {}", result.seconds, terminal::count(result.rounds as usize, "round")));
     if result.usage.requests > 0 {
         field("usage", &usage(&result.usage));
+    }
+    if let Some(Delivery { commit, branch, remote }) = &result.delivery {
+        field("pushed", &format!("{commit} on {branch} of {remote}"));
     }
     field("files", &folder.display().to_string());
 

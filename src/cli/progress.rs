@@ -10,7 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::table;
 use super::terminal::{self, BARS, safe_line};
 use crate::event::{Event, Events, Step, Stop};
-use crate::judge::TrialResult;
+use crate::judge::{Delivery, TrialResult};
 
 const REDRAW: Duration = Duration::from_millis(120);
 const MOST_ACTIVITIES: usize = 12;
@@ -68,7 +68,7 @@ impl State {
         match event {
             Event::StepStarted { trial, step } => self.begin(&trial, doing(step)),
             Event::Prepared { task } => self.end(&task),
-            Event::Pushed { trial, commit, branch, remote, already_there } => {
+            Event::Pushed { trial, delivery: Delivery { commit, branch, remote }, already_there } => {
                 let verb = if already_there { "is already in" } else { "was pushed as" };
                 terminal::note(safe_line(&format!("{trial} {verb} {commit:.12} on {branch} of {remote}")));
             }

@@ -99,7 +99,8 @@ fn reason(result: &TrialResult) -> String {
         Verdict::Complete if result.untested => " [untested]",
         _ => "",
     };
-    safe_line(&result.reason) + note
+    let pushed = result.delivery.as_ref().map(|it| format!(" [pushed {:.12} to {}]", it.commit, it.branch));
+    safe_line(&format!("{}{note}{}", result.reason, pushed.unwrap_or_default()))
 }
 
 /// Never breaks a word, so that paths and commands can be copied.

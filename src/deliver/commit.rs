@@ -332,7 +332,7 @@ fn holds_file(root: &Path, path: &Path) -> bool {
 }
 
 /// Nothing in it comes from the agent.
-fn message(task: &Task) -> String {
+pub(super) fn message(task: &Task) -> String {
     match task.deliver.as_ref().and_then(|deliver| deliver.message.as_deref()) {
         Some(message) if !message.trim().is_empty() => message.trim().into(),
         _ => {

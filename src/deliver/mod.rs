@@ -9,12 +9,14 @@ mod notify;
 mod pages;
 mod push;
 mod source;
+mod then;
 mod web;
 
 pub use apply::apply;
 pub use notify::Notifier;
 pub use pages::confirm_pages;
 pub use push::{Pushed, check, push};
+pub use then::Then;
 
 /// `text` on one line of at most `limit` characters.
 fn one_line(text: &str, limit: usize) -> String {

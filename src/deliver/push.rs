@@ -12,6 +12,7 @@ use super::source::{Remote, Source};
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::manifest::Task;
+use crate::store::slug;
 use crate::workspace::git::Git;
 
 const TRIES: u64 = 10;
@@ -33,8 +34,8 @@ pub async fn check(task: &Task) -> Result<()> {
     let Some(deliver) = &task.deliver else { return Ok(()) };
     let checked = async {
         Source::of(task).await?.remote(deliver.remote.as_deref()).await?;
-        match &deliver.branch {
-            Some(branch) => branch_name(branch).await.map(drop),
+        match deliver.branch_for(&slug(&task.id), "trial") {
+            Some(branch) => branch_name(&branch).await.map(drop),
             None => Ok(()),
         }
     };
@@ -53,8 +54,8 @@ pub async fn push(cache: &Cache, task: &Task, base: &str, patch: &Path, trial: &
     let source = Source::of(task).await?;
     let remote = source.remote(deliver.remote.as_deref()).await?;
     let work = Work::commit(cache, &source, task, base, patch, trial).await?;
-    let branch = match &deliver.branch {
-        Some(branch) => branch_name(branch).await?,
+    let branch = match deliver.branch_for(&slug(&task.id), trial) {
+        Some(branch) => branch_name(&branch).await?,
         None => default_branch(&work, &remote, &source).await?,
     };
     let target = Target { work: &work, remote: &remote, branch };
@@ -185,16 +186,13 @@ impl Target<'_> {
     }
 
     async fn rebase_on(&self, tip: &str) -> Result<Rebased> {
-        let conflict = match self.work.rebased(tip).await {
-            Ok(commit) if commit == tip => return Ok(Rebased::AlreadyThere(commit)),
-            Ok(commit) => return Ok(Rebased::New(commit)),
-            Err(conflict) => conflict,
+        let unchanged = match self.work.rebased(tip).await {
+            Ok(commit) if commit != tip => return Ok(Rebased::New(commit)),
+            unchanged_or_conflict => unchanged_or_conflict,
         };
-        // A patch also conflicts with later edits to its own earlier delivery.
+        // The tip may be a later commit, and a patch conflicts with later edits to its own delivery.
         let earlier = self.work.git(["rev-list", "-1", "-F", "--grep", &self.work.mark, tip]).text().await?;
-        if earlier.is_empty() {
-            return Err(conflict).context(|| format!("cannot rebase on {}", self.shown()));
-        }
-        Ok(Rebased::AlreadyThere(earlier))
+        let commit = if earlier.is_empty() { unchanged } else { Ok(earlier) };
+        commit.map(Rebased::AlreadyThere).context(|| format!("cannot rebase on {}", self.shown()))
     }
 }

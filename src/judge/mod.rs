@@ -2,6 +2,7 @@
 
 mod accepted;
 mod blocked;
+mod delivery;
 mod describe;
 mod doubts;
 mod findings;
@@ -21,6 +22,7 @@ mod three_trees;
 mod verdict;
 mod wording;
 
+pub use delivery::Delivery;
 pub use describe::remedy;
 pub use doubts::{Doubt, collides, doubts};
 pub use flaky::differences;

@@ -31,6 +31,9 @@ pub struct TrialResult {
     pub usage: Usage,
     pub rounds: u32,
     pub seconds: f64,
+    /// What `--deliver` pushed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivery: Option<super::Delivery>,
     /// The trial's folder, relative to the run.
     pub dir: String,
 }

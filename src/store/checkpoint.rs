@@ -9,7 +9,7 @@ use super::reader::{read_facts, read_json};
 use super::{CHECKPOINT, CHECKS, FACTS, PATCH, RESULT, UNDELIVERED};
 use crate::error::Result;
 use crate::facts::{AgentFailure, Exit, Facts, Usage};
-use crate::judge::TrialResult;
+use crate::judge::{Delivery, TrialResult};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +25,10 @@ pub struct Checkpoint {
     pub best: Option<Judged>,
     /// An error ended the rounds early, so the trial has a verdict and yet can go on.
     pub broken_off: bool,
+    /// The push, once it has arrived.
+    pub delivery: Option<Delivery>,
+    /// `deliver.then` failed, so the trial has a verdict and yet can go on.
+    pub then_failed: bool,
     /// The round whose files lie in the trial's own folder. Each other's are in `round-N`.
     pub(super) on_top: Option<u32>,
     pub base: Option<String>,

@@ -122,9 +122,10 @@ impl Run {
         read_facts(&self.folder(result).join(FACTS))
     }
 
-    /// Whether the trial in `dir` has rounds left that an error kept it from, whatever its verdict.
+    /// Whether the trial in `dir` has rounds or a `deliver.then` left to do, whatever its verdict.
     pub fn can_go_on(&self, dir: &str) -> bool {
-        read_json::<Checkpoint>(&self.path.join(dir).join(CHECKPOINT)).is_ok_and(|it| it.broken_off)
+        let checkpoint = read_json::<Checkpoint>(&self.path.join(dir).join(CHECKPOINT));
+        checkpoint.is_ok_and(|it| it.broken_off || it.then_failed)
     }
 }
 

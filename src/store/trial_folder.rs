@@ -17,6 +17,7 @@ use crate::secrets::Secrets;
 const ROUND: &str = "round-";
 const TRY: &str = "try-";
 
+#[derive(Clone)]
 pub struct TrialFolder {
     pub path: PathBuf,
     /// Unmasked, as far as this process saw it happen.

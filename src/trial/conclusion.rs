@@ -97,6 +97,7 @@ pub(super) fn result_of(
         usage: checkpoint.usage,
         rounds: checkpoint.round,
         seconds: rounded(checkpoint.seconds),
+        delivery: None,
         dir: trial.dir.clone(),
     }
 }

@@ -9,6 +9,7 @@ mod notify;
 mod pages;
 mod push;
 mod server;
+mod then;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -33,6 +33,7 @@ impl Mask for TrialResult {
         self.agent.clone_from(&original.agent);
         self.model.clone_from(&original.model);
         self.base.clone_from(&original.base);
+        self.delivery.clone_from(&original.delivery);
         self.dir.clone_from(&original.dir);
     }
 }
@@ -48,6 +49,7 @@ impl Mask for Facts {
 impl Mask for Checkpoint {
     fn restore_names(&mut self, original: &Self) {
         self.base.clone_from(&original.base);
+        self.delivery.clone_from(&original.delivery);
         self.facts.restore_names(&original.facts);
         if let Some((handover, original)) = self.handover.as_mut().zip(original.handover.as_ref()) {
             handover.secrets_in_patch.clone_from(&original.secrets_in_patch);
