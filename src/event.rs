@@ -2,17 +2,40 @@
 
 use std::sync::Arc;
 
+use bstr::ByteSlice;
+
 use crate::error::Problem;
+use crate::facts::Usage;
 use crate::judge::{Delivery, TrialResult};
-use crate::secrets::Secrets;
+use crate::secrets::{Secrets, cut_after};
+
+/// More of an activity than any line shows.
+const ACTIVITY_CHARS: usize = 400;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     Baseline,
+    /// Of the agent.
+    Install,
     Agent,
     Capture,
     Verify,
     Deliver,
+}
+
+/// What is going on within a step.
+#[derive(Debug, Clone)]
+pub enum Activity {
+    /// What the step is busy with, such as an image.
+    Awaiting(String),
+    /// A `setup` command.
+    SettingUp(String),
+    /// The latest line of a command's output.
+    Printed(String),
+    /// A model's latest tool call, or else its words.
+    Acted(String),
+    /// All that the trial has spent so far.
+    Spent(Usage),
 }
 
 /// Why a run is ending early. It only ever rises.
@@ -29,6 +52,10 @@ pub enum Event {
     StepStarted {
         trial: String,
         step: Step,
+    },
+    Active {
+        trial: String,
+        activity: Activity,
     },
     /// The task's baseline is known, or cannot be.
     Prepared {
@@ -66,6 +93,45 @@ impl Events {
     pub fn warn(&self, problem: Problem) {
         self.emit(Event::Warning(problem));
     }
+
+    /// Whatever `work` [`report`]s, however deep down, is an activity of `trial`.
+    pub fn reporting<F: Future>(&self, trial: &str, work: F) -> impl Future<Output = F::Output> + use<F> {
+        REPORTER.scope(Reporter { events: self.clone(), trial: trial.into() }, Box::pin(work))
+    }
+}
+
+tokio::task_local! {
+    static REPORTER: Reporter;
+}
+
+/// Tells of one trial's activities.
+#[derive(Clone)]
+pub struct Reporter {
+    events: Events,
+    trial: String,
+}
+
+impl Reporter {
+    /// For work that goes on in another task.
+    pub fn current() -> Option<Self> {
+        REPORTER.try_with(Self::clone).ok()
+    }
+
+    pub fn send(&self, activity: Activity) {
+        self.events.emit(Event::Active { trial: self.trial.clone(), activity });
+    }
+}
+
+/// Does nothing outside [`Events::reporting`].
+pub fn report(activity: impl FnOnce() -> Activity) {
+    let _ = REPORTER.try_with(|reporter| reporter.send(activity()));
+}
+
+pub fn report_output(output: &[u8]) {
+    let mut lines = output.rsplit(|byte| matches!(byte, b'\n' | b'\r'));
+    if let Some(line) = lines.find(|line| !line.trim_ascii().is_empty()) {
+        report(|| Activity::Printed(line.to_str_lossy().into()));
+    }
 }
 
 /// For a run: each event goes to the debug log too, and none holds a secret.
@@ -76,6 +142,15 @@ pub fn logged_and_masked(events: Events, secrets: Arc<Secrets>) -> Events {
             problem.help = problem.help.as_deref().map(|help| secrets.mask_text(help));
             problem.log = None;
         }
+        if let Event::Active { activity, .. } = &mut event
+            && let Activity::Awaiting(text)
+            | Activity::SettingUp(text)
+            | Activity::Printed(text)
+            | Activity::Acted(text) = activity
+        {
+            // Colours go first, as they may lie within a secret.
+            *text = secrets.mask_text(&cut_after(&console::strip_ansi_codes(text), ACTIVITY_CHARS));
+        }
         log(&event);
         events.emit(event);
     })
@@ -85,7 +160,7 @@ pub fn logged_and_masked(events: Events, secrets: Arc<Secrets>) -> Events {
 fn log(event: &Event) {
     match event {
         Event::StepStarted { step, .. } => tracing::debug!(?step, "started"),
-        Event::Prepared { .. } => {}
+        Event::Active { .. } | Event::Prepared { .. } => {}
         Event::Pushed { delivery: Delivery { commit, branch, .. }, already_there, .. } => {
             tracing::debug!(%commit, %branch, already_there, "pushed");
         }

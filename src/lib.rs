@@ -32,6 +32,7 @@ pub fn main() -> std::process::ExitCode {
     // These roles fork and enter namespaces, so they start before tokio has made any thread.
     match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
         Some(guest::ROLE) => guest::main(),
+        Some(guest::terminal::ROLE) => guest::terminal::main(),
         Some(sandbox::enter::ROLE) => sandbox::enter::main(),
         Some(sandbox::kubernetes::PROBE_ROLE) => sandbox::kubernetes::probe_main(),
         Some(agent::ROLE) => agent::main(),

@@ -42,7 +42,7 @@ pub use preflight::{check_plan, warnings};
 use queue::Queue;
 pub use regrade::{Source, plan_for_regrade, without_agents_secrets};
 pub use selection::{select, select_failed};
-pub use trials::{planned, trial_count, trials_of};
+pub use trials::{find_trial, planned, trial_count, trials_of};
 
 /// How long an engine that may be hung gets for tidying up.
 const TIDYING: Duration = Duration::from_secs(30);

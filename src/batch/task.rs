@@ -78,7 +78,7 @@ impl Batch {
         let started = Instant::now();
         let mut backoff = Backoff::new(self, id);
         let prepared = loop {
-            match without_panic(self.prepare_pinned(task)).await {
+            match without_panic(self.resources.events.reporting(id, self.prepare_pinned(task))).await {
                 Err(problem) if backoff.again(&problem).await => {}
                 prepared => break prepared,
             }

@@ -9,7 +9,7 @@ use super::Batch;
 use super::retry::{Backoff, without_panic};
 use crate::agent::{self, Installed};
 use crate::error::{Problem, Result, blocking_here};
-use crate::event::Event;
+use crate::event::{self, Activity, Event, Step};
 use crate::judge::{TrialResult, Verdict};
 use crate::store::{self, Next, TrialFolder};
 use crate::trial::{self, Conclusion, Installer, Prepared, Trial};
@@ -57,13 +57,13 @@ impl Batch {
         prepared: Arc<Prepared>,
         slot: OwnedSemaphorePermit,
     ) -> bool {
+        self.writer.begin_trial(&trial.id);
         let install = || self.installed(&trial).boxed();
         let installer = self.settings.source.is_none().then_some(&install as &Installer);
         let mut backoff = Backoff::new(&self, &trial.id);
         let outcome = loop {
-            match without_panic(trial::advance(&self.resources, &trial, &prepared, &mut folder, installer))
-                .await
-            {
+            let steps = trial::advance(&self.resources, &trial, &prepared, &mut folder, installer);
+            match without_panic(self.resources.events.reporting(&trial.id, steps)).await {
                 Err(problem) if backoff.again(&problem).await => {}
                 outcome => break outcome,
             }
@@ -76,6 +76,12 @@ impl Batch {
     async fn installed(&self, trial: &Trial) -> Result<&Installed> {
         // The key may have been refused while this trial waited for its slot.
         self.check_agent(trial)?;
+        if !self.installed[trial.agent].initialized() {
+            self.resources.events.emit(Event::StepStarted { trial: trial.id.clone(), step: Step::Install });
+            event::report(|| {
+                Activity::Awaiting(format!("agent {}", self.resources.plan.agents[trial.agent].name))
+            });
+        }
         // A transient error leaves the cell empty, for the next try.
         let installed = self.installed[trial.agent].get_or_try_init(|| async {
             match self.install(trial.agent).await {
@@ -106,6 +112,7 @@ impl Batch {
             let verdict = conclusion.result.verdict;
             if self.is_to_be_delivered(trial, &conclusion) {
                 folder.save()?;
+                self.writer.begin_trial(&trial.id);
                 self.deliver(trial.task, conclusion, folder.clone());
             } else {
                 self.store(&conclusion, folder.checkpoint.next == Next::Finish)?;

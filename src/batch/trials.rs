@@ -1,7 +1,8 @@
 //! The trials of a plan, made as they are needed.
 
 use super::Source;
-use crate::manifest::Plan;
+use crate::error::{Problem, Result};
+use crate::manifest::{Plan, did_you_mean};
 use crate::store;
 use crate::trial::Trial;
 
@@ -32,5 +33,16 @@ pub fn trials_of(plan: &Plan, task: usize) -> impl Iterator<Item = Trial> + Send
         let numbered = (plan.attempts > 1).then_some(attempt);
         let id = store::trial_id(&plan.tasks[task].id, &plan.agents[agent].name, model.as_deref(), numbered);
         Trial { dir: store::trial_dir(&id), id, task, agent, model, attempt }
+    })
+}
+
+/// The trial that `name` means, whether or not it has started.
+pub fn find_trial(plan: &Plan, name: &str) -> Result<Trial> {
+    let trials: Vec<_> = (0..plan.tasks.len()).flat_map(|task| trials_of(plan, task)).collect();
+    let found =
+        store::pick(name, &trials, |it| [&it.id, &plan.tasks[it.task].id, &plan.agents[it.agent].name])?;
+    found.cloned().ok_or_else(|| Problem {
+        help: did_you_mean(name, trials.iter().map(|trial| trial.id.as_str())),
+        ..Problem::new(format!("the run has no trial `{name}`"))
     })
 }

@@ -39,7 +39,14 @@ pub fn print_trial(result: &TrialResult, folder: &Path) -> Result<()> {
     if !result.checks.is_empty() {
         heading("Checks");
         print(style("  before  after   role     check").dim());
-        result.checks.iter().for_each(check);
+        let (held, others): (Vec<_>, Vec<_>) =
+            result.checks.iter().partition(|check| check.role == Role::Guard && check.passed);
+        others.into_iter().for_each(check);
+        match held.as_slice() {
+            [] => {}
+            [only] => check(only),
+            _ => print(style(format!("  {} guards still pass; --json lists them", held.len())).dim()),
+        }
     }
     if !result.findings.is_empty() {
         heading("Findings");
@@ -69,13 +76,18 @@ fn heading(text: &str) {
 }
 
 fn field(name: &str, value: &str) {
-    print(format_args!("  {}  {}", style(format!("{name:8}")).dim(), safe_line(value)));
+    let value = safe_line(value);
+    // A path stays in one piece, to be copied.
+    let value = if value.contains(' ') { terminal::fold(&value, 12).join("\n            ") } else { value };
+    print(format_args!("  {}  {value}", style(format!("{name:8}")).dim()));
 }
 
 /// The prefix keeps untrusted text from passing for a line of ours.
 fn indented(prefix: &str, text: &str) {
     for line in safe(text.trim()).lines() {
-        print(format_args!("{prefix}{line}"));
+        for piece in terminal::fold(line, prefix.chars().count()) {
+            print(format_args!("{prefix}{piece}"));
+        }
     }
 }
 

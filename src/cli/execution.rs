@@ -154,7 +154,7 @@ impl Ending {
 
     /// Prints the totals, and what to type next.
     pub fn conclude(self) -> Exit {
-        let totals = format!("\n{}", table::totals(&self.results, self.planned));
+        let totals = format!("\n{}", table::totals(&self.results, self.planned, None));
         if self.json {
             terminal::note(totals)
         } else {

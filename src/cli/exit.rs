@@ -7,14 +7,16 @@ use crate::manifest::FailOn;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    Success = 0,
+    Success,
     /// Some trials are partial or failed, or some task did not pass its audit.
-    Incomplete = 1,
+    Incomplete,
     /// Nothing ran.
-    BadInput = 2,
+    BadInput,
     /// Some trials could not be judged.
-    Errors = 3,
-    Interrupted = 130,
+    Errors,
+    Interrupted,
+    /// That of the command that `shell` ran.
+    Status(u8),
 }
 
 impl Exit {
@@ -30,6 +32,13 @@ impl Exit {
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        Self::from(match exit {
+            Exit::Success => 0,
+            Exit::Incomplete => 1,
+            Exit::BadInput => 2,
+            Exit::Errors => 3,
+            Exit::Interrupted => 130,
+            Exit::Status(status) => status,
+        })
     }
 }

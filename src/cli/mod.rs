@@ -1,5 +1,6 @@
 //! One file per command. The only code that prints or draws progress.
 
+mod activity;
 mod apply;
 mod audit;
 mod bundle;
@@ -14,6 +15,7 @@ mod export;
 mod image;
 mod import;
 mod init;
+mod keyboard;
 mod logging;
 mod progress;
 mod regrade;
@@ -22,9 +24,11 @@ mod resume;
 mod run;
 mod schema;
 mod session;
+mod shell;
 mod show;
 mod table;
 mod terminal;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -52,6 +56,10 @@ enum Command {
     Resume(resume::Args),
     /// Show a run's verdicts, or one trial's evidence and diff
     Show(show::Args),
+    /// Follow running trials: what their agents say and do
+    Watch(watch::Args),
+    /// Open a sandbox with a trial's patch applied, or on a task's baseline
+    Shell(shell::Args),
     /// Commit a trial's patch on a new branch of the source repository
     Apply(apply::Args),
     /// Test the tasks: doing nothing fails, the reference passes, no check is flaky
@@ -124,6 +132,8 @@ async fn dispatch(command: Command) -> Result<Exit> {
         Command::Run(args) => run::run(args).await,
         Command::Resume(args) => resume::run(args).await,
         Command::Show(args) => show::run(args).await,
+        Command::Watch(args) => watch::run(args).await,
+        Command::Shell(args) => shell::run(args).await,
         Command::Apply(args) => apply::run(args).await,
         Command::Audit(args) => audit::run(args).await,
         Command::Regrade(args) => regrade::run(args).await,

@@ -1,56 +1,71 @@
 //! What is going on, on stderr: bars on a terminal, plain lines elsewhere.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use console::style;
+use console::{Term, style};
+use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::activity::Status;
 use super::table;
 use super::terminal::{self, BARS, safe_line};
-use crate::event::{Event, Events, Step, Stop};
+use crate::event::{Event, Events, Stop};
 use crate::judge::{Delivery, TrialResult};
 
 const REDRAW: Duration = Duration::from_millis(120);
-const MOST_ACTIVITIES: usize = 12;
+const MOST_SHOWN: usize = 12;
 
 #[derive(Clone)]
 pub struct Progress(Arc<Mutex<State>>);
 
+#[derive(Default)]
 struct State {
     json: bool,
     done: usize,
     total: usize,
     warned: HashSet<String>,
-    overall: Option<ProgressBar>,
+    is_shown: bool,
+    /// On a terminal. Its message is the lines above it.
+    bar: Option<ProgressBar>,
     /// By trial, or by the task that is being prepared.
-    activities: HashMap<String, ProgressBar>,
+    active: IndexMap<String, Status>,
 }
 
 impl Progress {
     /// With `json`, each result goes to stdout as it comes.
     pub fn new(json: bool) -> Self {
-        let (warned, activities) = Default::default();
-        Self(Arc::new(Mutex::new(State { json, done: 0, total: 0, warned, overall: None, activities })))
+        Self(Arc::new(Mutex::new(State { json, ..State::default() })))
     }
 
+    /// With a `total` of 0, no trials are counted.
     pub fn start(&self, done: usize, total: usize) {
         let mut state = self.state();
-        (state.done, state.total) = (done, total);
+        (state.done, state.total, state.is_shown) = (done, total, true);
         if !BARS.is_hidden() {
-            let look = template("{bar:30.cyan/dim} {pos}/{len} trials  {elapsed}");
-            let bar = ProgressBar::new(total as u64).with_style(look.progress_chars("━╸─"));
-            let bar = BARS.add(bar.with_position(done as u64));
-            bar.enable_steady_tick(REDRAW * 4);
-            state.overall = Some(bar);
+            let look =
+                if total > 0 { "{msg}{bar:30.cyan/dim} {pos}/{len} trials  {elapsed}" } else { "{msg}" };
+            let look = ProgressStyle::with_template(look).expect("a valid template").progress_chars("━╸─");
+            state.bar =
+                Some(BARS.add(ProgressBar::new(total as u64).with_style(look).with_position(done as u64)));
         }
+        let progress = Arc::downgrade(&self.0);
+        // Without the thread, results are still printed.
+        let _ = std::thread::Builder::new().spawn(move || {
+            while progress.upgrade().is_some_and(|state| Self(state).state().draw()) {
+                std::thread::sleep(REDRAW);
+            }
+        });
     }
 
     pub fn finish(&self) {
         let mut state = self.state();
-        state.activities.drain().for_each(|(_, bar)| bar.finish_and_clear());
-        state.overall.take().inspect(|bar| bar.finish_and_clear());
+        state.is_shown = false;
+        if let Some(bar) = state.bar.take() {
+            bar.finish_and_clear();
+            BARS.remove(&bar);
+        }
     }
 
     pub fn events(&self) -> Events {
@@ -66,8 +81,15 @@ impl Progress {
 impl State {
     fn event(&mut self, event: Event) {
         match event {
-            Event::StepStarted { trial, step } => self.begin(&trial, doing(step)),
-            Event::Prepared { task } => self.end(&task),
+            Event::StepStarted { trial, step } => {
+                self.active.entry(trial).or_insert_with(|| Status::new(step)).begin(step)
+            }
+            Event::Active { trial, activity } => {
+                if let Some(status) = self.active.get_mut(&trial) {
+                    status.note(activity);
+                }
+            }
+            Event::Prepared { task } => _ = self.active.shift_remove(&task),
             Event::Pushed { trial, delivery: Delivery { commit, branch, remote }, already_there } => {
                 let verb = if already_there { "is already in" } else { "was pushed as" };
                 terminal::note(safe_line(&format!("{trial} {verb} {commit:.12} on {branch} of {remote}")));
@@ -91,8 +113,8 @@ impl State {
 
     fn finished(&mut self, result: &TrialResult) {
         self.done += 1;
-        self.end(&result.trial);
-        if let Some(bar) = &self.overall {
+        self.active.shift_remove(&result.trial);
+        if let Some(bar) = &self.bar {
             bar.inc(1);
         }
         let verdict = table::colour(result.verdict).for_stderr().apply_to(result.verdict.as_str());
@@ -106,38 +128,29 @@ impl State {
         }
     }
 
-    fn begin(&mut self, name: &str, doing: &'static str) {
-        let Some(overall) = &self.overall else { return };
-        if let Some(bar) = self.activities.get(name) {
-            bar.set_prefix(doing);
-        } else if self.activities.len() < MOST_ACTIVITIES {
-            let look = template("{spinner:.cyan} {prefix:10} {elapsed:>4.dim}  {wide_msg}");
-            let bar =
-                ProgressBar::new_spinner().with_style(look).with_prefix(doing).with_message(safe_line(name));
-            let bar = BARS.insert_before(overall, bar);
-            bar.enable_steady_tick(REDRAW);
-            self.activities.insert(name.into(), bar);
+    /// Whether there is still anything to draw on.
+    fn draw(&mut self) -> bool {
+        match &self.bar {
+            Some(bar) => {
+                let (rows, columns) = Term::stderr().size();
+                // What is taller than the terminal cannot be drawn over.
+                let room = (usize::from(rows).saturating_sub(3) / 2).min(MOST_SHOWN);
+                let shown = self.active.iter().take(room);
+                let mut lines: String =
+                    shown.map(|(name, status)| status.lines(name, columns.into())).collect();
+                if self.active.len() > room {
+                    lines += &format!("  and {} more\n", self.active.len() - room);
+                }
+                bar.set_message(lines);
+            }
+            None if self.is_shown => {
+                self.active
+                    .iter_mut()
+                    .filter_map(|(name, status)| status.due_line(name))
+                    .for_each(terminal::note);
+            }
+            None => {}
         }
-    }
-
-    fn end(&mut self, name: &str) {
-        if let Some(bar) = self.activities.remove(name) {
-            bar.finish_and_clear();
-            BARS.remove(&bar);
-        }
-    }
-}
-
-fn template(text: &str) -> ProgressStyle {
-    ProgressStyle::with_template(text).expect("a valid template")
-}
-
-fn doing(step: Step) -> &'static str {
-    match step {
-        Step::Baseline => "preparing",
-        Step::Agent => "working",
-        Step::Capture => "capturing",
-        Step::Verify => "verifying",
-        Step::Deliver => "delivering",
+        self.is_shown
     }
 }

@@ -3,8 +3,10 @@
 use console::{Alignment, Style, Term, measure_text_width, pad_str, style};
 use indexmap::IndexMap;
 
+use super::activity;
 use super::terminal::{self, safe_line};
 use crate::judge::{TrialResult, Verdict};
+use crate::store::{Next, RunningTrial};
 
 const VERDICTS: [Verdict; 4] = [Verdict::Complete, Verdict::Partial, Verdict::Failed, Verdict::Error];
 /// A mark, a verdict, and the gaps after them.
@@ -32,25 +34,43 @@ pub fn colour(verdict: Verdict) -> Style {
 }
 
 pub fn print_rows(results: &[&TrialResult]) {
-    let widths = results.iter().map(|result| measure_text_width(&safe_line(&result.trial)));
+    print_with_running(results, &[]);
+}
+
+pub fn print_with_running(results: &[&TrialResult], running: &[RunningTrial]) {
+    let finished = results.iter().map(|result| {
+        let verdict = colour(result.verdict).apply_to(format!("{:8}", result.verdict.as_str()));
+        (format!("{} {verdict}", mark(result)), safe_line(&result.trial), reason(result))
+    });
+    let running = running.iter().map(|trial| {
+        let doing = match trial.next {
+            Next::Agent => "Its agent is at work",
+            Next::Verify => "Its patch is being verified",
+            Next::Finish => "It is being delivered",
+        };
+        let state = format!("{doing}; it began {} ago.", activity::duration(trial.elapsed));
+        (format!("⏳ {}", style("running ").cyan()), safe_line(&trial.id), state)
+    });
+    let rows: Vec<_> = finished.chain(running).collect();
+    let widths = rows.iter().map(|(_, trial, _)| measure_text_width(trial));
     let trial_width = widths.max().unwrap_or(0);
     let beside = VERDICT_WIDTH + trial_width + 2;
     let columns = Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| columns.into());
     let fits = columns >= beside + NARROWEST_REASON;
     let indent = if fits { beside } else { VERDICT_WIDTH };
-    for result in results {
-        let verdict = colour(result.verdict).apply_to(format!("{:8}", result.verdict.as_str()));
-        let trial = style(safe_line(&result.trial)).bold().to_string();
+    for (verdict, trial, reason) in rows {
+        let trial = style(trial).bold().to_string();
         let trial = pad_str(&trial, if fits { trial_width + 2 } else { 0 }, Alignment::Left, None);
         let next_line = format!("\n{:indent$}", "");
-        let reason = wrap(&reason(result), columns.saturating_sub(indent + 1)).join(&next_line);
+        let reason = wrap(&reason, columns.saturating_sub(indent + 1)).join(&next_line);
         let gap = if fits { "" } else { &next_line };
-        terminal::print(format_args!("{} {verdict}  {trial}{gap}{reason}", mark(result)));
+        terminal::print(format_args!("{verdict}  {trial}{gap}{reason}"));
     }
 }
 
-/// The counts for each agent and model, where that adds anything, and for the whole run.
-pub fn totals(results: &[TrialResult], planned: usize) -> String {
+/// The counts for each agent and model, where that adds anything, and for the whole run. While
+/// it goes on, some are `running`.
+pub fn totals(results: &[TrialResult], planned: usize, running: Option<usize>) -> String {
     let mut candidates = IndexMap::<_, Vec<_>>::new();
     for result in results {
         candidates.entry(candidate(result)).or_default().push(result);
@@ -63,8 +83,13 @@ pub fn totals(results: &[TrialResult], planned: usize) -> String {
         }
     }
     let mut total = counts(&results.iter().collect::<Vec<_>>());
-    if planned > results.len() {
-        total += &format!(", {} not run", planned - results.len());
+    let left = planned.saturating_sub(results.len() + running.unwrap_or(0));
+    for (number, state) in
+        [(running.unwrap_or(0), "running"), (left, running.map_or("not run", |_| "waiting"))]
+    {
+        if number > 0 {
+            total += &format!(", {number} {state}");
+        }
     }
     lines.push(format!("{}: {total}", terminal::count(planned.max(results.len()), "trial")));
     lines.join("\n")

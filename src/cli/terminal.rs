@@ -4,9 +4,10 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, OnceLock};
 
-use console::style;
+use console::{Term, measure_text_width, style};
 use indicatif::MultiProgress;
 
 use crate::error::Problem;
@@ -30,10 +31,30 @@ pub fn safe_line(text: &str) -> String {
     safe(&text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
+/// A safe line, in pieces that fit on the terminal beside a margin. Elsewhere it stays whole.
+pub fn fold(line: &str, margin: usize) -> Vec<String> {
+    let Some((_, columns)) = Term::stdout().size_checked() else { return vec![line.into()] };
+    let width = usize::from(columns).saturating_sub(margin).max(20);
+    let (mut pieces, mut used) = (vec![String::new()], 0);
+    for word in line.replace('\t', "    ").split_inclusive(' ') {
+        let is_too_long = measure_text_width(word) > width;
+        for part in word.split_inclusive(|_| is_too_long) {
+            if used + measure_text_width(part) > width {
+                pieces.push(String::new());
+                used = 0;
+            }
+            used += measure_text_width(part);
+            pieces.last_mut().expect("there is one").push_str(part);
+        }
+    }
+    pieces
+}
+
 /// The progress bars. They make way for whatever is printed.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 static STDOUT_ERROR: OnceLock<Problem> = OnceLock::new();
+static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
 
 /// A line of results, on stdout. Failing to write it is no reason to stop a run, so that is kept
 /// for [`stdout_error`].
@@ -43,9 +64,15 @@ pub fn print(line: impl Display) {
 
 /// A reader that has left (`| head`) is no error.
 pub fn note_stdout(written: io::Result<()>) {
-    if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+    let Err(error) = written else { return };
+    READER_HAS_LEFT.store(true, Ordering::Relaxed);
+    if error.kind() != io::ErrorKind::BrokenPipe {
         STDOUT_ERROR.get_or_init(|| Problem::new(format!("cannot write to stdout: {error}")));
     }
+}
+
+pub fn reader_has_left() -> bool {
+    READER_HAS_LEFT.load(Ordering::Relaxed)
 }
 
 pub fn stdout_error() -> Option<&'static Problem> {

@@ -61,6 +61,20 @@ impl Part {
         Self::Reasoning { text: text.into(), signature: signature.into() }
     }
 
+    /// A tool call as a person would tell of it: the tool, and its main argument if it has one.
+    pub fn action(&self) -> Option<String> {
+        const MAIN: &[&str] =
+            &["command", "cmd", "pattern", "file_path", "filePath", "path", "query", "url", "input"];
+        let Self::ToolCall { name, arguments, .. } = self else { return None };
+        let parsed: Value = serde_json::from_str(arguments).unwrap_or_default();
+        let main = MAIN.iter().find_map(|key| match &parsed[key] {
+            Value::String(text) => Some(text.clone()),
+            Value::Array(words) => Some(words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")),
+            _ => None,
+        });
+        Some(format!("{name}: {}", main.as_ref().unwrap_or(arguments)))
+    }
+
     /// The text that a stream delivers piece by piece.
     pub(super) fn body(&self) -> &str {
         match self {

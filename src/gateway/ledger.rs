@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
-use super::conversation::{Failure, FailureKind, Reply, Request, StopReason, Tokens};
+use super::conversation::{Failure, FailureKind, Part, Reply, Request, StopReason, Tokens};
 use super::meter::Meter;
 use super::observe::Observer;
 use super::provider::Provider;
@@ -13,6 +13,7 @@ use super::replay::{Recorded, Recording};
 use super::spending::{spending, supersede};
 use super::transcript::{Line, Recorder};
 use crate::error::{Problem, Result};
+use crate::event::{Activity, Reporter};
 use crate::facts::{CutOff, Limit, Traffic};
 
 /// Lets the agent log the error before it is stopped.
@@ -35,6 +36,8 @@ pub(super) struct Ledger {
     pub recorder: Recorder,
     pub observer: Observer,
     pub round: Round,
+    /// Only an agent's session has one.
+    pub reporter: Option<Reporter>,
     provider: Arc<Provider>,
     pub meter: Meter,
     /// The transcript holds an earlier try of the round that is next.
@@ -134,6 +137,7 @@ impl Ledger {
             observer,
             recording,
             round: Round::default(),
+            reporter: None,
             round_number: 1,
             starts_again: false,
         }
@@ -208,6 +212,14 @@ impl Ledger {
         self.meter
             .add(reply.tokens, Some((ticket.size, reply.parts.iter().map(|part| part.body().len()).sum())));
         self.observer.reply(reply);
+        if let Some(reporter) = &self.reporter {
+            reporter.send(Activity::Spent(self.meter.usage()));
+            let action =
+                reply.parts.iter().rev().find_map(Part::action).unwrap_or_else(|| reply.message().text());
+            if self.matters(ticket) && !action.trim().is_empty() {
+                reporter.send(Activity::Acted(action));
+            }
+        }
         let written = self.recorder.outcome(ticket.call, Ok(reply));
         let _ = self.recorded(written);
         self.round.heard = true;

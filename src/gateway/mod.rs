@@ -31,7 +31,7 @@ use std::sync::Arc;
 pub use conversation::{Part, Speaker};
 pub use hosts::allow_hosts;
 pub use session::{Endpoint, Session, SessionSpec};
-pub use transcript::{Turn, read_transcript};
+pub use transcript::{Turn, Turns, read_transcript};
 
 use crate::error::{Problem, Result, blocking_here};
 use crate::facts::Usage;

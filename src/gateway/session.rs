@@ -14,6 +14,7 @@ use super::replay::Recording;
 use super::serve::Server;
 use super::transcript::Recorder;
 use crate::error::Result;
+use crate::event::Reporter;
 use crate::facts::{CutOff, Usage};
 use crate::manifest::{Budget, Injected};
 use crate::sandbox::Sandbox;
@@ -105,6 +106,7 @@ impl Session {
         let mut ledger = self.account.ledger();
         ledger.recorder.secrets.extend(secrets);
         ledger.observer.locate(env);
+        ledger.reporter = Reporter::current();
         ledger.start_round()?;
         Ok(Arc::new(Server::new(self.account.clone(), ledger.round.over.clone())))
     }

@@ -75,36 +75,56 @@ pub struct Turn {
 
 /// The conversation in the order it happened, each message once. A trial that called no model has none.
 pub fn read_transcript(path: &Path) -> Result<Vec<Turn>> {
-    let mut turns = Vec::new();
-    let (mut current, mut answered) = (0, false);
-    for line in read_lines(path)? {
-        match line {
-            Line::Request { round, at, new, .. } => {
-                answered &= round == current;
-                current = round;
+    let mut turns = Turns::default();
+    Ok(read_lines(path)?.into_iter().flat_map(|line| turns.of(line)).collect())
+}
+
+/// Makes turns of a transcript's lines, which it is given in order.
+#[derive(Default)]
+pub struct Turns {
+    round: u32,
+    answered: bool,
+}
+
+impl Turns {
+    /// A damaged line has none.
+    pub fn of_text(&mut self, line: &[u8]) -> Vec<Turn> {
+        serde_json::from_slice(line).map(|line| self.of(line)).unwrap_or_default()
+    }
+
+    fn of(&mut self, line: Line) -> Vec<Turn> {
+        let (at, messages, tokens) = match line {
+            Line::Request { round, at, mut new, .. } => {
+                self.answered &= round == self.round;
+                self.round = round;
                 // Once the model has spoken, the agent's copies of its words are repeats.
-                let unseen =
-                    new.into_iter().filter(|message| !answered || message.role != Speaker::Assistant);
-                turns.extend(unseen.map(|message| Turn { round, at: at.clone(), message, tokens: None }));
+                new.retain(|message| !self.answered || message.role != Speaker::Assistant);
+                (at, new, None)
             }
             Line::Reply { at, reply, .. } => {
-                answered = true;
-                turns.push(Turn { round: current, at, message: reply.message(), tokens: Some(reply.tokens) });
+                self.answered = true;
+                (at, vec![reply.message()], Some(reply.tokens))
             }
-            Line::Failure { at, failure, .. } => {
-                let message = Message::new(Speaker::System, format!("The call failed: {}", failure.message));
-                turns.push(Turn { round: current, at, message, tokens: None });
-            }
+            Line::Failure { at, failure, .. } => (
+                at,
+                vec![Message::new(Speaker::System, format!("The call failed: {}", failure.message))],
+                None,
+            ),
             Line::Again { round, at } => {
-                (current, answered) = (round, false);
-                let message =
-                    Message::new(Speaker::System, "That try was broken off. The agent starts again.");
-                turns.push(Turn { round, at, message, tokens: None });
+                (self.round, self.answered) = (round, false);
+                (
+                    at,
+                    vec![Message::new(Speaker::System, "That try was broken off. The agent starts again.")],
+                    None,
+                )
             }
-            Line::CutOff { .. } | Line::Spent { .. } => {}
-        }
+            Line::CutOff { .. } | Line::Spent { .. } => return Vec::new(),
+        };
+        messages
+            .into_iter()
+            .map(|message| Turn { round: self.round, at: at.clone(), message, tokens })
+            .collect()
     }
-    Ok(turns)
 }
 
 pub(super) fn read_lines(path: &Path) -> Result<Vec<Line>> {

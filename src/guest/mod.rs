@@ -11,6 +11,7 @@ mod needs;
 pub mod protocol;
 mod relay;
 mod scan;
+pub mod terminal;
 mod wire;
 
 use std::collections::HashMap;

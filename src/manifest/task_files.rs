@@ -55,7 +55,7 @@ fn is_markdown(path: &Path) -> bool {
 
 /// Hands `task` the file's keys, with `id` and `prompt` among them.
 pub fn read<T>(file: &Path, task: impl FnOnce(Field) -> Read<T>) -> Read<T> {
-    let text = paths::read_text(file, MAX_MEGABYTES).map_err(Mistake::placed)?;
+    let text = paths::read_text(file, MAX_MEGABYTES).map_err(Mistake::placed)?.replace('\r', "\n");
     let (front_matter, prompt) = split(file, &text).map_err(Mistake::placed)?;
     yaml::read_included(file, &front_matter, |root| {
         add_keys(root, &file.file_stem().unwrap_or_default().to_string_lossy(), prompt)?;

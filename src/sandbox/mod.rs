@@ -18,6 +18,7 @@ mod output;
 mod provide;
 mod setup;
 mod spec;
+pub mod terminal;
 mod tools;
 
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use tokio::fs::File;
 use tokio::io::{AsyncSeekExt, AsyncWriteExt};
 
 use crate::error::{Context, Result};
+use crate::event;
 use crate::guest::protocol::{CHUNK, Entry};
 use crate::secrets::Secrets;
 
@@ -49,7 +50,9 @@ impl Log {
 
     async fn store(&mut self, end: usize) -> io::Result<()> {
         let start = std::mem::replace(&mut self.stored, end);
-        self.file.write_all(&self.secrets.mask(&self.raw[start..end])).await
+        let masked = self.secrets.mask(&self.raw[start..end]);
+        event::report_output(&masked);
+        self.file.write_all(&masked).await
     }
 
     /// `truncated` says that the middle was left out, which may have cut a secret in two.

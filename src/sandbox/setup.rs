@@ -14,6 +14,7 @@ use super::host_settings::HostSettings;
 use super::{Ended, Engine, EngineKind, Exec, Sandbox, Spec, suggest_tool};
 use crate::cache::{Cache, Memo, copy_tree, key, walk};
 use crate::error::{Problem, Result, blocking};
+use crate::event::{self, Activity};
 use crate::facts::Exit;
 use crate::guest::layer;
 use crate::guest::protocol::Selection;
@@ -141,6 +142,7 @@ async fn build(
     entry: PathBuf,
 ) -> Result<()> {
     tracing::debug!(workdir = spec.workdir, "running `setup`");
+    event::report(|| Activity::SettingUp(command.text()));
     let log = entry.join("setup.log");
     let ended = Setup::start(engine, spec, command, timeout).await?.run(&log, &entry).await?;
     if !ended.exit.is_success() {

@@ -6,14 +6,18 @@ mod masked;
 mod names;
 mod reader;
 mod record;
+mod running;
+mod tail;
 mod trial_folder;
 mod writer;
 
 pub use checkpoint::{Checkpoint, Handover, Judged, Next};
 pub use masked::Mask;
 pub use names::{slug, trial_dir, trial_id};
-pub use reader::Run;
+pub use reader::{Run, pick};
 pub use record::*;
+pub use running::RunningTrial;
+pub use tail::Tail;
 pub use trial_folder::TrialFolder;
 pub use writer::Writer;
 
@@ -29,6 +33,8 @@ const RESULTS: &str = "results.jsonl";
 /// Pins made since `run.json` was last written.
 const PINS: &str = "pins.jsonl";
 const TRIALS: &str = "trials";
+/// While the run goes on, an empty file for each trial that is running.
+const RUNNING: &str = ".running";
 const BASELINES: &str = "baselines";
 const AGENTS: &str = "agents";
 const CHECKPOINT: &str = "checkpoint.json";

@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{CHECKPOINT, Checkpoint, FACTS, PINS, RECORD, RESULTS, Record, format_1};
+use super::{CHECKPOINT, Checkpoint, FACTS, PINS, RECORD, RESULT, RESULTS, Record, format_1, trial_dir};
 use crate::error::{Context, Problem, Result};
 use crate::facts::Facts;
 use crate::judge::{FORMAT, TrialResult};
@@ -43,6 +43,16 @@ impl Run {
             Ok(())
         })?;
         Ok(Self { path, record })
+    }
+
+    /// Whether `path` is meant as a run, and not as a manifest.
+    pub fn is_at(path: &Path) -> bool {
+        path.is_dir() || path.ends_with(RECORD) || path.ends_with(RESULTS)
+    }
+
+    /// The result in a trial's own folder, if it has one.
+    pub fn result_of(&self, trial: &str) -> Option<TrialResult> {
+        read_json(&self.path.join(trial_dir(trial)).join(RESULT)).ok()
     }
 
     /// One result for each finished trial, in the manifest's order.
@@ -89,23 +99,8 @@ impl Run {
     /// The trial with this id or folder, or the only one that has this task, agent or part of an id.
     pub fn find(&self, name: &str) -> Result<TrialResult> {
         let results = self.results()?;
-        let name = name.trim_end_matches('/');
-        let rules: [&dyn Fn(&TrialResult) -> bool; 3] = [
-            &|result| result.trial == name || Path::new(name).ends_with(&result.dir),
-            &|result| result.task == name || result.agent == name,
-            &|result| result.trial.contains(name),
-        ];
-        for rule in rules {
-            match results.iter().filter(|result| rule(result)).collect::<Vec<_>>().as_slice() {
-                [] => {}
-                [only] => return Ok((*only).clone()),
-                several => {
-                    let ids: Vec<_> = several.iter().take(8).map(|result| result.trial.as_str()).collect();
-                    let more = if several.len() > ids.len() { ", …" } else { "" };
-                    return Err(Problem::new(format!("`{name}` fits {} trials", several.len()))
-                        .help(format!("name one of them: {}{more}", ids.join(", "))));
-                }
-            }
+        if let Some(found) = pick(name, &results, |result| [&result.trial, &result.task, &result.agent])? {
+            return Ok(found.clone());
         }
         let help = crate::manifest::did_you_mean(name, results.iter().map(|result| result.trial.as_str()))
             .unwrap_or_else(|| format!("`veridiff show {}` lists them", self.path.display()));
@@ -127,6 +122,34 @@ impl Run {
         let checkpoint = read_json::<Checkpoint>(&self.path.join(dir).join(CHECKPOINT));
         checkpoint.is_ok_and(|it| it.broken_off || it.then_failed)
     }
+}
+
+/// The one of `trials` that `name` means, as in [`Run::find`]. `names` gives its id, task and agent.
+pub fn pick<'a, T>(
+    name: &str,
+    trials: &'a [T],
+    names: impl Fn(&'a T) -> [&'a str; 3],
+) -> Result<Option<&'a T>> {
+    let name = name.trim_end_matches('/');
+    type Rule<'r> = &'r dyn Fn([&str; 3]) -> bool;
+    let rules: [Rule; 3] = [
+        &|[id, ..]| id == name || Path::new(name).ends_with(trial_dir(id)),
+        &|[_, task, agent]| task == name || agent == name,
+        &|[id, ..]| id.contains(name),
+    ];
+    for rule in rules {
+        match trials.iter().filter(|trial| rule(names(trial))).collect::<Vec<_>>().as_slice() {
+            [] => {}
+            [only] => return Ok(Some(only)),
+            several => {
+                let ids: Vec<_> = several.iter().take(8).map(|trial| names(trial)[0]).collect();
+                let more = if several.len() > ids.len() { ", …" } else { "" };
+                return Err(Problem::new(format!("`{name}` fits {} trials", several.len()))
+                    .help(format!("name one of them: {}{more}", ids.join(", "))));
+            }
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn read_facts(file: &Path) -> Result<Facts> {

@@ -14,7 +14,7 @@ use crate::error::{Context, Result, blocking_here};
 use crate::judge::TrialResult;
 use crate::secrets::Secrets;
 
-const ROUND: &str = "round-";
+pub(super) const ROUND: &str = "round-";
 const TRY: &str = "try-";
 
 #[derive(Clone)]

@@ -12,6 +12,7 @@ use std::sync::{Mutex, PoisonError};
 use serde::Serialize;
 
 use super::reader::{each_line, folder_of, read_json};
+use super::running::Running;
 use super::{
     AGENTS, BASELINES, CHECKPOINT, FACTS, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS,
     UNDELIVERED, slug,
@@ -29,6 +30,7 @@ pub struct Writer {
     pins: Mutex<Pins>,
     /// The trials that have a line. Held while one is appended.
     listed: Mutex<HashSet<String>>,
+    running: Option<Running>,
     /// The system releases it, however this process ends.
     _lock: File,
 }
@@ -52,9 +54,10 @@ impl Writer {
         let lock = lock(path)?;
         Self::check_unused(path)?;
         let run = Run { path: path.canonicalize()?, record };
+        let running = Running::begin(&run.path);
         write_record(&run.path, &run.record)?;
         append(&run.path.join(RESULTS), b"")?;
-        Ok(Self::holding(run, lock))
+        Ok(Self { running, ..Self::holding(run, lock) })
     }
 
     /// Changes nothing until [`Writer::forget_errors`].
@@ -65,11 +68,19 @@ impl Writer {
     }
 
     fn holding(run: Run, _lock: File) -> Self {
-        Self { run, judged: HashSet::new(), pins: Mutex::default(), listed: Mutex::default(), _lock }
+        Self {
+            run,
+            judged: HashSet::new(),
+            pins: Mutex::default(),
+            listed: Mutex::default(),
+            running: None,
+            _lock,
+        }
     }
 
     /// Leaves one whole line for each trial that is settled. Returns the tasks that had errors.
     pub fn forget_errors(&mut self) -> Result<HashSet<String>> {
+        self.running = Running::begin(&self.run.path);
         let file = self.run.path.join(RESULTS);
         let (mut listed, mut erred) = (HashSet::new(), HashSet::new());
         replace(&file, true, |kept| {
@@ -123,6 +134,11 @@ impl Writer {
         self.run.path.join(AGENTS).join(slug(agent))
     }
 
+    /// It counts as running until it is finished, or this process ends.
+    pub fn begin_trial(&self, trial: &str) {
+        blocking_here(|| self.running.as_ref().inspect(|running| running.add(trial)));
+    }
+
     /// A trial whose result is not final keeps its checkpoint.
     pub fn finish_trial(&self, result: &TrialResult, facts: &Facts, is_final: bool) -> Result<()> {
         let folder = self.run.folder(result);
@@ -133,7 +149,9 @@ impl Writer {
             // One that stays does no harm.
             [CHECKPOINT, UNDELIVERED].iter().for_each(|name| drop(fs::remove_file(folder.join(name))));
         }
-        self.list(result)
+        self.list(result)?;
+        self.running.as_ref().inspect(|running| running.remove(&result.trial));
+        Ok(())
     }
 
     /// Lists again the errors that were not run again, and moves the pins into `run.json`.

@@ -6,19 +6,21 @@ mod prompt;
 mod round;
 mod steps;
 mod strays;
+mod visit;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use conclusion::{Conclusion, conclude};
 pub use steps::{Installer, advance};
+pub use visit::Visit;
 
 use crate::cache::Cache;
 use crate::error::{Problem, Result};
-use crate::event::{self, Event, Events, Step};
+use crate::event::{self, Activity, Event, Events, Step};
 use crate::facts::Facts;
 use crate::gateway::Gateway;
-use crate::manifest::{Plan, Task};
+use crate::manifest::{ImageSource, Plan, Task};
 use crate::sandbox::Engine;
 use crate::secrets::Secrets;
 use crate::verify::{self, Baseline, Verifier};
@@ -130,8 +132,12 @@ impl Prepared {
 
 /// Step 1, once for each task.
 pub async fn prepare(resources: &Resources, task: &Task, logs: &Path) -> Result<Prepared> {
+    if let ImageSource::Named(name) = &task.image {
+        event::report(|| Activity::Awaiting(format!("image {name}")));
+    }
     let workspace =
         Workspace::prepare(&resources.engine, &resources.sources, task, &resources.events).await?;
+    event::report(|| Activity::Awaiting("checks on the baseline".into()));
     let baseline = verify::baseline(
         &Verifier { task, workspace: &workspace, gateway: &resources.gateway },
         logs,

@@ -14,6 +14,8 @@ mod old_run;
 mod reading;
 mod running;
 mod secrets;
+mod seeing;
+mod shell;
 mod stored_work;
 mod task_files;
 
