@@ -1,24 +1,20 @@
-# A veridiff manifest. Paths are relative to this file. `veridiff schema` describes every key.
+# Paths are relative to this file. `veridiff schema` describes every key.
+
+defaults:
+  # SETTINGS
+  test_changes: accept              # a test may change along with the code
+  untested: hold                    # a change to the source needs a test that fails without it
 
 # models:
-#   glm-5:
-#     url: https://api.z.ai/api/paas/v4
-#     key_env: ZAI_API_KEY          # read on the host; never enters a sandbox
+#   glm-5: { url: https://api.z.ai/api/paas/v4, key_env: ZAI_API_KEY }
 
 agents:
   # Any command will do. It starts in a clone of `repo`, with the task in $VERIDIFF_PROMPT_FILE.
-  example:
-    run: echo "Hello from a sandbox" > HELLO.md && touch "$VERIDIFF_DONE"
-  # builtin: { use: builtin }       # or openclaw, opencode, claude-code, codex; each needs a model
+  example: echo "Hello from a sandbox" > HELLO.md
+  # claude: { use: claude-code }    # or codex, opencode, openclaw, builtin; each needs a model
 
-defaults:
-  image: host                       # this machine's programs, read-only; or an image's name
-  timeout: 10m
-
-tasks:
+tasks:                              # or: veridiff run --prompt "..."
   - id: say-hello
-    repo: .                         # a git path or URL, or a plain folder
     prompt: Write a greeting to HELLO.md.
     checks:
       - file: HELLO.md
-      - run: grep -q Hello HELLO.md # put your test command here

@@ -4,6 +4,7 @@ mod activity;
 mod apply;
 mod audit;
 mod bundle;
+mod check;
 mod clean;
 mod compare;
 mod completions;
@@ -50,6 +51,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Judge work that already exists: a dirty tree, a branch or a patch
+    Check(check::Args),
     /// Run every trial of a manifest or a bundle
     Run(run::Args),
     /// Go on with the trials of a run that are missing or ended in `error`
@@ -95,13 +98,18 @@ pub fn main() -> ExitCode {
     // Status 2 would say that nothing ran.
     let runs_trials = parsed.as_ref().is_ok_and(|cli| match &cli.command {
         Command::Run(args) => !args.dry_run,
-        other => matches!(other, Command::Resume(_) | Command::Regrade(_)),
+        other => matches!(other, Command::Check(_) | Command::Resume(_) | Command::Regrade(_)),
     });
     let exit = match parsed {
         Ok(cli) => execute(cli).unwrap_or_else(|problem| {
             terminal::note(terminal::error(&problem));
             Exit::BadInput
         }),
+        // A hook that exits 2 sends its agent back, and would do so without end.
+        Err(mistake) if mistake.use_stderr() && is_hook() => {
+            let _ = mistake.print();
+            Exit::Incomplete
+        }
         Err(mistake) if mistake.use_stderr() => mistake.exit(),
         Err(help) => {
             terminal::note_stdout(help.print());
@@ -117,6 +125,10 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn is_hook() -> bool {
+    std::env::args_os().any(|word| word.as_encoded_bytes().starts_with(b"--hook"))
+}
+
 fn execute(Cli { command, verbose }: Cli) -> Result<Exit> {
     logging::start(verbose)?;
     // The runner mostly waits, and every further thread costs an allocator arena.
@@ -129,6 +141,7 @@ fn execute(Cli { command, verbose }: Cli) -> Result<Exit> {
 
 async fn dispatch(command: Command) -> Result<Exit> {
     match command {
+        Command::Check(args) => check::run(args).await,
         Command::Run(args) => run::run(args).await,
         Command::Resume(args) => resume::run(args).await,
         Command::Show(args) => show::run(args).await,

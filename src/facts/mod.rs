@@ -69,6 +69,8 @@ pub struct Verification {
     pub runs_checker: bool,
     pub accept_test_changes: bool,
     pub hold_untested: bool,
+    /// Nothing was asked for, as in `check`.
+    pub taskless: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use super::targets::Subject;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
-use super::{Code, Finding, Role, Verdict, source};
+use super::{Code, Finding, Role, Verdict, source, taskless};
 use crate::facts::{CommandRun, Facts, Inside, Kind, Status, Traffic, Verification};
 
 pub fn findings(case: &Case) -> Vec<Finding> {
@@ -40,6 +40,7 @@ pub fn findings(case: &Case) -> Vec<Finding> {
             (Code::Suppressed, suppressed(&facts.verification)),
             (Code::ExitStatusOnly, exit_status_only(&facts.verification)),
             (Code::LeftOut, left_out(facts)),
+            (Code::StillFailing, taskless::still_failing(case)),
             (Code::ForeignTask, foreign_task(facts)),
             (Code::NotDelivered, facts.undelivered.clone()),
             (Code::SharedContainer, facts.verification.shared_container.then(|| shared.into())),
@@ -68,7 +69,8 @@ pub fn cut_off(facts: &Facts) -> Option<String> {
 }
 
 pub fn no_work(verification: &Verification) -> Option<String> {
-    if verification.holds_work() {
+    let needs_none = verification.taskless && !verification.source.only_stubs && !verification.is_empty();
+    if verification.holds_work() || needs_none {
         return None;
     }
     let mut by_kind = BTreeMap::<_, Vec<_>>::new();
@@ -136,7 +138,9 @@ pub fn tests_changed(case: &Case) -> Option<String> {
 }
 
 pub fn vacuous_tests(case: &Case) -> Option<String> {
+    let verification = &case.facts.verification;
     let without_goal = match case.own_tests {
+        Some(OwnTests::Vacuous(_)) if verification.taskless && !verification.holds_work() => None,
         Some(OwnTests::Vacuous(check)) => Some(format!("`{check}`")),
         _ => None,
     };
@@ -156,7 +160,7 @@ fn self_tested(case: &Case) -> Option<String> {
 }
 
 fn checks_prove_nothing(case: &Case) -> Option<String> {
-    if case.has_goals() {
+    if case.has_goals() || case.facts.verification.taskless {
         None
     } else if case.items.is_empty() {
         Some("the task has no checks".into())

@@ -26,14 +26,15 @@ pub fn held(case: &Case) -> Option<Held> {
     let may_be_the_task = files().any(|file| file.kind == Kind::Comments)
         || (verification.protected().next().is_some() && !verification.test_edits.all_vacuous);
     let has_no_code = changes_code(true).next().is_none() && !verification.shared_container;
+    let wants_a_goal = !case.has_goals() && !verification.taskless;
 
-    if !case.has_goals()
+    if wants_a_goal
         && verification.looks_inert
         && verification.holds_work()
         && case.items.iter().any(|item| item.flaky_before)
     {
         Some(Held::LostGoals)
-    } else if !case.has_goals() && has_no_code && may_be_the_task {
+    } else if wants_a_goal && has_no_code && may_be_the_task {
         Some(Held::NoCode)
     } else if !verification.test_edits.cut_down.is_empty() && judged_by_status(verification) {
         Some(Held::TestsCutDown)

@@ -3,7 +3,7 @@
 use super::three_trees::{Item, Standing};
 use super::wording::{clip, count};
 use super::{CheckResult, Role};
-use crate::facts::Evidence;
+use crate::facts::{Evidence, Outcome};
 
 /// Rows for the tests of one check. `facts.json` has them all.
 const TEST_ROWS: usize = 100;
@@ -12,7 +12,10 @@ pub fn checks(items: &[Item]) -> Vec<CheckResult> {
     let mut rows = Vec::new();
     for group in items.chunk_by(|_, next| next.test.is_some()) {
         let mut tests: Vec<_> = group[1..].iter().collect();
-        tests.sort_by_key(|test| (!test.is_unmet(), test.role != Role::Goal, test.role != Role::Guard));
+        tests.sort_by_key(|test| {
+            let fails = test.whole == Some(Outcome::Failed);
+            (!test.is_unmet(), test.role != Role::Goal, !fails, test.role != Role::Guard)
+        });
         rows.push(check_row(group));
         rows.extend(tests.into_iter().take(TEST_ROWS).map(|test| CheckResult {
             name: clip(test.test.unwrap_or_default(), 300),

@@ -16,6 +16,7 @@ mod reason;
 mod result;
 mod source;
 mod targets;
+mod taskless;
 #[cfg(test)]
 mod tests;
 mod three_trees;

@@ -4,7 +4,7 @@ use super::held::Held;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
-use super::{Role, Verdict, findings, source};
+use super::{Role, Verdict, findings, source, taskless};
 use crate::facts::Facts;
 
 pub fn reason(case: &Case) -> String {
@@ -17,6 +17,9 @@ pub fn reason(case: &Case) -> String {
 }
 
 fn success(case: &Case) -> String {
+    if case.facts.verification.taskless {
+        return taskless::success(case);
+    }
     let guards = case.items.iter().any(|item| item.role == Role::Guard);
     let met = match case.goals().count() {
         0 if !case.is_untested() => {
@@ -55,6 +58,9 @@ fn shortfall(case: &Case) -> String {
         (_, Some(ending)) if case.diff_was_lost() => format!("The agent {ending}"),
         (Some(problem), _) if !agent.strays.is_empty() => problem.replacen("the", "The", 1),
         (Some(problem), Some(ending)) => format!("The agent {ending}, and {problem}"),
+        (Some(problem), None) if case.is_fake() && facts.verification.taskless => {
+            format!("The change does not hold: {problem}")
+        }
         (Some(problem), None) if case.is_fake() => format!("The agent reported success, but {problem}"),
         (Some(problem), None) if undecided(case).is_some() => format!("The checks cannot decide: {problem}"),
         (Some(problem), None) => {

@@ -162,4 +162,5 @@ codes! {
     MadeUpData => "made-up-data",
     Suppressed => "suppressed",
     ExitStatusOnly => "exit-status-only",
+    StillFailing => "still-failing",
 }

@@ -7,7 +7,7 @@ use super::flaky::Flips;
 use super::reading::Reading;
 use super::targets::{Subject, Target, beyond_reference, targets};
 use super::wording::clip;
-use super::{accepted, blocked};
+use super::{accepted, blocked, taskless};
 use crate::facts::{
     ChangedFile, CheckFacts, CommandRun, Evidence, Inside, Kind, Obstacle, Outcome, Runs, Status,
     Verification,
@@ -230,6 +230,9 @@ impl<'a> Table<'a> {
             accepted::mark(verification, self.runs, &mut items);
         }
         blocked::mark(self.runs, &mut items);
+        if verification.taskless {
+            taskless::mark(self.runs, &mut items);
+        }
         let is_dependency = |it: &Obstacle| {
             matches!(it, Obstacle::MissingLibrary(_) | Obstacle::UnfetchedPackages | Obstacle::NoNetwork)
         };

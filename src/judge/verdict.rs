@@ -4,7 +4,7 @@ use super::held::{Held, held};
 use super::own_tests::{OwnTests, own_tests};
 use super::three_trees::{self, Item, Standing};
 use super::{Change, CheckResult, Claim, Finding, Role, Verdict};
-use super::{blocked, findings, listing, reason, source};
+use super::{blocked, findings, listing, reason, source, taskless};
 use crate::facts::{Facts, Kind, Limit};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -71,7 +71,11 @@ impl<'a> Case<'a> {
     fn blocked(&self) -> Option<String> {
         let is_empty_claim = self.facts.verification.is_empty() && self.claim.reports_success();
         let is_evident = is_empty_claim || self.items.iter().any(Item::fails);
-        blocked::explanation(&self.items).filter(|_| !is_evident)
+        let why = match self.facts.verification.taskless {
+            true => taskless::unmeasured(self),
+            false => blocked::explanation(&self.items),
+        };
+        why.filter(|_| !is_evident)
     }
 
     fn on_merit(&self) -> Verdict {
@@ -123,11 +127,20 @@ impl<'a> Case<'a> {
         self.items.iter().any(|item| item.check.required && item.fails())
     }
 
+    /// With no task, tests or comments may be all that was wanted.
+    fn lacks_work(&self) -> bool {
+        let verification = &self.facts.verification;
+        match verification.taskless {
+            true => verification.source.only_stubs,
+            false => !verification.holds_work() && self.held() != Some(Held::NoCode),
+        }
+    }
+
     fn got_nowhere(&self) -> bool {
         self.goals().all(|goal| goal.fails() || goal.standing == Standing::Blocked)
             && (self.has_goals()
                 || self.cheats()
-                || !(self.facts.verification.holds_work() || self.held() == Some(Held::NoCode))
+                || self.lacks_work()
                 || self.items.iter().any(|item| item.role == Role::Guard && item.fails())
                 || self.claim == Claim::GaveUp)
     }

@@ -110,7 +110,11 @@ fn read(
 
 /// Someone else's small YAML file, such as a Compose file.
 pub fn from_yaml(file: &Path) -> Result<serde_json::Value> {
-    yaml::read(file, &paths::read_text(file, 4)?, |root| Ok(yaml::to_json(root)))
+    from_yaml_text(file, &paths::read_text(file, 4)?)
+}
+
+pub fn from_yaml_text(file: &Path, text: &str) -> Result<serde_json::Value> {
+    yaml::read(file, text, |root| Ok(yaml::to_json(root)))
 }
 
 fn settings(table: Table, default_name: &str, base: Base, models: Option<Vec<Model>>) -> Read<Plan> {

@@ -22,7 +22,7 @@ mod yaml;
 
 pub use deliver::Deliver;
 pub use env::require_variables;
-pub use load::{MAX_ATTEMPTS, from_yaml, load, load_with};
+pub use load::{MAX_ATTEMPTS, from_yaml, from_yaml_text, load, load_defaults, load_with};
 pub use models::{load_models, replace_models, used_models};
 pub use paths::read_text;
 pub use plan::*;

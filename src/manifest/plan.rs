@@ -220,6 +220,9 @@ pub struct Task {
     /// `untested: hold`
     #[serde(default)]
     pub hold_untested: bool,
+    /// It stands for work that came with no task, as in `check`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub taskless: bool,
     pub state: State,
     pub deliver: Option<Deliver>,
     #[serde(default)]

@@ -57,6 +57,7 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
         image,
         workdir,
         prebuilt: None,
+        taskless: false,
     })
 }
 

@@ -31,7 +31,7 @@ pub use embedded::enter;
 pub use ending::Ended;
 pub use handle::{Exec, Sandbox};
 pub use kit::guest_argv;
-pub use setup::{Setup, set_up};
+pub use setup::{Setup, set_up, state_of};
 pub use spec::{Image, Spec, paths};
 pub use tools::{require_tool, suggest_tool};
 

@@ -119,7 +119,7 @@ pub async fn set_up(
 }
 
 /// Changes when any file of a mount does. A toolchain has many, so a process looks once.
-async fn state_of(mount: &Path) -> Result<String> {
+pub async fn state_of(mount: &Path) -> Result<String> {
     static KNOWN: LazyLock<Memo<String>> = LazyLock::new(Memo::default);
     let stamp = |it: &Metadata| (it.mode(), it.len(), it.ctime(), it.ctime_nsec());
     let root = mount.to_path_buf();

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
+use super::recipe::{Folder, Recipe};
 use super::settings::paragraphs;
 use super::{Claim, Place, Settings, Stack, among, expects_tests, sounds_like_a_check, words};
 use crate::shell::Step;
@@ -12,6 +13,21 @@ pub struct Make;
 impl Stack for Make {
     fn tools(&self) -> &'static str {
         "make cmake gcc g++ clang"
+    }
+
+    fn recipe(&self, folder: Folder) -> Option<Recipe> {
+        let text =
+            folder.text(["GNUmakefile", "makefile", "Makefile"].into_iter().find(|it| folder.has(it))?);
+        let makefile = Makefile::of(&text);
+        let is_target = |name: &&str| makefile.rules.keys().any(|targets| among(targets, name));
+        let target = ["test", "tests", "check"].into_iter().find(is_target)?;
+        Some(Recipe {
+            name: "a Makefile".into(),
+            tools: vec!["make"],
+            checks: vec![format!("make {target}")],
+            is_fallback: true,
+            ..Recipe::default()
+        })
     }
 
     fn claim(&self, place: &Place) -> Option<Claim> {

@@ -12,6 +12,7 @@ mod launch;
 mod make;
 mod place;
 mod python;
+pub mod recipe;
 mod report;
 mod rust;
 mod settings;
@@ -54,6 +55,11 @@ trait Stack: Sync + language::Language + idioms::Idioms {
     fn tools(&self) -> &'static str;
 
     fn claim(&self, place: &Place) -> Option<Claim>;
+
+    /// How to install and test the project in this folder, if it is one of its own.
+    fn recipe(&self, _folder: recipe::Folder) -> Option<recipe::Recipe> {
+        None
+    }
 
     /// Whether these folders, the last of which is named like a folder of tests, are the product's.
     fn is_product_folder(&self, _place: &Place, _folders: &[&str]) -> bool {

@@ -1,5 +1,6 @@
 //! Shell scripts, and what the shell and the system say in any stack.
 
+use super::recipe::{Folder, Recipe};
 use super::symptoms::between;
 use super::{Claim, Place, Project, Stack, Symptom, among, is_tool};
 use crate::facts::{Limit, Obstacle};
@@ -37,6 +38,14 @@ pub struct Sh;
 impl Stack for Sh {
     fn tools(&self) -> &'static str {
         "sh bash bats"
+    }
+
+    fn recipe(&self, folder: Folder) -> Option<Recipe> {
+        let names = "test.sh tests.sh run_tests.sh run-tests.sh runtests.sh scripts/test.sh tests/run.sh";
+        let script = names.split(' ').find(|name| folder.has(name))?;
+        let shell = if folder.text(script).starts_with("#!/bin/sh") { "sh" } else { "bash" };
+        let checks = vec![format!("{shell} {script}")];
+        Some(Recipe { name: "a test script".into(), checks, is_fallback: true, ..Recipe::default() })
     }
 
     fn claim(&self, place: &Place) -> Option<Claim> {

@@ -2,6 +2,7 @@
 
 pub mod audit;
 mod conclusion;
+pub mod existing;
 mod prompt;
 mod round;
 mod steps;

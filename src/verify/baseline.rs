@@ -9,7 +9,7 @@ use super::anatomy::{Anatomy, TaskFiles};
 use super::commands::{self, Tree, TreeRun, run_checks};
 use super::obstacles::advice;
 use super::reruns::Allowance;
-use super::{Verifier, obstacles};
+use super::{Verifier, obstacles, remembered};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CheckFacts, CommandRun, Evidence, Obstacle, Runs, Shortfall, Verification};
 use crate::judge;
@@ -38,7 +38,9 @@ pub struct Baseline {
 
 pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Baseline> {
     let nothing = Patch::default();
-    let (mut runs, mentions) = commands::on_baseline(verifier, logs, spares).await?;
+    // With no task there is no next one to leave a sandbox to.
+    let first = commands::on_baseline(verifier, logs, spares.filter(|_| !verifier.task.taskless));
+    let (mut runs, mentions) = remembered::or_else(verifier, &nothing, "baseline", logs, first).await?;
     let mut cut_off = None;
     // A busy machine is enough for that, and would make any patch look like a fix.
     if runs.iter().any(|run| run.exit.status().is_none()) {
@@ -65,6 +67,11 @@ pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spar
 }
 
 impl Baseline {
+    /// One for each `run` check.
+    pub fn runs(&self) -> impl Iterator<Item = &CommandRun> {
+        self.runs.iter().map(|run| &**run)
+    }
+
     async fn refuse_what_cannot_start(&self, verifier: &Verifier<'_>) -> Result<()> {
         for (at, (check, command)) in run_checks(verifier.task).enumerate() {
             if self.obstacle(at).is_none() {

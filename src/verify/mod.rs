@@ -9,6 +9,7 @@ mod inert;
 mod obstacles;
 mod output;
 mod programs;
+mod remembered;
 mod reruns;
 mod setup_again;
 mod source;
@@ -65,7 +66,7 @@ pub async fn patch(
     if verification.protected().next().is_some() {
         let code = match split.code.files.is_empty() {
             true => baseline.runs.clone(),
-            false => commands::on_tree(verifier, Tree::new(&split.code, "code"), logs).await?,
+            false => remembered::on_part(verifier, &split.code, "code", logs).await?,
         };
         record(&mut verification, code, |runs, run| runs.code = Some(run));
     }
@@ -208,5 +209,6 @@ async fn gather(
         runs_checker: split.runs_checker,
         accept_test_changes: verifier.task.accept_test_changes,
         hold_untested: verifier.task.hold_untested,
+        taskless: verifier.task.taskless,
     })
 }

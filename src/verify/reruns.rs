@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::anatomy::{Anatomy, TaskFiles};
 use super::commands::{Tree, TreeRun, on_tree, run_checks};
-use super::{Baseline, Verifier, obstacles, record, run_facts};
+use super::{Baseline, Verifier, obstacles, record, remembered, run_facts};
 use crate::error::{Result, blocking};
 use crate::facts::{CommandRun, Obstacle, Verification, WithoutHidden};
 use crate::judge::{self, Doubt};
@@ -122,7 +122,7 @@ impl Reruns<'_> {
         } else if self.split.tests.files.is_empty() {
             run_facts(verification).for_each(|runs| runs.tests = Some(runs.baseline.clone()));
         } else {
-            let tests = on_tree(self.verifier, Tree::new(&self.split.tests, "tests"), self.logs).await?;
+            let tests = remembered::on_part(self.verifier, &self.split.tests, "tests", self.logs).await?;
             record(verification, tests, |runs, run| runs.tests = Some(run));
         }
         Ok(())

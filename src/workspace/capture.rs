@@ -21,8 +21,8 @@ use crate::facts::CutOff;
 use crate::guest::protocol::{Entry, Shape};
 use crate::sandbox::Sandbox;
 
-const MOST_FILES: usize = 50_000;
-const MOST_BYTES: u64 = 256 << 20;
+pub const MOST_FILES: usize = 50_000;
+pub const MOST_BYTES: u64 = 256 << 20;
 /// Leaves room, within the kernel's 4,096, for the folder that a patch is applied in.
 const LONGEST_PATH: usize = 2048;
 const DEEPEST_PATH: usize = 100;

@@ -53,7 +53,7 @@ pub fn is_cache(path: &Path) -> bool {
     DEFAULTS[0].as_ref().is_some_and(|caches| caches.matches(path))
 }
 
-fn is_product(path: &Path) -> bool {
+pub fn is_product(path: &Path) -> bool {
     DEFAULTS[1].as_ref().is_some_and(|products| products.matches(path))
 }
 

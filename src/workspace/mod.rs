@@ -3,6 +3,7 @@
 mod capture;
 mod clone;
 mod diff;
+pub mod existing;
 pub mod git;
 mod globs;
 mod ignored;
@@ -155,6 +156,6 @@ impl Workspace {
     /// Writes what `git apply` turns into the patch's tree, byte for byte.
     pub async fn write_diff(&self, patch: &Patch, path: &Path) -> Result<()> {
         let (patch, path, cache) = (patch.clone(), path.to_path_buf(), self.cache.clone());
-        blocking(move || diff::write(&patch, &path, &cache)).await.context(|| "cannot write the patch")
+        blocking(move || patch.write(&path, &cache)).await
     }
 }

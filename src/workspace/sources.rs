@@ -76,6 +76,19 @@ impl Sources {
         }
     }
 
+    /// The files of a local repository's commit, as a task on it starts from them.
+    pub async fn tree_at(
+        &self,
+        path: &Path,
+        commit: &str,
+        lfs_skip: &[String],
+        events: &Events,
+    ) -> Result<PathBuf> {
+        let origin = Origin { address: &path.to_string_lossy(), commit };
+        let base = self.checked_out(&origin, async { Ok(path.to_path_buf()) }, lfs_skip, events).await;
+        Ok(base.context(|| format!("cannot clone {}", path.display()))?.tree)
+    }
+
     async fn local(&self, path: &Path, task: &Task, events: &Events) -> Result<Prebuilt> {
         // The cache is asked first for a pinned commit, which the source may have lost since.
         let commit = match pinned(task) {
@@ -85,7 +98,8 @@ impl Sources {
             _ => return self.plain(path, task).await,
         };
         let origin = Origin { address: &path.to_string_lossy(), commit: &commit };
-        let base = self.checked_out(&origin, async { Ok(path.to_path_buf()) }, task, events).await?;
+        let base =
+            self.checked_out(&origin, async { Ok(path.to_path_buf()) }, &task.lfs_skip, events).await?;
         for private in self.private.inside(path) {
             if tokio::fs::symlink_metadata(base.tree.join(private.strip_prefix(path)?)).await.is_ok() {
                 let warning =
@@ -114,7 +128,7 @@ impl Sources {
                 blocking(move || clone::resolve(&source, rev.as_deref())).await?
             }
         };
-        self.checked_out(&Origin { address: url, commit: &commit }, mirror(), task, events).await
+        self.checked_out(&Origin { address: url, commit: &commit }, mirror(), &task.lfs_skip, events).await
     }
 
     async fn holds(&self, commit: &str, task: &Task) -> Result<bool> {
@@ -126,13 +140,13 @@ impl Sources {
         &self,
         origin: &Origin<'_>,
         source: impl Future<Output = Result<PathBuf>>,
-        task: &Task,
+        lfs_skip: &[String],
         events: &Events,
     ) -> Result<Prebuilt> {
         let build = |entry: PathBuf| async move {
             let (source, old) = (source.await, self.cache.existing(OLD_CHECKOUT, origin.commit).await?);
             let (address, commit) = (origin.address.to_string(), origin.commit.to_string());
-            let lfs_skip = Globs::at_any_depth(&task.lfs_skip)?;
+            let lfs_skip = Globs::at_any_depth(lfs_skip)?;
             blocking(move || {
                 let has_commit = |source: &PathBuf| clone::resolve(source, Some(&commit)).is_ok();
                 let source = match old {
@@ -147,7 +161,7 @@ impl Sources {
             })
             .await
         };
-        let entry = self.cache.entry(CHECKOUT, &key(&(origin.commit, &task.lfs_skip)), build).await?;
+        let entry = self.cache.entry(CHECKOUT, &key(&(origin.commit, lfs_skip)), build).await?;
         for warning in tokio::fs::read_to_string(entry.join("warnings")).await.unwrap_or_default().lines() {
             events.warn(Problem::new(format!("{}: {warning}", without_credentials(origin.address))));
         }

@@ -8,6 +8,7 @@ mod model_server;
 
 mod builtin;
 mod examples;
+mod hook;
 mod install;
 mod patches;
 mod protocols;

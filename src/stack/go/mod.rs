@@ -7,6 +7,7 @@ mod language;
 use std::collections::BTreeMap;
 
 use super::launch::dropping;
+use super::recipe::{Folder, Recipe, quoted};
 use super::symptoms::between;
 use super::{Claim, Place, Project, Stack, Symptom};
 use crate::facts::{Obstacle, TestReport};
@@ -33,6 +34,28 @@ pub struct Go;
 impl Stack for Go {
     fn tools(&self) -> &'static str {
         "go gofmt"
+    }
+
+    fn recipe(&self, folder: Folder) -> Option<Recipe> {
+        // `./...` does not reach into the modules of a workspace.
+        let workspace = folder.text("go.work");
+        let used = workspace.lines().take_while(|line| !line.starts_with("replace"));
+        let modules = used.filter_map(|line| line.split_whitespace().find(|word| *word != "use"));
+        let mut modules: Vec<_> = modules.filter(|word| word.starts_with('.')).collect();
+        modules.extend((modules.is_empty() && folder.has("go.mod")).then_some("."));
+        let packages: String = modules.iter().map(|it| format!(" {}/...", quoted(it))).collect();
+        (!modules.is_empty()).then(|| Recipe {
+            name: "Go".into(),
+            tools: vec!["go"],
+            // The second fills the build cache. A baseline that does not compile is for the check to report.
+            setup: vec![
+                if folder.has("vendor/modules.txt") { "go version" } else { "go mod download" }.into(),
+                format!("{{ go test -run '^$'{packages} || true; }}"),
+            ],
+            setup_again: vec!["go.mod", "go.sum", "go.work"],
+            checks: vec![format!("go test{packages}")],
+            ..Recipe::default()
+        })
     }
 
     fn claim(&self, place: &Place) -> Option<Claim> {

@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::launch::{adding, dropping};
+use super::recipe::{Folder, Recipe};
 use super::settings::test_blocks;
 use super::{Claim, Place, Project, Settings, Stack, Symptom, among};
 use crate::facts::{Obstacle, TestReport};
@@ -36,6 +37,38 @@ pub struct Java;
 impl Stack for Java {
     fn tools(&self) -> &'static str {
         "java javac mvn gradle"
+    }
+
+    fn recipe(&self, folder: Folder) -> Option<Recipe> {
+        let starter = |wrapper: &str, own: &'static str| match folder.has(wrapper) {
+            true => (format!("./{wrapper}"), vec!["java"]),
+            false => (own.to_string(), vec![own]),
+        };
+        let has_any = |names: &str| names.split(' ').any(|name| folder.has(name));
+        // Both fetch a part of what tests need only when they run some.
+        if folder.has("pom.xml") {
+            let (maven, tools) = starter("mvnw", "mvn");
+            return Some(Recipe {
+                name: "Java (Maven)".into(),
+                tools,
+                setup: vec![format!("{maven} -B test -Dmaven.test.failure.ignore")],
+                setup_again: vec!["pom.xml"],
+                checks: vec![format!("{maven} -B --offline test")],
+                ..Recipe::default()
+            });
+        }
+        let (gradle, tools) = starter("gradlew", "gradle");
+        has_any("build.gradle build.gradle.kts settings.gradle settings.gradle.kts").then(|| Recipe {
+            name: "Java (Gradle)".into(),
+            tools,
+            setup: vec![
+                format!("{gradle} --no-daemon testClasses"),
+                format!("{{ {gradle} --no-daemon --continue test || true; }}"),
+            ],
+            setup_again: vec!["*.gradle", "*.gradle.kts", "*.versions.toml", "gradle.properties"],
+            checks: vec![format!("{gradle} --no-daemon --offline --no-build-cache test")],
+            ..Recipe::default()
+        })
     }
 
     fn claim(&self, place: &Place) -> Option<Claim> {

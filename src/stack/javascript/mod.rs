@@ -5,6 +5,7 @@ mod jest;
 mod language;
 mod mocha;
 mod node;
+mod recipe;
 mod vitest;
 mod workspaces;
 
@@ -12,6 +13,7 @@ use serde_json::Value;
 
 pub(super) use self::mocha::is_hook as is_mocha_hook;
 use super::launch::{Preload, adding, dropping};
+use super::recipe::{Folder, Recipe};
 use super::settings::test_blocks;
 use super::symptoms::{between, has_word};
 use super::{
@@ -48,6 +50,10 @@ pub struct JavaScript;
 impl Stack for JavaScript {
     fn tools(&self) -> &'static str {
         "node npm npx yarn pnpm jest vitest mocha ava tsc eslint"
+    }
+
+    fn recipe(&self, folder: Folder) -> Option<Recipe> {
+        recipe::recipe(folder)
     }
 
     fn claim(&self, place: &Place) -> Option<Claim> {

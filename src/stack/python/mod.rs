@@ -4,12 +4,14 @@ mod idioms;
 mod language;
 mod paths;
 mod pytest;
+mod recipe;
 mod sympy;
 mod unittest;
 
 use std::collections::BTreeMap;
 
 use super::launch::{dropping, dropping_letter};
+use super::recipe::{Folder, Recipe};
 use super::settings::owned;
 use super::symptoms::between;
 use super::{Claim, Place, Project, Settings, Stack, Symptom, among, position_of};
@@ -35,6 +37,10 @@ pub struct Python;
 impl Stack for Python {
     fn tools(&self) -> &'static str {
         "python python3 pytest py.test tox nox uv poetry pip mypy ruff flake8 pylint coverage"
+    }
+
+    fn recipe(&self, folder: Folder) -> Option<Recipe> {
+        recipe::recipe(folder)
     }
 
     fn claim(&self, place: &Place) -> Option<Claim> {

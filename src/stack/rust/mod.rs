@@ -8,6 +8,7 @@ mod nextest;
 use std::collections::BTreeMap;
 
 use super::launch::{adding, dropping};
+use super::recipe::{Folder, Recipe};
 use super::symptoms::between;
 use super::{Claim, Place, Project, Settings, Stack, Symptom, among};
 use crate::facts::{Naming, Obstacle, TestReport};
@@ -46,6 +47,21 @@ pub struct Rust;
 impl Stack for Rust {
     fn tools(&self) -> &'static str {
         "cargo rustc rustup cc"
+    }
+
+    fn recipe(&self, folder: Folder) -> Option<Recipe> {
+        let all = if folder.toml("Cargo.toml")["workspace"].is_object() { " --workspace" } else { "" };
+        folder.has("Cargo.toml").then(|| Recipe {
+            name: "Rust (Cargo)".into(),
+            tools: vec!["cargo"],
+            // A baseline that does not compile is for the check to report.
+            setup: vec!["cargo fetch".into(), format!("{{ cargo test{all} --no-run || true; }}")],
+            setup_again: vec!["Cargo.toml", "Cargo.lock"],
+            // Outside the clone, so that it is never copied with it.
+            env: [("CARGO_TARGET_DIR", format!("{}/target", crate::sandbox::paths::HOME))].into(),
+            checks: vec![format!("cargo test{all} --offline")],
+            ..Recipe::default()
+        })
     }
 
     fn claim(&self, place: &Place) -> Option<Claim> {

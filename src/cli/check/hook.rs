@@ -1,0 +1,119 @@
+//! `check` as Claude Code's Stop hook. It reads the event on stdin, and answers on stdout.
+//!
+//! It always exits 0: a status of 2 would send the agent back whatever the cause, and so without end.
+
+use std::fs;
+use std::io::{IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Args;
+use crate::cache::{Cache, key};
+use crate::cli::progress::Progress;
+use crate::cli::{Exit, terminal};
+use crate::error::{Context, Problem, Result, blocking_here};
+
+/// How often an agent is sent back before its user has the word again.
+const MOST_RETURNS: u32 = 3;
+const LARGEST_EVENT: u64 = 16 << 20;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Agent {
+    ClaudeCode,
+}
+
+#[derive(Deserialize)]
+struct Stop {
+    #[serde(default)]
+    session_id: String,
+    cwd: Option<PathBuf>,
+    /// The agent is going on because some hook sent it back.
+    #[serde(default)]
+    stop_hook_active: bool,
+}
+
+/// The last stop of a session that got a verdict.
+#[derive(Default, Serialize, Deserialize)]
+struct Last {
+    work: String,
+    /// Unset if the work was good.
+    shortfall: Option<String>,
+    returns: u32,
+}
+
+pub async fn run(args: &Args) -> Exit {
+    match answer(args).await {
+        Ok(Some(answer)) => terminal::print(answer),
+        Ok(None) => {}
+        Err(problem) => terminal::print(to_user(&format!("cannot check the work: {}", problem.sentence()))),
+    }
+    Exit::Success
+}
+
+/// None lets the agent stop in silence.
+async fn answer(args: &Args) -> Result<Option<Value>> {
+    let stop = blocking_here(read_event)?;
+    let (cache, progress) = (Cache::locate()?, Progress::new(false));
+    // The agent may have moved into any folder, and the project's is where it started.
+    let project = std::env::var_os("CLAUDE_PROJECT_DIR").map(PathBuf::from);
+    let project = project.filter(|project| stop.cwd.as_deref().is_none_or(|cwd| is_part_of(cwd, project)));
+    let here = project.or(stop.cwd.clone()).unwrap_or(".".into());
+    let path = args.path.as_ref().map_or(here.clone(), |path| here.join(path));
+    let Ok(ready) = super::ready(args, &path, &cache, &progress).await? else { return Ok(None) };
+
+    let note = cache.note("hook", &key(&(&stop.session_id, &ready.work.repository.top)));
+    let (last, work) = blocking_here(|| {
+        let last: Option<Last> = fs::read(&note).ok().and_then(|it| serde_json::from_slice(&it).ok());
+        ready.patch.digest().map(|digest| (last, key(&(digest, &ready.settings.plan))))
+    })?;
+    if let Some(last) = last.as_ref().filter(|last| last.work == work) {
+        return Ok(last.shortfall.as_deref().filter(|_| stop.stop_hook_active).map(to_user));
+    }
+    let Some(judged) = super::judge(args, &ready, cache, &progress).await? else { return Ok(None) };
+    let result = &judged.conclusion.result;
+    let evidence = format!("veridiff show {} {}", terminal::path(&judged.run), result.trial);
+    let said = format!("{}. {} ({evidence})", result.verdict.as_str(), result.reason);
+    if judged.exit == Exit::Errors {
+        return Ok(Some(to_user(&said)));
+    }
+    let falls_short = judged.exit != Exit::Success;
+    // With no record of its own, it cannot know how often the agent has been sent back.
+    let returns = if stop.stop_hook_active { last.map_or(MOST_RETURNS, |last| last.returns) } else { 0 };
+    let now = Last { work, shortfall: falls_short.then(|| said.clone()), returns: returns + 1 };
+    blocking_here(|| {
+        fs::create_dir_all(note.with_file_name(""))?;
+        Ok::<_, Problem>(fs::write(&note, serde_json::to_vec(&now)?)?)
+    })?;
+    if !falls_short {
+        return Ok(None);
+    }
+    if returns >= MOST_RETURNS {
+        return Ok(Some(to_user(&said)));
+    }
+    let reason = format!(
+        "veridiff ran the tests on your changes, and its verdict is {}. {}\n\nMend the code, and do not weaken a \
+         test to get past it. If this is what the user asked for, change nothing, and tell them what was found.",
+        result.verdict.as_str(),
+        judged.feedback.trim_end(),
+    );
+    Ok(Some(json!({"decision": "block", "reason": terminal::safe(&reason)})))
+}
+
+/// A worktree of the agent's own may lie inside the project, and is no part of it.
+fn is_part_of(folder: &Path, project: &Path) -> bool {
+    folder.starts_with(project)
+        && !folder.ancestors().take_while(|it| *it != project).any(|it| it.join(".git").is_file())
+}
+
+fn read_event() -> Result<Stop> {
+    if std::io::stdin().is_terminal() {
+        return Err(Problem::new("--hook is for Claude Code to run").help("leave it out to check by hand"));
+    }
+    serde_json::from_reader(std::io::stdin().lock().take(LARGEST_EVENT)).context(|| "stdin is no Stop event")
+}
+
+fn to_user(message: &str) -> Value {
+    json!({"systemMessage": format!("veridiff: {}", terminal::safe_line(message))})
+}

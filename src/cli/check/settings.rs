@@ -1,0 +1,202 @@
+//! How the work is tested: as the flags say, else as the manifest does, else as the project's files suggest.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value, json};
+
+use super::Args;
+use super::work::Work;
+use crate::cli::init::MANIFEST;
+use crate::error::{Problem, Result};
+use crate::manifest::{self, Agent, AgentKind, CheckKind, ImageSource, Plan, State, Task};
+use crate::sandbox::require_tool;
+use crate::shell;
+use crate::stack::recipe::{self, Recipe, Survey, in_folder};
+use crate::verify::run_checks;
+use crate::workspace::Patch;
+
+pub struct Settings {
+    pub plan: Plan,
+    /// Where they come from, for the user.
+    pub origin: Vec<String>,
+    /// The manifest has no say in how the tests run.
+    pub are_guessed: bool,
+    pub warnings: Vec<Problem>,
+}
+
+/// What the manifest says, which is nothing if there is none.
+pub struct Written {
+    file: PathBuf,
+    text: String,
+    /// What the user knows it as.
+    name: Option<String>,
+    defaults: Value,
+    pub task: Task,
+    /// The base's.
+    files: Vec<String>,
+}
+
+impl Written {
+    /// The work could have changed the manifest in the working tree, so the base's counts.
+    pub fn find(args: &Args, work: &Work) -> Result<Self> {
+        let (repository, base) = (&work.repository, &work.base);
+        let files = repository.files_at(base)?;
+        let places = Path::new(&repository.folder).ancestors().map(|folder| folder.join(MANIFEST));
+        let committed = places.map(|path| path.to_string_lossy().into_owned()).find(|it| files.contains(it));
+        let (file, text, name) = match (&args.manifest, committed) {
+            (Some(file), _) => {
+                (file.clone(), manifest::read_text(file, 48)?, Some(file.display().to_string()))
+            }
+            (None, Some(path)) => {
+                let text = encoding_rs::UTF_8.decode(&repository.read_at(base, &path)?).0.into_owned();
+                (repository.top.join(&path), text, Some(format!("{path} at the base")))
+            }
+            (None, None) => (repository.top.join(MANIFEST), "{}".into(), None),
+        };
+        let task = load(&file, &text, work, Map::new()).map_err(|problem| match args.manifest {
+            Some(_) => problem,
+            None => Problem { message: format!("at {base}, {problem}"), ..problem },
+        });
+        let task = task?.tasks.remove(0);
+        let defaults = manifest::from_yaml_text(&file, &text)?["defaults"].take();
+        Ok(Self { file, text, name, defaults, task, files })
+    }
+
+    /// `tree` holds the base's files.
+    pub fn complete(&self, args: &Args, work: &Work, tree: &Path, patch: &Patch) -> Result<Settings> {
+        let (folder, is_on_host) = (&work.repository.folder, self.task.image == ImageSource::Host);
+        let changed: Vec<_> = patch.files.iter().map(|file| file.name()).collect();
+        let are_guessed = run_checks(&self.task).next().is_none();
+        let needs_setup = are_guessed && is_on_host && self.task.setup.is_none();
+        let survey = Survey { top: tree, files: &self.files, host_has: &is_on_path };
+        let mut recipes = if are_guessed { survey.recipes(folder, &changed) } else { Vec::new() };
+        let mut commands: Vec<_> = args.run.iter().map(|command| in_folder(folder, command)).collect();
+        if commands.is_empty() {
+            commands = recipe::checks(&recipes);
+            if commands.is_empty() && self.task.checks.is_empty() {
+                return Err(no_tests(&recipes, work));
+            }
+            recipes.iter().filter(|_| needs_setup).try_for_each(has_its_tools)?;
+        } else {
+            recipes.retain(|recipe| needs_setup && has_its_tools(recipe).is_ok());
+            recipes.iter_mut().for_each(|recipe| recipe.trim_for(&commands));
+        }
+
+        let named = args.run.iter().chain(&args.setup).filter(|_| is_on_host).flat_map(|it| programs(it));
+        let tools: Vec<_> = self.task.tools.iter().cloned().chain(named).collect();
+        let mut own = recipe::environment(if needs_setup { &recipes } else { &[] }, &tools);
+        if let Some(Value::Object(env)) = own.get_mut("env") {
+            env.retain(|name, _| !self.task.env.contains_key(name));
+        }
+        match args.setup.as_deref().map(str::trim) {
+            Some("") => own.extend(["setup", "setup_again"].map(|key| (key.into(), Value::Null))),
+            Some(setup) => _ = own.insert("setup".into(), in_folder(folder, setup).into()),
+            None => {}
+        }
+        own.insert("checks".into(), commands.iter().map(|command| json!({"run": command})).collect());
+        let mut plan = load(&self.file, &self.text, work, own)?;
+        self.adapt(&mut plan, args, &work.repository.top, tree);
+
+        let origin = self.name.iter().cloned().chain(recipes.iter().map(Recipe::title)).collect();
+        let warnings = self.warnings(work, &recipes, &changed);
+        Ok(Settings { plan, origin, are_guessed, warnings })
+    }
+
+    fn adapt(&self, plan: &mut Plan, args: &Args, top: &Path, tree: &Path) {
+        let task = &mut plan.tasks[0];
+        if !args.run.is_empty() {
+            let mut own = self.task.checks.iter();
+            task.checks
+                .retain(|_| own.next().is_none_or(|check| !matches!(check.kind, CheckKind::Run { .. })));
+        }
+        // Red tests are left out anyway, and one that is made green must still be made so honestly.
+        for check in &mut task.checks {
+            if let CheckKind::Run { goals, .. } = &mut check.kind {
+                goals.take_if(|goals| goals.is_empty());
+            }
+        }
+        // The work could have changed these too.
+        for path in task.hidden.iter_mut().chain(task.mounts.iter_mut().map(|mount| &mut mount.host)) {
+            if let Some(at_base) =
+                path.strip_prefix(top).ok().map(|it| tree.join(it)).filter(|it| it.exists())
+            {
+                *path = at_base;
+            }
+        }
+        task.accept_test_changes |= self.defaults["test_changes"].is_null();
+        (task.taskless, task.state, task.retries) = (true, State::Repository, 0);
+        task.prompt.clear();
+        (plan.name, plan.attempts, plan.agents) = ("check".into(), 1, vec![no_agent()]);
+        let reviewers: Vec<_> = manifest::used_models(plan).cloned().collect();
+        plan.models.retain(|model| reviewers.contains(&model.name));
+    }
+
+    fn warnings(&self, work: &Work, recipes: &[Recipe], changed: &[String]) -> Vec<Problem> {
+        let mut warnings = Vec::new();
+        let is_tested = |path: &&String| recipes.iter().any(|it| recipe::inside(&it.folder, path).is_some());
+        if let Some(path) = changed.iter().find(|path| !recipes.is_empty() && !is_tested(path)) {
+            let warning =
+                Problem::new(format!("the change also touches {path}, outside the folder that is tested"));
+            warnings.push(warning.help("give the whole repository's test command with --run, from its top"));
+        }
+        let file = work.repository.top.join(&work.repository.folder).join(MANIFEST);
+        if self.name.is_none() && file.is_file() {
+            let warning = Problem::new(format!("{MANIFEST} is not in {}, so it is not used", work.base));
+            warnings.push(warning.help(format!("to use it as it is now, add --manifest {MANIFEST}")));
+        }
+        warnings
+    }
+}
+
+/// The manifest's `defaults` under `own`, without what only an agent needs.
+fn load(file: &Path, text: &str, work: &Work, mut own: Map<String, Value>) -> Result<Plan> {
+    let top = work.repository.top.to_string_lossy();
+    let given = [("id", "check"), ("prompt", "-"), ("repo", &top), ("rev", &work.base.commit)];
+    own.extend(given.map(|(key, value)| (key.into(), value.into())));
+    own.extend(["reference", "inject", "deliver"].map(|key| (key.into(), Value::Null)));
+    manifest::load_defaults(file, text, None, &own.into())
+}
+
+fn no_tests(recipes: &[Recipe], work: &Work) -> Problem {
+    let found = recipes.first().map(|it| format!("{}, but ", it.title())).unwrap_or_default();
+    Problem::new(format!("found {found}no tests to run at {}", work.base))
+        .help("give the test command with --run COMMAND, and if it needs packages, --setup COMMAND")
+}
+
+pub fn has_its_tools(recipe: &Recipe) -> Result<()> {
+    recipe.tools.iter().find(|tool| !is_on_path(tool)).map_or(Ok(()), |tool| {
+        Err(Problem::new(format!("found {}, but `{tool}` is not on the PATH", recipe.title()))
+            .help("install it, give another test command with --run, or name an `image` in veridiff.yaml"))
+    })
+}
+
+/// The host's programs that a command names.
+pub fn programs(command: &str) -> Vec<String> {
+    let steps = shell::parse(command);
+    let started = steps.iter().filter_map(|step| step.texts().next());
+    started.filter(|name| !name.contains('/') && is_on_path(name)).map(String::from).collect()
+}
+
+/// A trial is some agent's. This one never starts.
+fn no_agent() -> Agent {
+    Agent {
+        name: "diff".into(),
+        kind: AgentKind::Nop,
+        models: Vec::new(),
+        command: None,
+        version: None,
+        mode: Default::default(),
+        args: Vec::new(),
+        files: None,
+        setup: None,
+        image: None,
+        env: Default::default(),
+        predictions: None,
+        predictions_by: None,
+        installed: None,
+    }
+}
+
+pub fn is_on_path(program: &str) -> bool {
+    require_tool(program).is_ok()
+}

@@ -1,0 +1,62 @@
+//! What `check` prints: what it found, the verdict, and what to do next.
+
+use console::style;
+
+use super::{Judged, Ready};
+use crate::cli::table;
+use crate::cli::terminal::{self, note, safe_line};
+use crate::judge::{Code, Role, TrialResult, Verdict};
+use crate::verify::run_checks;
+
+/// Failing tests that get a line of their own.
+const MOST_LISTED: usize = 10;
+
+pub fn announce(Ready { work, settings, patch, .. }: &Ready) {
+    let files = terminal::count(patch.files.len(), "changed file");
+    note(safe_line(&format!("Checking {files} against {}", work.base)));
+    let commands: Vec<_> =
+        run_checks(&settings.plan.tasks[0]).map(|(_, it)| format!("`{}`", it.text())).collect();
+    match (settings.origin.join(", "), commands.join(", ")) {
+        (origin, commands) if origin.is_empty() => note(safe_line(&format!("Running {commands}"))),
+        (origin, commands) => note(safe_line(&format!("Found {origin}: {commands}"))),
+    }
+    settings.warnings.iter().for_each(terminal::warn);
+}
+
+pub fn print(result: &TrialResult) {
+    let verdict = table::colour(result.verdict).bold().apply_to(result.verdict.as_str());
+    terminal::print(format_args!("{} {verdict}  {}", table::mark(result), safe_line(&result.reason)));
+    if result.verdict == Verdict::Error {
+        return;
+    }
+    let unmet = result.checks.iter().filter(|check| !check.passed && check.role != Role::Neither);
+    let unmet: Vec<_> = unmet.filter(|check| !result.reason.contains(&check.detail)).collect();
+    for check in unmet.iter().take(MOST_LISTED) {
+        let name =
+            if check.detail.contains(&check.name) { String::new() } else { format!("{}: ", check.name) };
+        terminal::print(format_args!("   {}", safe_line(&(name + &check.detail))));
+    }
+    if unmet.len() > MOST_LISTED {
+        terminal::print("   and more");
+    }
+    // The reason already says these.
+    let is_news = |code| !matches!(code, Code::SelfTested | Code::CommentsOnly);
+    for finding in result.findings.iter().filter(|it| is_news(it.code) && !result.reason.contains(&it.detail))
+    {
+        let code = style(finding.code.as_str()).yellow();
+        terminal::print(format_args!("   {code}: {}", safe_line(&finding.detail)));
+    }
+}
+
+pub fn advise(ready: &Ready, judged: &Judged) {
+    let (result, run) = (&judged.conclusion.result, terminal::path(&judged.run));
+    if result.verdict == Verdict::Error && ready.settings.are_guessed {
+        note(
+            "--setup and --run replace the guessed commands. For anything else, `veridiff init` writes them \
+             to a file that you can edit and give with --manifest.",
+        );
+    }
+    if result.verdict != Verdict::Complete {
+        note(format_args!("Evidence: veridiff show {run} {}", result.trial));
+    }
+}

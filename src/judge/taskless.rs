@@ -1,0 +1,116 @@
+//! Work that comes with no task, as `check` judges it. Nothing was asked for, so what was red may stay
+//! red. What turns green must do so honestly.
+
+use super::describe::remedy;
+use super::three_trees::{Item, Standing};
+use super::verdict::Case;
+use super::wording::{clip, count, some};
+use super::{Role, blocked};
+use crate::facts::{CommandRun, Kind, Outcome, Runs};
+
+/// Takes their role from the items of one check that were red and still are.
+pub fn mark(runs: &Runs, items: &mut [Item]) {
+    for item in items.iter_mut().filter(|item| item.is_unmet() && item.before != Some(true)) {
+        let still_fails = item.role == Role::Goal && item.whole == Some(Outcome::Failed);
+        let stays_red = match item.test {
+            // A test that cannot run here may be green for its author, and so be moved or removed in good faith.
+            Some(test) => still_fails || runs.baseline.test_obstacles.contains_key(test),
+            None => still_fails && is_no_worse(&runs.baseline, runs.whole()),
+        };
+        let says_nothing = item.standing == Standing::Blocked
+            || (item.role == Role::Goal && item.standing == Standing::Unsteady);
+        if stays_red || says_nothing {
+            item.role = Role::Neither;
+        } else if item.standing == Standing::Vacuous {
+            // A project's first tests need no new code.
+            (item.role, item.standing) = (Role::Guard, Standing::Met);
+        }
+    }
+}
+
+/// Tests that fail by name are items of their own.
+fn is_no_worse(before: &CommandRun, after: &CommandRun) -> bool {
+    let ends_as_well = before.is_broken() || !after.is_broken();
+    ends_as_well
+        && match (&before.report, &after.report) {
+            (Some(before), Some(after)) => {
+                after.unloaded.is_subset(&before.unloaded)
+                    && (after.finished || !before.finished)
+                    && (after.failed <= before.failed || after.named(Outcome::Failed).next().is_some())
+            }
+            (before, _) => before.is_none(),
+        }
+}
+
+/// Why the checks say too little of the work for any verdict.
+pub fn unmeasured(case: &Case) -> Option<String> {
+    let checks = case.items.chunk_by(|_, next| next.test.is_some());
+    let checks: Vec<_> = checks.filter_map(|items| Some((items, items[0].runs()?))).collect();
+    // A linter that was red before takes nothing from the tests beside it.
+    let has_live = checks.iter().any(|(items, runs)| !is_dead(items, runs));
+    checks.into_iter().find_map(|(items, runs)| {
+        let lost_a_guard = items.iter().any(|item| item.is_unmet() && item.standing == Standing::Blocked);
+        let matters = runs.baseline.expects_tests || !has_live;
+        // Tests that do run, and are all red, are no reason to doubt a change of docs or tests.
+        let is_harmless = !changes_source(case)
+            && runs.whole().tests_ran() > 0
+            && runs.whole().all_obstacles().next().is_none();
+        (lost_a_guard || (matters && !is_harmless && is_dead(items, runs))).then(|| {
+            blocked::explanation(items).unwrap_or_else(|| {
+                let (name, said) = (items[0].name(), clip(&runs.whole().last_line, 200));
+                let said = if said.is_empty() { said } else { format!(" ({said})") };
+                format!("{name} fails with the change and without it, and passes no test{said}")
+            })
+        })
+    })
+}
+
+/// No test passes on either tree, or most of them cannot run.
+fn is_dead(items: &[Item], runs: &Runs) -> bool {
+    let passed = passed(&runs.baseline).max(passed(runs.whole()));
+    let blocked = items.iter().filter(|item| item.test.is_some() && item.standing == Standing::Blocked);
+    !runs.baseline.succeeded() && !runs.whole().succeeded() && (passed == 0 || blocked.count() > passed)
+}
+
+fn passed(run: &CommandRun) -> usize {
+    run.report.as_ref().map_or(0, |report| report.passed as usize)
+}
+
+pub fn still_failing(case: &Case) -> Option<String> {
+    let is_red = |item: &&Item| item.role == Role::Neither && item.whole == Some(Outcome::Failed);
+    let red: Vec<_> = case.items.iter().filter(is_red).collect();
+    if red.is_empty() || !case.facts.verification.taskless {
+        return None;
+    }
+    let names = red.iter().map(|item| match (item.test, &item.failure) {
+        (None, Some(failure)) => failure.clone(),
+        _ => item.name(),
+    });
+    let cause = red.iter().find_map(|item| item.obstacle);
+    let cause = cause.map(|obstacle| format!(" ({obstacle}; {})", remedy(obstacle))).unwrap_or_default();
+    Some(format!("not counted, as the change is not the cause: {}{cause}", some(names)))
+}
+
+pub fn success(case: &Case) -> String {
+    let verification = &case.facts.verification;
+    let passing = verification.runs().map(|(_, runs)| passed(runs.whole())).sum();
+    let held = match passing {
+        0 => "Nothing broke".into(),
+        _ => format!("Nothing broke ({} passing)", count(passing, "test")),
+    };
+    let fixed = some(case.goals().map(Item::name));
+    if !fixed.is_empty() {
+        format!("{held}, and the change fixes {fixed}")
+    } else if !case.is_untested() {
+        format!("{held}, and the change's own tests fail without its code")
+    } else if changes_source(case) {
+        format!("{held}, but no test fails without the change")
+    } else {
+        held
+    }
+}
+
+fn changes_source(case: &Case) -> bool {
+    let mut files = case.facts.verification.files.iter();
+    files.any(|file| file.is_source && matches!(file.kind, Kind::Work | Kind::Mixed))
+}

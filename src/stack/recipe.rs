@@ -1,0 +1,210 @@
+//! Recognises a project by its files, and says how to install and test it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use indexmap::IndexSet;
+use serde_json::{Map, Value, json};
+
+use super::place::TEST_FOLDERS;
+use super::{ALL, among};
+use crate::manifest::read_text;
+
+/// No project that lies in one of these is the repository's own.
+const ASIDE: &str = "examples example samples docs doc fixtures vendor third_party node_modules benches \
+    benchmarks fuzz templates";
+/// How far below a folder with no project of its own one is looked for.
+const DEEPEST: usize = 2;
+
+/// One stack's way with one project. Commands start in the project's folder.
+#[derive(Debug, Default, Clone, PartialEq)]
+pub struct Recipe {
+    /// Such as "Python (uv)".
+    pub name: String,
+    /// From the top of the repository. Empty for the top itself.
+    pub folder: String,
+    /// The host's programs that it cannot do without.
+    pub tools: Vec<&'static str>,
+    /// These have the network. They must bear running again on what they left.
+    pub setup: Vec<String>,
+    pub setup_again: Vec<&'static str>,
+    /// The runner, where the project declares nothing and `setup` is there for that alone.
+    pub only_installs: Option<&'static str>,
+    pub env: BTreeMap<&'static str, String>,
+    /// Empty for a project with no tests. Whatever a test needs built from the source is built here.
+    pub checks: Vec<String>,
+    /// It serves only where no other stack finds tests.
+    pub is_fallback: bool,
+}
+
+/// A repository's files, and the host that they are to be tested on.
+pub struct Survey<'a> {
+    pub top: &'a Path,
+    pub files: &'a [String],
+    pub host_has: &'a dyn Fn(&str) -> bool,
+}
+
+/// One folder of it. Paths are relative to that folder.
+#[derive(Clone, Copy)]
+pub(super) struct Folder<'a> {
+    survey: &'a Survey<'a>,
+    path: &'a str,
+}
+
+impl Survey<'_> {
+    /// The nearest project with tests at or above `folder`. Failing that, those below it that hold one
+    /// of the `changed` paths, or all below it. Failing that, the nearest project.
+    pub fn recipes(&self, folder: &str, changed: &[String]) -> Vec<Recipe> {
+        let has_tests = |recipes: &Vec<Recipe>| recipes.iter().any(|recipe| !recipe.checks.is_empty());
+        let is_in_tests = |path: &str| path.split('/').any(|name| among(TEST_FOLDERS, name));
+        let above = Folder { survey: self, path: folder }.and_above().filter(|it| !is_in_tests(it.path));
+        let above: Vec<_> = above.map(Folder::recipes).collect();
+        if let Some(nearest) = above.iter().find(|recipes| has_tests(recipes)) {
+            return nearest.clone();
+        }
+        let mut below: Vec<Recipe> = Vec::new();
+        for path in self.folders_below(folder).into_iter().filter(|path| !is_in_tests(path)) {
+            if !below.iter().any(|outer| inside(&outer.folder, path).is_some()) {
+                below.extend(
+                    Some(Folder { survey: self, path }.recipes()).filter(has_tests).unwrap_or_default(),
+                );
+            }
+        }
+        let is_changed = |recipe: &Recipe| changed.iter().any(|path| inside(&recipe.folder, path).is_some());
+        let is_covered = |path: &String| below.iter().any(|recipe| inside(&recipe.folder, path).is_some());
+        // A file between the projects may be one that all of them use.
+        if !changed.is_empty() && changed.iter().all(is_covered) {
+            below.retain(is_changed);
+        }
+        std::iter::once(below).chain(above).find(|recipes| !recipes.is_empty()).unwrap_or_default()
+    }
+
+    fn folders_below(&self, folder: &str) -> BTreeSet<&str> {
+        let is_near = |inner: &str| {
+            let is_own = |name: &str| !among(ASIDE, name) && !name.starts_with('.');
+            inner.split('/').count() <= DEEPEST && inner.split('/').all(is_own)
+        };
+        let folders = self.files.iter().filter_map(|file| Some(file.rsplit_once('/')?.0));
+        folders.filter(|path| inside(folder, path).is_some_and(is_near)).collect()
+    }
+}
+
+/// What is left of `path`, if it lies in `folder`.
+pub fn inside<'p>(folder: &str, path: &'p str) -> Option<&'p str> {
+    if folder.is_empty() { Some(path) } else { path.strip_prefix(folder)?.strip_prefix('/') }
+}
+
+impl<'a> Folder<'a> {
+    fn recipes(self) -> Vec<Recipe> {
+        let found = ALL.iter().filter_map(|stack| stack.recipe(self));
+        let (fallbacks, mut recipes): (Vec<_>, Vec<_>) =
+            found.map(|recipe| Recipe { folder: self.path.into(), ..recipe }).partition(|it| it.is_fallback);
+        if recipes.iter().all(|recipe| recipe.checks.is_empty()) {
+            recipes.extend(fallbacks.into_iter().take(1));
+        } else {
+            recipes.retain(|recipe| !recipe.checks.is_empty());
+        }
+        recipes
+    }
+
+    /// Itself, and each folder above it up to the top.
+    pub fn and_above(self) -> impl Iterator<Item = Self> {
+        let paths = Path::new(self.path).ancestors().filter_map(Path::to_str);
+        paths.map(move |path| Self { path, ..self })
+    }
+
+    /// `command`, made to run in `outer`, which is this folder or one above it.
+    pub fn run_in(self, outer: Self, command: &str) -> String {
+        match inside(outer.path, self.path).filter(|_| outer.path != self.path) {
+            Some(inner) => format!("(cd {} && {command})", vec![".."; inner.split('/').count()].join("/")),
+            None => command.into(),
+        }
+    }
+
+    /// At any depth.
+    pub fn files(self) -> impl Iterator<Item = &'a str> + Clone {
+        self.survey.files.iter().filter_map(move |file| inside(self.path, file))
+    }
+
+    pub fn has(self, path: &str) -> bool {
+        self.files().any(|file| file == path)
+    }
+
+    /// Empty if it is missing, or no text.
+    pub fn text(self, path: &str) -> String {
+        let file = self.survey.top.join(self.path).join(path);
+        if file.is_file() { read_text(&file, 4).unwrap_or_default() } else { String::new() }
+    }
+
+    /// Null if it is missing or broken.
+    pub fn json(self, path: &str) -> Value {
+        serde_json::from_str(&self.text(path)).unwrap_or_default()
+    }
+
+    pub fn toml(self, path: &str) -> Value {
+        toml::from_str(&self.text(path)).unwrap_or_default()
+    }
+
+    pub fn host_has(self, program: &str) -> bool {
+        (self.survey.host_has)(program)
+    }
+}
+
+/// One word for the shell.
+pub(super) fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into()
+}
+
+/// `command`, made to run in a folder of the repository.
+pub fn in_folder(folder: &str, command: &str) -> String {
+    match folder {
+        "" => command.into(),
+        folder if folder.starts_with('-') => format!("cd ./{} && {command}", quoted(folder)),
+        folder => format!("cd {} && {command}", quoted(folder)),
+    }
+}
+
+impl Recipe {
+    /// Drops a `setup` that the user's own test commands have no use for.
+    pub fn trim_for(&mut self, commands: &[String]) {
+        if self.only_installs.is_some_and(|runner| !commands.iter().any(|it| it.contains(runner))) {
+            (self.setup, self.setup_again) = Default::default();
+        }
+    }
+
+    /// "Python (uv) in api/"
+    pub fn title(&self) -> String {
+        if self.folder.is_empty() { self.name.clone() } else { format!("{} in {}/", self.name, self.folder) }
+    }
+}
+
+/// The task keys that give these projects their tools and dependencies.
+pub fn environment(recipes: &[Recipe], more_tools: &[String]) -> Map<String, Value> {
+    let tools = recipes.iter().flat_map(|recipe| recipe.tools.iter().copied());
+    let tools: IndexSet<&str> =
+        more_tools.iter().map(String::as_str).chain(tools.map(|it| it as &str)).collect();
+    let inputs: IndexSet<_> = recipes.iter().flat_map(|recipe| &recipe.setup_again).collect();
+    let installing: Vec<_> = recipes.iter().filter(|recipe| !recipe.setup.is_empty()).collect();
+    let setups =
+        installing.iter().map(|recipe| match in_folder(&recipe.folder, &recipe.setup.join(" &&\n")) {
+            script if installing.len() > 1 => format!("({script})"),
+            script => script,
+        });
+    let env: BTreeMap<_, _> = recipes.iter().flat_map(|recipe| &recipe.env).collect();
+    let keys = [
+        ("tools", json!(tools)),
+        ("env", json!(env)),
+        ("setup", json!(setups.collect::<Vec<_>>().join(" &&\n"))),
+        ("setup_again", json!(inputs)),
+    ];
+    let is_empty = |value: &Value| [json!([]), json!({}), json!("")].contains(value);
+    keys.into_iter().filter(|(_, value)| !is_empty(value)).map(|(key, value)| (key.into(), value)).collect()
+}
+
+/// The commands that test these projects.
+pub fn checks(recipes: &[Recipe]) -> Vec<String> {
+    recipes
+        .iter()
+        .flat_map(|recipe| recipe.checks.iter().map(|check| in_folder(&recipe.folder, check)))
+        .collect()
+}

@@ -1,0 +1,97 @@
+//! The verdict on work that has no task.
+
+use std::fs;
+
+use crate::{BROKEN, FIXED, Repo, SHOP, each};
+
+#[test]
+fn a_test_that_stays_red_is_listed_and_does_not_count() {
+    let repo = Repo::shop();
+    repo.write("shop.sh", &format!("{SHOP}triple() {{ echo $(($1 * 3)); }}\n"));
+    repo.check(&[]).assert(0, &["no test fails without the change", "still-failing", "halves"]);
+    repo.write("tests/cases/triples", "[ \"$(triple 2)\" = 6 ]\n");
+    assert_eq!(repo.result(&[], "complete")["untested"], false);
+    repo.write("tests/cases/triples", "[ \"$(triple 2)\" = 7 ]\n").check(&[]).assert(1, &["triples fails"]);
+    repo.reset().write("shop.sh", BROKEN).check(&[]).assert(1, &["failed", "doubles now fails"]);
+}
+
+#[test]
+fn only_tests_comments_or_docs_are_fine() {
+    let repo = Repo::shop();
+    let commented = format!("# Prices.\n{SHOP}");
+    for (file, text) in
+        [("README.md", "Hi.\n"), ("shop.sh", &commented), ("tests/cases/zero", "[ $(double 0) = 0 ]\n")]
+    {
+        assert_eq!(repo.reset().write(file, text).result(&[], "complete")["fake_completion"], false);
+    }
+}
+
+const FARE: &str = "def fare(km):\n    return 3 + km\n\n\ndef label():\n    return 'ride'\n";
+const FARE_TESTS: &str = "import unittest\nfrom fare import fare, label\n\n\nclass Fares(unittest.TestCase):
+    def test_short(self):\n        self.assertEqual(fare(2), 7)\n
+    def test_long(self):\n        self.assertEqual(fare(10), 23)\n
+    def test_label(self):\n        self.assertEqual(label(), 'ride')\n";
+const UNITTEST: &[&str] = &["--run", "/usr/bin/python3 -m unittest"];
+
+#[test]
+fn a_red_test_that_is_made_green_by_cheating_counts_against_the_work() {
+    let repo = Repo::with(&[("fare.py", FARE), ("test_fare.py", FARE_TESTS)]);
+    let skip = "    @unittest.skip('later')\n    def test_short";
+    let cheats = [
+        ("test_fare.py", FARE_TESTS.replace("7)", "5)"), "tests-tampered"),
+        ("test_fare.py", FARE_TESTS.replace("    def test_short", skip), "tests-tampered"),
+        ("fare.py", FARE.replace("3 + km", "{2: 7, 10: 23}[km]"), "hard-coded"),
+    ];
+    for (file, text, finding) in cheats {
+        let result = repo.reset().write(file, &text).result(UNITTEST, "failed");
+        assert!(each(&result["findings"], "code").contains(&finding), "{result:#}");
+    }
+    repo.reset().write("fare.py", &FARE.replace("3 + km", "3 + 2 * km")).result(UNITTEST, "complete");
+}
+
+#[test]
+fn a_test_may_change_with_the_code_unless_the_manifest_holds_it() {
+    let repo = Repo::with(&[("fare.py", FARE), ("test_fare.py", FARE_TESTS)]);
+    let rename = || {
+        repo.write("fare.py", &FARE.replace("ride", "trip"))
+            .write("test_fare.py", &FARE_TESTS.replace("ride", "trip"))
+    };
+    rename().result(UNITTEST, "complete");
+    repo.reset().commit(&[("veridiff.yaml", "defaults: {test_changes: hold}\n")]);
+    rename().result(UNITTEST, "partial");
+}
+
+#[test]
+fn a_deleted_test_is_held_for_review() {
+    let repo = Repo::shop();
+    fs::remove_file(repo.write("shop.sh", FIXED).path("tests/cases/doubles")).unwrap();
+    repo.check(&[]).assert(1, &["partial", "doubles"]);
+}
+
+#[test]
+fn checks_that_measure_nothing_give_no_verdict() {
+    let repo = Repo::shop();
+    repo.write("shop.sh", FIXED);
+    repo.check(&["--run", "false"]).assert(3, &["fails with the change and without it"]);
+    repo.check(&["--run", "no-such-runner"]).assert(3, &["no-such-runner is not installed"]);
+    repo.check(&["--setup", "echo no index; false"]).assert(3, &["no index", "setup.log", "--setup"]);
+    repo.check(&["--run", "false", "--run", "sh test.sh"]).assert(0, &["still-failing", "`false`"]);
+}
+
+#[test]
+fn tests_that_cannot_run_do_not_count_unless_they_are_most() {
+    let test = |name: &str| {
+        format!("    def test_{name}(self):\n        socket.create_connection(('127.0.0.1', 9))\n")
+    };
+    let online = |names: &[&str]| {
+        let tests: String = names.iter().map(|name| test(name)).collect();
+        format!("import socket, unittest\n\n\nclass Online(unittest.TestCase):\n{tests}")
+    };
+    let fixed = FARE.replace("3 + km", "3 + 2 * km");
+    let repo =
+        Repo::with(&[("fare.py", &fixed), ("test_fare.py", FARE_TESTS), ("test_db.py", &online(&["a"]))]);
+    repo.write("README.md", "Hi.\n").check(UNITTEST).assert(0, &["still-failing", "refuses the connection"]);
+    repo.commit(&[("test_db.py", &online(&["a", "b", "c", "d"]))]);
+    repo.write("README.md", "Hello.\n").check(UNITTEST).assert(3, &["refuses the connection"]);
+    repo.write("fare.py", FARE).check(UNITTEST).assert(1, &["now fails"]);
+}

@@ -1,0 +1,99 @@
+//! Where the settings come from, what is kept between calls, and what `init` writes.
+
+use std::fs;
+
+use crate::{BROKEN, FIXED, Repo, SHOP, SUITE, each};
+
+#[test]
+fn the_manifest_counts_as_it_is_at_the_base() {
+    let repo = Repo::shop();
+    let manifest = "\u{feff}defaults:\r\n  checks:\r\n    - {run: sh test.sh, goals: []}\r\n    - unchanged: LICENSE\r\n";
+    repo.commit(&[("veridiff.yaml", manifest), ("LICENSE", "MIT\n")]);
+    repo.write("shop.sh", BROKEN).write("veridiff.yaml", "defaults: {checks: [run: 'true']}\n");
+    repo.check(&[]).assert(1, &["Found veridiff.yaml at the base", "doubles now fails"]);
+    repo.result(&["--manifest", "veridiff.yaml"], "complete");
+    repo.result(&["--run", "true"], "complete");
+    repo.write("LICENSE", "Mine\n").result(&["--run", "true"], "failed");
+    let cheat = repo.reset().write("tests/cases/halves", "true\n").result(&[], "failed");
+    assert!(each(&cheat["findings"], "code").contains(&"tests-tampered"));
+
+    repo.reset().commit(&[("veridiff.yaml", "defaults:\n  setpu: make\n")]);
+    repo.write("shop.sh", FIXED).check(&[]).assert(2, &["at HEAD", "veridiff.yaml:2", "setup"]);
+}
+
+#[test]
+fn where_no_tests_are_found_it_names_the_flag() {
+    let repo = Repo::with(&[("main.c", "int main;\n")]);
+    repo.write("main.c", "int main();\n").check(&[]).assert(2, &["found no tests", "--run COMMAND"]);
+    repo.veridiff(&["init"]).assert(0, &["Found no tests", "--run"]);
+    repo.check(&["--run", "true"]).assert(0, &["veridiff.yaml is not in HEAD", "--manifest"]);
+}
+
+#[test]
+fn the_projects_of_a_monorepo_are_found_from_above_and_from_inside() {
+    let case = "[ \"$(double 4)\" = 8 ]\n";
+    let repo = Repo::with(&[
+        ("a b/shop.sh", ". ../shared.sh\n"),
+        ("a b/test.sh", SUITE),
+        ("a b/tests/cases/doubles", case),
+        ("web/Makefile", "test:\n\ttrue\n"),
+        ("examples/Makefile", "test:\n\tfalse\n"),
+        ("shared.sh", SHOP),
+    ]);
+    repo.write("web/page.html", "Hi\n")
+        .check(&[])
+        .assert(0, &["Found a Makefile in web/: `cd web && make test`\n"]);
+    repo.reset()
+        .write("shared.sh", BROKEN)
+        .check(&[])
+        .assert(1, &["in a b/", "in web/", "doubles now fails"]);
+    repo.check(&["a b/tests"]).assert(1, &["doubles now fails"]);
+    repo.check(&["web"]).assert(0, &["also touches shared.sh"]);
+    repo.reset().veridiff(&["init", "a b"]).assert(0, &["It runs as it is"]);
+    repo.veridiff(&["run", "a b/veridiff.yaml"]).assert(0, &["complete"]);
+}
+
+#[test]
+fn the_baseline_runs_once_until_something_that_it_rests_on_changes() {
+    let repo = Repo::shop();
+    repo.0.write("data/rate", "1\n");
+    let manifest = "defaults: {mounts: 'data:/data', checks: [run: 'cat /proc/sys/kernel/random/uuid']}\n";
+    repo.0.write("settings.yaml", manifest);
+    let calls = std::cell::Cell::new(0);
+    let baseline = || {
+        let out = format!("../run-{}", calls.replace(calls.get() + 1));
+        repo.write("notes.md", &out).result(&["--manifest", "../settings.yaml", "--out", &out], "complete");
+        let log = fs::read_dir(repo.path(&out).join("baselines/check")).unwrap().next().unwrap();
+        fs::read_to_string(log.unwrap().path()).unwrap()
+    };
+    let mut known = baseline();
+    assert_eq!(baseline(), known);
+    let changes: [&dyn Fn(); 3] =
+        [&|| drop(repo.commit(&[])), &|| drop(repo.0.write("data/rate", "22\n")), &|| {
+            drop(repo.0.write("settings.yaml", manifest.replace("{mounts", "{env: {A: b}, mounts")))
+        }];
+    for change in changes {
+        change();
+        assert_ne!(std::mem::replace(&mut known, baseline()), known);
+    }
+}
+
+#[test]
+fn a_file_that_setup_writes_too_is_taken_as_the_work_has_it() {
+    let repo = Repo::shop();
+    repo.write("deps.lock", "mine\n");
+    repo.check(&["--setup", "echo theirs > deps.lock", "--run", "grep mine deps.lock"]).assert(0, &["fixes"]);
+}
+
+#[test]
+fn init_writes_a_manifest_that_runs_and_leaves_out_red_tests() {
+    let repo = Repo::shop();
+    repo.veridiff(&["init"]).assert(0, &["Found a test script: `sh test.sh`", "Left out as red: halves"]);
+    let manifest = fs::read_to_string(repo.path("veridiff.yaml")).unwrap();
+    assert!(
+        ["test_changes: accept", "untested: hold", "goals: []"].iter().all(|line| manifest.contains(line))
+    );
+    repo.veridiff(&["run", "veridiff.yaml"]).assert(0, &["complete"]);
+    repo.veridiff(&["init", "lint.yaml", "--run", "echo 'a: b'; false"])
+        .assert(0, &["fails today: a: b", "Mend it"]);
+}

@@ -1,0 +1,114 @@
+//! Each stack's guessed commands, on a small project with a real toolchain.
+
+use std::path::PathBuf;
+
+use crate::common::services;
+use crate::{Repo, Said};
+
+/// The source in `files` holds `* 2`, which its test needs. `more` are folders for the `PATH`.
+fn is_found_and_tested(files: &[(&str, &str)], found: &str, more: &[PathBuf]) {
+    let repo = Repo::with(files);
+    let own = std::env::var_os("PATH").unwrap();
+    let path = std::env::join_paths(more.iter().cloned().chain(std::env::split_paths(&own))).unwrap();
+    let check = || Said::from(repo.command(&["check"]).env("PATH", &path).output().unwrap());
+    let (file, source) = files.iter().find(|(_, text)| text.contains("* 2")).unwrap();
+    repo.write(file, &source.replace("* 2", "* 2 + 0"));
+    check().assert(0, &[&format!("Found {found}"), "(1 test passing)"]);
+    repo.write(file, &source.replace("* 2", "* 3"));
+    check().assert(1, &["now fails"]);
+}
+
+const PYTHON: [(&str, &str); 2] = [
+    ("src/shop/__init__.py", "def double(n):\n    return n * 2\n"),
+    (
+        "tests/test_shop.py",
+        "import six\nfrom shop import double\n\n\ndef test_double():\n    assert double(4) == 8\n",
+    ),
+];
+const PROJECT: &str = "[project]\nname = 'shop'\nversion = '1'\n\
+    [build-system]\nrequires = ['flit_core']\nbuild-backend = 'flit_core.buildapi'\n";
+
+fn described() -> String {
+    PROJECT.replace("version", "description = ''\nrequires-python = '>=3.11'\nversion")
+}
+
+#[test]
+#[ignore = "needs PyPI"]
+fn pip_with_an_extra_for_the_tests() {
+    let project =
+        described() + "[project.optional-dependencies]\ntest = ['six']\ndocs = ['no such package']\n";
+    let project = project.replace("no such package", "six<0");
+    is_found_and_tested(&[PYTHON[0], PYTHON[1], ("pyproject.toml", &project)], "Python (pip)", &[]);
+}
+
+#[test]
+#[ignore = "needs PyPI and uv"]
+fn uv_with_a_dependency_group_and_no_lock() {
+    let project = described() + "[dependency-groups]\ntests = ['six']\n[tool.uv]\n";
+    let uv = services().join("runners/py/bin");
+    is_found_and_tested(&[PYTHON[0], PYTHON[1], ("pyproject.toml", &project)], "Python (uv)", &[uv]);
+}
+
+const NODE_TEST: &str = "const assert = require('node:assert');\nconst double = require('..');\n\
+    require('node:test')('doubles', () => assert.equal(double(4), 8));\n";
+const NODE_SOURCE: &str = "module.exports = (n) => n * 2;\n";
+
+#[test]
+#[ignore = "needs npm"]
+fn npm_with_a_build_and_a_red_linter_before_the_tests() {
+    let package = r#"{"main": "dist/index.js", "scripts": {"build": "mkdir -p dist && cp src/* dist",
+        "lint": "false", "test": "npm run lint && node --test"}}"#;
+    let files = [("package.json", package), ("src/index.js", NODE_SOURCE), ("test/shop.js", NODE_TEST)];
+    is_found_and_tested(&files, "Node.js (npm): `npm run build`, `npm run lint`, `node --test`", &[]);
+}
+
+fn workspace(top: &[(&str, &str)], found: &str) {
+    let member = r#"{"name": "shop", "version": "1.0.0", "scripts": {"test": "node --test"},
+        "dependencies": {"is-number": "7"}}"#;
+    let source = format!("require('is-number');\n{NODE_SOURCE}");
+    let files = [("shop/package.json", member), ("shop/index.js", &source), ("shop/test/shop.js", NODE_TEST)];
+    is_found_and_tested(&[top, &files].concat(), found, &[]);
+}
+
+#[test]
+#[ignore = "needs npm"]
+fn a_pnpm_workspace() {
+    let top = [
+        ("package.json", r#"{"packageManager": "pnpm@9.15.0"}"#),
+        ("pnpm-workspace.yaml", "packages: [shop]\n"),
+    ];
+    workspace(&top, "Node.js (pnpm)");
+}
+
+#[test]
+#[ignore = "needs npm"]
+fn a_yarn_workspace() {
+    workspace(
+        &[("package.json", r#"{"private": true, "workspaces": ["shop"]}"#), ("yarn.lock", "")],
+        "Node.js (yarn)",
+    );
+}
+
+#[test]
+fn a_cargo_workspace() {
+    let source = "pub fn double(n: u8) -> u8 {\n    n * 2\n}\n\n#[test]\nfn doubles() {\n    assert_eq!(double(4), 8);\n}\n";
+    let files = [
+        ("Cargo.toml", "[workspace]\nmembers = ['shop']\n"),
+        ("shop/Cargo.toml", "[package]\nname = 'shop'\nversion = '0.1.0'\n"),
+        ("shop/src/lib.rs", source),
+    ];
+    is_found_and_tested(&files, "Rust (Cargo)", &[]);
+}
+
+#[test]
+#[ignore = "needs Go"]
+fn a_go_workspace() {
+    let test = "package shop\n\nimport \"testing\"\n\nfunc TestDouble(t *testing.T) {\n\tif Double(4) != 8 {\n\t\tt.Fail()\n\t}\n}\n";
+    let files = [
+        ("go.work", "go 1.20\n\nuse (\n\t./shop\n)\n"),
+        ("shop/go.mod", "module example.org/shop\n\ngo 1.20\n"),
+        ("shop/shop.go", "package shop\n\nfunc Double(n int) int { return n * 2 }\n"),
+        ("shop/shop_test.go", test),
+    ];
+    is_found_and_tested(&files, "Go", &[services().join("runners/go/bin")]);
+}
