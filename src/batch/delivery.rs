@@ -89,9 +89,9 @@ impl Batch {
             None => self.push(task, result).await?,
         };
         result.delivery = Some(delivery.clone());
-        self.note_in(folder, |checkpoint| {
-            (checkpoint.delivery, checkpoint.then_failed) = (Some(delivery.clone()), false)
-        });
+        self.note_in(folder, |checkpoint| checkpoint.delivery = Some(delivery.clone()));
+        // On disk it stays until the result is final, or an interrupt would make the failure final.
+        folder.checkpoint.then_failed = false;
         if let Some(command) = &settings.then {
             let (workdir, secrets) = (&self.resources.plan.folder, &self.resources.secrets);
             let then =

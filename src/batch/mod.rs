@@ -13,8 +13,6 @@ mod trial;
 mod trials;
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -30,7 +28,7 @@ use tracing::{Instrument, debug_span};
 
 use crate::agent::Installed;
 use crate::deliver::Notifier;
-use crate::error::{Problem, Result, blocking_here};
+use crate::error::{Result, blocking_here};
 use crate::event::{Event, Stop};
 use crate::manifest::ImageSource;
 use crate::store::Writer;
@@ -41,7 +39,7 @@ use pins::Commits;
 pub use preflight::{check_plan, warnings};
 use queue::Queue;
 pub use regrade::{Source, plan_for_regrade, without_agents_secrets};
-pub use selection::{select, select_failed};
+pub use selection::{keep_tasks, select, select_failed};
 pub use trials::{find_trial, planned, trial_count, trials_of};
 
 /// How long an engine that may be hung gets for tidying up.
@@ -183,15 +181,5 @@ impl Batch {
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
         self.spawned.spawn(self.cancel.clone().run_until_cancelled_owned(Box::pin(work)))
-    }
-
-    /// Writes what a failed `setup` printed into `folder`, and names the file in the problem.
-    fn keep_log(&self, mut problem: Problem, folder: &Path) -> Problem {
-        let Some(log) = problem.log.take() else { return problem };
-        let (file, log) = (folder.join("setup.log"), self.resources.secrets.mask_shortened(&log));
-        if blocking_here(|| fs::create_dir_all(folder).and_then(|()| fs::write(&file, log))).is_ok() {
-            problem.message += &format!(" (all its output is in {})", file.display());
-        }
-        problem
     }
 }

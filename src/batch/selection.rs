@@ -51,7 +51,8 @@ pub fn select_failed(plan: &mut Plan, run: &Run, events: &Events) -> Result<()> 
     Ok(())
 }
 
-fn keep_tasks(plan: &mut Plan, kept: &HashSet<String>) {
+/// Agents still do not see the answers of the others.
+pub fn keep_tasks(plan: &mut Plan, kept: &HashSet<String>) {
     for task in plan.tasks.extract_if(.., |task| !kept.contains(&task.id)) {
         plan.unselected_answers.extend(task.answers().cloned());
         plan.unselected.push(task.id);

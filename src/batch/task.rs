@@ -85,7 +85,8 @@ impl Batch {
         };
         tracing::debug!(took = ?started.elapsed(), ok = prepared.is_ok(), "baseline ended");
         self.resources.events.emit(Event::Prepared { task: id.clone() });
-        let prepared = prepared.map_err(|problem| self.keep_log(problem, &self.writer.baseline_logs(id)))?;
+        let prepared =
+            prepared.map_err(|problem| self.resources.keep_log(problem, &self.writer.baseline_logs(id)))?;
         self.warn_of_task(prepared.warnings());
         Ok(prepared)
     }

@@ -69,7 +69,8 @@ impl Batch {
             }
         };
         drop(slot);
-        let error = outcome.err().map(|problem| self.keep_log(problem, &folder.path.join(store::CHECKS)));
+        let error =
+            outcome.err().map(|problem| self.resources.keep_log(problem, &folder.path.join(store::CHECKS)));
         self.finish(&trial, folder, error.as_ref())
     }
 
@@ -95,8 +96,8 @@ impl Batch {
     async fn install(&self, place: usize) -> Result<Installed> {
         let agent = self.pinned_agent(place);
         let installed = agent::install(&*self.resources.engine, &self.resources.cache, &agent).await;
-        let installed =
-            installed.map_err(|problem| self.keep_log(problem, &self.writer.agent_logs(&agent.name)))?;
+        let installed = installed
+            .map_err(|problem| self.resources.keep_log(problem, &self.writer.agent_logs(&agent.name)))?;
         self.pin_agent(&agent, &installed)?;
         Ok(installed)
     }

@@ -9,7 +9,7 @@ use crate::event::{Activity, Step};
 use crate::facts::Usage;
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
-/// The pause between a trial's lines in a log doubles from the first to the second.
+/// The pause between a trial's lines in a log doubles from the first to the second, in each step anew.
 const PAUSES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
 /// After this, a log gets a line even though nothing has changed.
 const LONGEST_SILENCE: Duration = Duration::from_secs(120);
@@ -69,6 +69,7 @@ impl Status {
     fn turn_to(&mut self, subject: &str, is_setting_up: bool) {
         (self.subject, self.is_setting_up) = (safe_line(subject), is_setting_up);
         self.latest.clear();
+        (self.logged_at, self.pause) = (Instant::now(), PAUSES[0]);
     }
 
     /// Each ends in a line break, and is narrower than `columns`.

@@ -1,5 +1,6 @@
 //! `veridiff shell`
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -76,6 +77,13 @@ pub async fn run(mut args: Args) -> Result<Exit> {
         () = interrupts.next() => Ok(Exit::Interrupted),
     };
     progress.finish();
+    // No run folder keeps what a failed `setup` or service printed.
+    if let Some(log) = exit.as_ref().err().and_then(|problem| problem.log.as_ref()) {
+        let log = String::from_utf8_lossy(log);
+        terminal::note(terminal::safe(
+            engine.secrets().mask_text(&console::strip_ansi_codes(&log)).trim_end(),
+        ));
+    }
     engine.shutdown().await;
     exit
 }
@@ -102,7 +110,17 @@ async fn of_manifest(args: &Args, cache: &Cache) -> Result<(Arc<Plan>, Visit)> {
         true => bundle::open(cache, &args.source, &session::plain_events()).await?,
         false => manifest::load(&args.source)?,
     };
-    batch::select(&mut plan, args.name.as_slice(), &[], &[])?;
+    if let Some(name) = &args.name {
+        let ids = || plan.tasks.iter().map(|task| task.id.as_str());
+        let is_exact = ids().any(|id| id == name);
+        let fitting = ids().filter(|id| if is_exact { id == name } else { id.contains(name.as_str()) });
+        let fitting: HashSet<_> = fitting.map(String::from).collect();
+        if fitting.is_empty() {
+            let problem = Problem::new(format!("{} has no task `{name}`", args.source.display()));
+            return Err(Problem { help: manifest::did_you_mean(name, ids()), ..problem });
+        }
+        batch::keep_tasks(&mut plan, &fitting);
+    }
     let task = the_only("task", &args.source, plan.tasks.iter().collect(), |task| &task.id)?.clone();
     Ok((Arc::new(plan), Visit::to_baseline(task)))
 }

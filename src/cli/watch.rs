@@ -91,7 +91,8 @@ fn follow_all(run: &Run, screen: &mut Screen) {
         all.extend(
             trials.filter(|it| new.contains(&it.id)).take(new.len()).map(|it| Followed::new(run, &it)),
         );
-        for followed in all.extract_if(.., |followed| !running.contains(&followed.id)) {
+        let has_ended = |id: &String| !is_live || (!running.contains(id) && run.result_of(id).is_some());
+        for followed in all.extract_if(.., |followed| has_ended(&followed.id)) {
             followed.end(run, screen);
         }
         all.iter_mut().for_each(|followed| followed.show_news(screen, false));
@@ -178,7 +179,8 @@ impl Screen {
     /// The margin keeps an agent's text from passing for a line of ours.
     fn block(&mut self, trial: &str, mut label: &str, look: Style, text: &str, shorten: bool) {
         // The files are masked, but colours or JSON's escapes may have hidden a secret from that.
-        let text = safe(&self.secrets.mask_text(&console::strip_ansi_codes(text)));
+        let text = self.secrets.mask_text(&console::strip_ansi_codes(text));
+        let text = safe(&text.replace("\r\n", "\n").replace('\r', "\n"));
         if text.trim().is_empty() {
             return;
         }

@@ -55,7 +55,7 @@ fn a_running_trial_shows_its_action_and_cost_and_can_be_watched() {
     let mut runner = Started(command.spawn().unwrap());
     let mut progress = BufReader::new(runner.0.stderr.take().unwrap());
     let said = read_until(&mut progress, "12.3k tokens, cost 0.0150  bash: echo ok > out; echo [redacted]");
-    assert_says(&said, &["installing  one", "sleep 3 › Collecting six", "working     one--b--m"]);
+    assert_says(&said, &["installing  one", "echo Collecting six; sleep 3", "working     one--b--m"]);
 
     let shown = veridiff(&project, &["show", "run-0"], "none").stdout;
     assert_says(&shown, &["running   one--b--m", "0 complete, 1 running, 1 waiting"]);
@@ -91,6 +91,7 @@ fn watch_follows_each_round_and_a_killed_run_is_not_running() {
         Started(project.veridiff().args(["watch", "run-0", "t"]).stdout(Stdio::piped()).spawn().unwrap());
     let mut output = BufReader::new(watch.0.stdout.take().unwrap());
     assert_says(&read_until(&mut output, "│ round two"), &["prints │ round one\n"]);
+    assert_says(&read_until(&mut progress, "s  round two"), &["working     t--a"]);
     drop(runner);
     read_until(&mut output, "the run was stopped");
     assert_says(&veridiff(&project, &["show", "run-0"], "none").stdout, &["0 complete, 1 not run"]);

@@ -102,4 +102,8 @@ fn what_cannot_be_opened_or_run_is_named() {
         assert_exit(&done, status);
         assert_says(&done.stderr, &[phrase]);
     }
+    project.write("broken.yaml", "tasks: [{ id: t, repo: repo, prompt: p, setup: seq 100; false }]");
+    let broken = veridiff(&project, &["shell", "broken.yaml", "--engine", "embedded"], "none");
+    assert_exit(&broken, 2);
+    assert_says(&broken.stderr, &["1\n2\n3\n", "`setup` exited with status 1"]);
 }

@@ -57,7 +57,8 @@ fn a_branch_for_each_trial_allows_several_and_a_typo_is_refused() {
 #[test]
 fn a_command_that_failed_is_all_that_resume_repeats() {
     let project = site("embedded", &[]);
-    let then = "echo call >> calls; test -e logged-in || { echo 'not logged in' >&2; exit 4; }";
+    let then = "echo call >> calls; test -e logged-in || { echo 'not logged in' >&2; exit 4; }
+        if rm interrupt; then kill -INT $(cut -d' ' -f4 /proc/$PPID/stat); sleep 1; fi";
     let settings = json!({ "remote": "origin", "branch": "{task}-work", "then": then });
     let run = deliver(&project, &[task("post", "date +%N > post.md", settings)]);
     assert_undelivered(&run, "post", "status 4: not logged in");
@@ -65,6 +66,8 @@ fn a_command_that_failed_is_all_that_resume_repeats() {
 
     remote(&project, &["branch", "-D", "post-work"]);
     project.write("logged-in", "");
+    project.write("interrupt", "");
+    assert_eq!(resume(&project, &run.folder).code, Some(130));
     for _ in 0..2 {
         let resumed = resume(&project, &run.folder);
         resumed.assert_verdict("post", "complete");
