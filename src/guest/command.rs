@@ -2,160 +2,125 @@
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Gid, Mode, OFlags, Uid};
-use rustix::io::Errno;
-use rustix::process::{Resource, Rlimit, WaitOptions, setrlimit, wait};
-use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
+use super::children::{self, Children};
 use super::clock::Stopwatch;
 use super::limits::Meter;
 use super::needs;
-use super::protocol::{CHUNK, Flaw, Halt, Need, Obstacle, Outcome, Owner, Reply, Role, Run};
+use super::protocol::{CHUNK, Flaw, Halt, Need, Obstacle, Outcome, Reply, Role, Run};
+use super::users::{self, Identity};
 use super::wire::{Sender, Wire};
 
-pub struct Children {
-    /// Readable when a child has ended.
-    signals: OwnedFd,
+/// Who a command runs as, and where.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub identity: Identity,
+    /// Whether the guest may make user namespaces, which the command then must be kept from.
+    pub has_aliases: bool,
+    pub folder: &'a Path,
 }
 
-impl Children {
-    /// Call it before any thread starts: they inherit the blocked signal.
-    pub fn new() -> io::Result<Self> {
-        let set = mask_sigchld(libc::SIG_BLOCK);
-        // SAFETY: `set` is initialised, and nothing else owns the new descriptor.
-        match unsafe { libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) } {
-            -1 => Err(io::Error::last_os_error()),
-            descriptor => Ok(Self { signals: unsafe { OwnedFd::from_raw_fd(descriptor) } }),
+pub fn run(
+    run: &Run,
+    setting: Setting,
+    children: &mut Children,
+    mut meter: Meter,
+    wire: &Wire,
+) -> io::Result<Outcome> {
+    let workdir = setting.folder;
+    let mut log = HeadAndTail::new(wire.output(), run.output_limit);
+    let unmet = run.needs.iter().find_map(|need| needs::obstacle(need, run, workdir));
+    let mut told = None;
+    let mut tell_nearness = |meter: &mut Meter| match meter.take_nearness() {
+        Some(near) if told.replace(near) != Some(near) => wire.reply(&Reply::NearMemoryLimit(near)),
+        _ => Ok(()),
+    };
+    tell_nearness(&mut meter)?;
+    let (pid, mut pipe) = match spawn(run, setting, false) {
+        Ok(started) => started,
+        Err(error) => return unstarted(run, workdir, error, &mut log),
+    };
+    let watch = Stopwatch::start();
+    let mut outcome = Outcome { unmet, ..Outcome::default() };
+    let mut pipe_is_open = true;
+    while outcome.halt.is_none() {
+        if let Some(status) = children.reap(Some(pid)) {
+            (outcome.code, outcome.signal) = (status.exit_status(), status.terminating_signal());
+            break;
         }
-    }
-
-    pub fn run(
-        &self,
-        run: &Run,
-        user: Option<Owner>,
-        workdir: &Path,
-        mut meter: Meter,
-        wire: &Wire,
-    ) -> io::Result<Outcome> {
-        let mut log = HeadAndTail::new(wire.output(), run.output_limit);
-        let unmet = run.needs.iter().find_map(|need| needs::obstacle(need, run, workdir));
-        let mut told = None;
-        let mut tell_nearness = |meter: &mut Meter| match meter.take_nearness() {
-            Some(near) if told.replace(near) != Some(near) => wire.reply(&Reply::NearMemoryLimit(near)),
-            _ => Ok(()),
+        let left = run.timeout.saturating_sub(watch.awake());
+        let mut watched = [
+            PollFd::from_borrowed_fd(wire.stop(), PollFlags::IN),
+            PollFd::from_borrowed_fd(children.signals(), PollFlags::IN),
+            PollFd::new(&pipe, PollFlags::IN),
+        ];
+        let pause = Timespec::try_from(left.min(meter.pause())).map_err(io::Error::other)?;
+        let count = 2 + usize::from(pipe_is_open);
+        rustix::io::retry_on_intr(|| poll(&mut watched[..count], Some(&pause)))?;
+        let asked = !watched[0].revents().is_empty();
+        pipe_is_open = pipe_is_open && log.take_from(&mut pipe)? != Some(0);
+        outcome.halt = if asked {
+            Some(Halt::Asked)
+        } else if left.is_zero() {
+            Some(Halt::Time)
+        } else {
+            meter.during()
         };
-        tell_nearness(&mut meter)?;
-        let (pid, mut pipe) = match spawn(run, user, workdir) {
-            Ok(started) => started,
-            Err(error) => return unstarted(run, workdir, error, &mut log),
-        };
-        let watch = Stopwatch::start();
-        let mut outcome = Outcome { unmet, ..Outcome::default() };
-        let mut pipe_is_open = true;
-        while outcome.halt.is_none() && !self.reap(pid, &mut outcome) {
-            let left = run.timeout.saturating_sub(watch.awake());
-            let mut watched = [
-                PollFd::from_borrowed_fd(wire.stop(), PollFlags::IN),
-                PollFd::new(&self.signals, PollFlags::IN),
-                PollFd::new(&pipe, PollFlags::IN),
-            ];
-            let pause = Timespec::try_from(left.min(meter.pause())).map_err(io::Error::other)?;
-            let count = 2 + usize::from(pipe_is_open);
-            rustix::io::retry_on_intr(|| poll(&mut watched[..count], Some(&pause)))?;
-            let asked = !watched[0].revents().is_empty();
-            pipe_is_open = pipe_is_open && log.take_from(&mut pipe)? != Some(0);
-            outcome.halt = if asked {
-                Some(Halt::Asked)
-            } else if left.is_zero() {
-                Some(Halt::Time)
-            } else {
-                meter.during()
-            };
-            if outcome.halt.is_none() {
-                tell_nearness(&mut meter)?;
-            }
+        if outcome.halt.is_none() {
+            tell_nearness(&mut meter)?;
         }
-
-        let leaves_running = run.leave_running && outcome.halt.is_none();
-        if !leaves_running {
-            kill_all();
-        }
-        // Bounded, because what is left running may write for ever.
-        for _ in 0..64 {
-            if log.take_from(&mut pipe)?.unwrap_or(0) == 0 {
-                break;
-            }
-        }
-        if leaves_running {
-            rustix::io::ioctl_fionbio(&pipe, false)?;
-            std::thread::Builder::new().spawn(move || io::copy(&mut pipe, &mut io::sink()))?;
-        }
-        meter.after(&mut outcome, log.seen);
-        outcome.frozen = watch.frozen();
-        outcome.truncated = log.finish()?;
-        Ok(outcome)
     }
 
-    /// Collects every child that has ended, and says whether `main` was among them.
-    fn reap(&self, main: u32, outcome: &mut Outcome) -> bool {
-        let _ = rustix::io::read(&self.signals, &mut [0; 1024]);
-        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-            if pid.as_raw_pid().cast_unsigned() == main {
-                (outcome.code, outcome.signal) = (status.exit_status(), status.terminating_signal());
-                return true;
-            }
-        }
-        false
+    let leaves_running = run.leave_running && outcome.halt.is_none();
+    if !leaves_running {
+        children.kill_all_but_services();
     }
+    // Bounded, because what is left running may write for ever.
+    for _ in 0..64 {
+        if log.take_from(&mut pipe)?.unwrap_or(0) == 0 {
+            break;
+        }
+    }
+    if leaves_running {
+        rustix::io::ioctl_fionbio(&pipe, false)?;
+        std::thread::Builder::new().spawn(move || io::copy(&mut pipe, &mut io::sink()))?;
+    }
+    meter.after(&mut outcome, log.seen);
+    outcome.frozen = watch.frozen();
+    outcome.truncated = log.finish()?;
+    Ok(outcome)
 }
 
-fn mask_sigchld(how: libc::c_int) -> libc::sigset_t {
-    // SAFETY: `sigemptyset` initialises the set before it is read.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::sigemptyset(&mut set);
-        libc::sigaddset(&mut set, libc::SIGCHLD);
-        libc::pthread_sigmask(how, &set, std::ptr::null_mut());
-        set
-    }
-}
-
-/// Every orphan becomes a child of PID 1, so having no children means that nothing else runs.
-fn kill_all() {
-    loop {
-        // SAFETY: no memory is involved, and the guest made sure that it is PID 1.
-        unsafe { libc::kill(-1, libc::SIGKILL) };
-        if !matches!(wait(WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {
-            return;
-        }
-        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
-    }
-}
-
-fn spawn(run: &Run, user: Option<Owner>, workdir: &Path) -> io::Result<(u32, PipeReader)> {
+/// Returns the process, or for a service its keeper, and its output.
+pub fn spawn(run: &Run, setting: Setting, is_service: bool) -> io::Result<(u32, PipeReader)> {
     let (program, arguments) = run.argv.split_first().ok_or_else(|| io::Error::other("an empty command"))?;
     let (reader, writer) = io::pipe()?;
     rustix::io::ioctl_fionbio(&reader, true)?;
-    if let Some(user) = user {
+    if let Some(user) = setting.identity.owner().filter(|_| !run.privileged) {
         // Or the command could not open /dev/stdout.
         std::os::unix::fs::fchown(&writer, Some(user.uid), Some(user.gid))?;
     }
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&run.env).current_dir(workdir);
+    command.args(arguments).env_clear().envs(&run.env).current_dir(setting.folder);
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let (privileged, bounds) = (run.privileged, run.bounds);
     // Outside a user namespace, this limit would count the user's processes on the whole machine.
     let counts_only_ours =
         |_: &u64| std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
     let processes = bounds.pids.filter(counts_only_ours);
+    let (assume_identity, has_aliases) = (setting.identity.assumption(), setting.has_aliases);
     let confine = move || {
-        mask_sigchld(libc::SIG_UNBLOCK);
+        if is_service {
+            children::leave_a_keeper()?;
+        }
+        children::mask_sigchld(libc::SIG_UNBLOCK);
         rustix::process::setsid()?;
         // When memory runs out, the kernel should pick the command and spare the guest.
         let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::Dumpable);
@@ -171,30 +136,14 @@ fn spawn(run: &Run, user: Option<Owner>, workdir: &Path) -> io::Result<(u32, Pip
                 let _ = setrlimit(resource, Rlimit { current: limit, maximum: limit });
             }
         }
-        if privileged { Ok(()) } else { drop_privileges(user) }
+        if !privileged {
+            assume_identity()?;
+        }
+        if has_aliases { users::forbid_namespaces() } else { Ok(()) }
     };
     // SAFETY: the closure makes system calls only.
     let child = unsafe { command.pre_exec(confine) }.spawn()?;
     Ok((child.id(), reader))
-}
-
-fn drop_privileges(user: Option<Owner>) -> io::Result<()> {
-    for capability in CapabilitySet::all().iter() {
-        // Refused where the guest has no capabilities, and then there is none to lose.
-        let _ = thread::remove_capability_from_bounding_set(capability);
-    }
-    if let Some(user) = user {
-        let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
-        thread::set_thread_groups(&[])?;
-        thread::set_thread_res_gid(gid, gid, gid)?;
-        thread::set_thread_res_uid(uid, uid, uid)?;
-    }
-    let none = CapabilitySet::empty();
-    thread::set_no_new_privs(true)?;
-    Ok(thread::set_capabilities(
-        None,
-        CapabilitySets { effective: none, permitted: none, inheritable: none },
-    )?)
 }
 
 /// A program that cannot be run ends as it would in a shell.

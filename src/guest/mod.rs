@@ -1,6 +1,7 @@
 //! PID 1 inside a sandbox: starts, reaps and relays. It serves one request at a time over its
 //! stdio, and exits when its input closes, which ends every process of the sandbox.
 
+mod children;
 pub mod clock;
 mod command;
 mod disk;
@@ -11,7 +12,9 @@ mod needs;
 pub mod protocol;
 mod relay;
 mod scan;
+mod services;
 pub mod terminal;
+mod users;
 mod wire;
 
 use std::collections::HashMap;
@@ -21,8 +24,12 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use protocol::{Entry, Owner, Reply, Request, Selection};
+use children::Children;
+use command::Setting;
+use protocol::{Entry, Owner, Reply, Request, Run, Selection};
 use scan::{Outside, Watch};
+use services::Services;
+use users::Identity;
 use wire::Wire;
 
 /// The first argument that makes the executable a guest.
@@ -47,14 +54,16 @@ fn serve() -> io::Result<()> {
     // Keeps commands from tracing the guest or opening its stdio through /proc.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-    let children = command::Children::new()?;
+    let children = Children::new()?;
     // Its thread must exist before a command can use up the limit on processes.
     clock::Stopwatch::start();
     let mut guest = Guest {
         writes,
         wire: Wire::start()?,
         children,
-        user: None,
+        services: Services::default(),
+        user: Identity::Guest,
+        aliases: false,
         workdir: PathBuf::new(),
         watches: HashMap::new(),
         outside: Outside::new(),
@@ -68,8 +77,10 @@ fn serve() -> io::Result<()> {
 
 struct Guest {
     wire: Wire,
-    children: command::Children,
-    user: Option<Owner>,
+    children: Children,
+    services: Services,
+    user: Identity,
+    aliases: bool,
     workdir: PathBuf,
     watches: HashMap<PathBuf, Watch>,
     outside: Outside,
@@ -79,11 +90,22 @@ struct Guest {
 impl Guest {
     fn answer(&mut self, request: Request) -> io::Result<Reply> {
         match request {
-            Request::Open { user, workdir, folders, links } => {
-                (self.user, self.workdir) = (user, workdir);
+            Request::Open { user, aliases, workdir, folders, links } => {
+                self.user = user.map_or(Identity::Guest, Identity::Other);
+                (self.aliases, self.workdir) = (aliases, workdir);
                 furnish(user, &folders, &mut self.outside)?;
                 for (link, target) in links {
                     let _ = fs::create_dir_all(link.with_file_name("")).and_then(|()| symlink(target, link));
+                }
+            }
+            Request::Become { user, folders } => {
+                let before = self.user;
+                self.user = Identity::of(&user, self.aliases, &mut self.outside)?;
+                let root = before.owner().map(|_| Owner { uid: 0, gid: 0 });
+                if let Some(owner) = self.user.owner().or(root) {
+                    folders
+                        .iter()
+                        .try_for_each(|folder| users::hand_over(folder, owner, &mut self.outside))?;
                 }
             }
             Request::Watch { root, overlay, with_git } => {
@@ -91,7 +113,7 @@ impl Guest {
                 self.watches.insert(root, watch);
             }
             Request::Put { root, for_user } => {
-                let (user, owner) = (self.user, self.user.filter(|_| for_user));
+                let (user, owner) = (self.user.owner(), self.user.owner().filter(|_| for_user));
                 let outside = &mut self.outside;
                 let is_outside = root != self.workdir;
                 layer::apply(self.wire.input(), &root, layer::Into::Sandbox(owner), |path| {
@@ -107,15 +129,34 @@ impl Guest {
             Request::Run(run) => {
                 // Only a watched sandbox is asked for its strays.
                 self.outside.note_command(!self.watches.is_empty());
-                let user = self.user.filter(|_| !run.privileged);
+                let identity = self.identity_for(&run).unwrap_or(self.user);
+                let folder = run.folder.as_ref().unwrap_or(&self.workdir);
+                let setting = Setting { identity, has_aliases: self.aliases, folder };
                 let disk =
                     disk::Disk::new(run.bounds.disk, &self.workdir, self.outside.starts(), &self.writes);
                 let meter = limits::Meter::new(run.bounds, disk);
-                return self.children.run(&run, user, &self.workdir, meter, &self.wire).map(Reply::Ended);
+                return command::run(&run, setting, &mut self.children, meter, &self.wire).map(Reply::Ended);
+            }
+            Request::Serve { name, run } => self.serve(name, &run)?,
+            Request::Service { name, port } => {
+                let listens = port.is_some_and(|port| services::connect(port).is_ok());
+                let status = self.services.report(&name, &mut self.children, self.wire.output())?;
+                return Ok(Reply::Service { status, listens });
+            }
+            Request::ServicesReady => {
+                if let Some(watch) = self.watches.get(&self.workdir) {
+                    self.services.claim_files(&self.workdir, |path| watch.had(path));
+                }
+            }
+            Request::EndServices => self.children.kill_all(),
+            Request::Dial { port } => {
+                self.wire.relays().carry(services::connect(port)?, port);
             }
             Request::Read { path, limit } => return self.read(&path, limit),
-            Request::Changes { root } => self.list(|found| self.watch(&root)?.changes(found))?,
-            Request::Strays => self.list(|found| self.outside.written(&self.workdir, found))?,
+            Request::Changes { root } => self.list(&root, |found| self.watch(&root)?.changes(found))?,
+            Request::Strays => {
+                self.list(Path::new("/"), |found| self.outside.written(&self.workdir, found))?
+            }
             Request::Pack { root, selection } => self.pack(&root, selection)?,
             Request::Fingerprint => return Ok(Reply::Fingerprint(self.outside.fingerprint())),
             Request::Listen { port } => return relay::listen(self.wire.relays(), port).map(Reply::Port),
@@ -123,13 +164,42 @@ impl Guest {
         Ok(Reply::Done)
     }
 
+    fn identity_for(&mut self, run: &Run) -> io::Result<Identity> {
+        run.user.as_ref().map_or(Ok(self.user), |user| Identity::of(user, self.aliases, &mut self.outside))
+    }
+
+    fn serve(&mut self, name: String, run: &Run) -> io::Result<()> {
+        let (identity, note) = match self.identity_for(run) {
+            Ok(identity) => (identity, String::new()),
+            Err(why) => (self.user, format!("[veridiff: `user` is not applied: {why}]\n")),
+        };
+        let folder = run.folder.as_ref().unwrap_or(&self.workdir);
+        if !folder.exists() {
+            fs::create_dir_all(folder)?;
+            identity.owner().map_or(Ok(()), |owner| users::hand_over(folder, owner, &mut self.outside))?;
+        }
+        let is_watched = !self.watches.is_empty();
+        if is_watched && self.services.started.is_none() {
+            self.services.started = Some(self.outside.starts_now());
+        }
+        self.outside.note_command(is_watched);
+        let started = command::spawn(run, Setting { identity, has_aliases: self.aliases, folder }, true);
+        let (keeper, output) = started.map_err(|error| layer::at(Path::new(&run.argv.join(" ")), error))?;
+        self.children.add_keeper(keeper);
+        self.services.add(name, keeper, output, note)
+    }
+
     fn watch(&self, root: &Path) -> io::Result<&Watch> {
         self.watches.get(root).ok_or_else(|| io::Error::other("that folder is not being watched"))
     }
 
-    fn list(&self, scan: impl FnOnce(scan::Found) -> io::Result<()>) -> io::Result<()> {
+    /// `scan` finds paths below `root`. Those of the services are passed over.
+    fn list(&self, root: &Path, scan: impl FnOnce(scan::Found) -> io::Result<()>) -> io::Result<()> {
         let mut output = BufWriter::with_capacity(protocol::CHUNK, self.wire.output());
-        scan(&mut |entry: Entry| entry.write(&mut output))?;
+        scan(&mut |entry: Entry| match self.services.own(&root.join(&entry.path)) {
+            true => Ok(()),
+            false => entry.write(&mut output),
+        })?;
         output.flush()
     }
 
@@ -180,24 +250,13 @@ fn furnish(user: Option<Owner>, folders: &[PathBuf], outside: &mut Outside) -> i
         let _ = fs::set_permissions("/tmp", fs::Permissions::from_mode(0o1777));
     }
     let _ = fs::create_dir("/etc");
-    let Owner { uid, gid } = user.unwrap_or(Owner { uid: 0, gid: 0 });
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let name = if uid == 0 { "root" } else { "agent" };
-    let mut add_line = |file: &str, unless_present: &str, line: &str| {
-        if !fs::read_to_string(file).unwrap_or_default().contains(unless_present) {
-            let opened = OpenOptions::new().create(true).append(true).open(file);
-            let _ = opened.and_then(|mut file| writeln!(file, "{line}"));
-            // The image may have a link there.
-            outside.note_ours(&fs::canonicalize(file).unwrap_or_default());
+    for name in ["localhost", &host] {
+        if !fs::read_to_string("/etc/hosts").unwrap_or_default().contains(name) {
+            users::append_line("/etc/hosts", &format!("127.0.0.1 {name}"), outside);
         }
-    };
-    add_line("/etc/hosts", "localhost", "127.0.0.1 localhost");
-    add_line("/etc/hosts", &host, &format!("127.0.0.1 {host}"));
-    add_line(
-        "/etc/passwd",
-        &format!(":x:{uid}:"),
-        &format!("{name}:x:{uid}:{gid}::{}:/bin/sh", protocol::HOME),
-    );
-    add_line("/etc/group", &format!(":x:{gid}:"), &format!("{name}:x:{gid}:"));
+    }
+    let owner = user.unwrap_or(Owner { uid: 0, gid: 0 });
+    users::register(if owner.uid == 0 { "root" } else { "agent" }, owner, outside);
     Ok(())
 }

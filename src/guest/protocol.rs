@@ -58,10 +58,17 @@ pub enum Request {
     /// With a `user`, the guest stays root and commands run as that user.
     Open {
         user: Option<Owner>,
+        /// Whether other users are made with user namespaces, and not with ids of their own.
+        aliases: bool,
         workdir: PathBuf,
         folders: Vec<PathBuf>,
         /// Symbolic links to make where nothing is, and their targets.
         links: BTreeMap<PathBuf, PathBuf>,
+    },
+    /// Makes this the user of later commands, and gives it these folders.
+    Become {
+        user: String,
+        folders: Vec<PathBuf>,
     },
     /// Notes the present state of `root`, for `Changes` and `Selection::Changed`.
     Watch {
@@ -76,6 +83,23 @@ pub enum Request {
     },
     /// Gives the command's output.
     Run(Run),
+    /// Starts a command that outlives the others. Its folder is made if need be.
+    Serve {
+        name: String,
+        run: Run,
+    },
+    /// Gives the end of a service's output, and tries `port`.
+    Service {
+        name: String,
+        port: Option<u16>,
+    },
+    /// What has been written since the first `Serve` is the services', and no change.
+    ServicesReady,
+    EndServices,
+    /// Connects to a port of the loopback, and opens a channel for it.
+    Dial {
+        port: u16,
+    },
     Read {
         path: PathBuf,
         limit: u64,
@@ -124,6 +148,10 @@ pub struct Owner {
 pub struct Run {
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
+    /// In place of the sandbox's user, where the guest can change users.
+    pub user: Option<String>,
+    /// In place of the workdir.
+    pub folder: Option<PathBuf>,
     pub timeout: Duration,
     /// Past this, only the head and the tail are kept.
     pub output_limit: u64,
@@ -189,6 +217,11 @@ pub enum Reply {
         changed_at: i64,
     },
     Missing,
+    Service {
+        /// As a shell would give it, once the service has ended.
+        status: Option<i32>,
+        listens: bool,
+    },
     Port(u16),
     Fingerprint(u64),
     Failed(String),

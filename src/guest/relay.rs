@@ -27,10 +27,7 @@ pub fn listen(relays: Relays, port: u16) -> io::Result<u16> {
     let port = listener.local_addr()?.port();
     thread::Builder::new().spawn(move || {
         for socket in listener.incoming().flatten() {
-            let channel = relays.last_channel.fetch_add(1, Ordering::Relaxed) + 1;
-            if relays.open(socket, channel, port).is_err() {
-                relays.reset(channel);
-            }
+            relays.carry(socket, port);
         }
     })?;
     Ok(port)
@@ -43,6 +40,14 @@ impl Relays {
 
     fn connections(&self) -> MutexGuard<'_, HashMap<u32, Connection>> {
         self.connections.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The host knows the connection by `port`.
+    pub fn carry(&self, socket: TcpStream, port: u16) {
+        let channel = self.last_channel.fetch_add(1, Ordering::Relaxed) + 1;
+        if self.open(socket, channel, port).is_err() {
+            self.reset(channel);
+        }
     }
 
     pub fn receive(&self, kind: Kind, channel: u32, payload: Vec<u8>) {

@@ -92,6 +92,17 @@ impl Watch {
         Ok(watch)
     }
 
+    /// Whether this path below the root was there when the watch began.
+    pub fn had(&self, path: &Path) -> bool {
+        match (&self.before, path.parent().zip(path.file_name())) {
+            (_, None) => true,
+            (Before::Overlay, _) => Path::new(LOWER).join(path).symlink_metadata().is_ok(),
+            (Before::Snapshot(all), Some((folder, name))) => {
+                all.get(folder).is_some_and(|it| it.contains_key(name))
+            }
+        }
+    }
+
     /// The watched names in `folder` of one of the trees.
     fn names(&self, tree: &Path, folder: &Path) -> io::Result<BTreeSet<OsString>> {
         let path = tree.join(folder);
@@ -196,6 +207,12 @@ impl Outside {
 
     pub fn starts(&self) -> Starts {
         Starts { guest: self.born, first_command: self.first_command.unwrap_or(self.born) }
+    }
+
+    /// A start that comes after all that has been written so far.
+    pub fn starts_now(&self) -> Starts {
+        wait_for_file_clock(nanoseconds(ClockId::Realtime));
+        Starts { guest: self.born, first_command: file_clock() }
     }
 
     /// With `exactly`, nothing that the engine wrote before the guest started can pass for a command's.

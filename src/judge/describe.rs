@@ -141,7 +141,7 @@ pub fn remedy(obstacle: &Obstacle) -> &'static str {
         Obstacle::MissingFile(_) => "bring it with `mounts`, or make it in `setup`",
         Obstacle::MissingVariable(_) => "set it in `env`",
         Obstacle::NoNetwork => "fetch what it needs in `setup`, set `network`, or leave out those tests",
-        Obstacle::RefusedConnection => "start the service in the check's command, or leave out those tests",
+        Obstacle::RefusedConnection => "start it under `services`, or leave out those tests",
         Obstacle::Limit(Limit::Time) => "raise the check's `timeout`",
         Obstacle::Limit(_) => "raise `limits`",
         Obstacle::Unexplained => "see the baseline's log, and mend `setup`, `env` or the check",

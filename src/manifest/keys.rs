@@ -1,6 +1,6 @@
 //! Every key of the manifest. The readers refuse any other, and the JSON Schema is made from these.
 
-use super::{AgentKind, AgentMode, FailOn, PromptStyle, Protocol, State, deliver, did_you_mean};
+use super::{AgentKind, AgentMode, FailOn, PromptStyle, Protocol, State, deliver, did_you_mean, services};
 use Shape::*;
 
 pub struct Key {
@@ -90,7 +90,7 @@ pub const PRICE: &[Key] = &[
     key("output", Amount, "Output tokens."),
 ];
 
-const ENV: Shape = AnyOf(&[MapOf(&AnyOf(&[Text, Table(FROM)])), Texts]);
+pub const ENV: Shape = AnyOf(&[MapOf(&AnyOf(&[Text, Table(FROM)])), Texts]);
 pub const FROM: &[Key] = &[key("from", Text, "A host variable, whose value is never stored.")];
 
 pub const AGENT: &[Key] = &[
@@ -126,6 +126,12 @@ pub const TASK: &[Key] = &[
     key("checks", AnyOf(&[ListOf(&Table(CHECK)), Table(CHECK)]), "What must hold afterwards."),
     key("network", Texts, "`none` (the default), `open`, or a list of hosts."),
     key("env", ENV, "Variables for setup, agent and checks."),
+    key(
+        "services",
+        MapOf(&Table(services::KEYS)),
+        "Servers on the loopback, new for the agent and each run of the checks.",
+    ),
+    key("user", Text, "The name or number that the agent, checks and services run as."),
     key("workdir", Text, "Where the clone is mounted. Default: /workspace."),
     key("mounts", Texts, "More host folders, as HOST:PATH, read-only."),
     key("inject", AnyOf(&[Texts, MapOf(&Text)]), "Files for the injected workspace."),
@@ -207,6 +213,7 @@ const SYNONYMS: &[(&str, &[&str])] = &[
     ("checks", &["tests", "test", "verify"]),
     ("prompt", &["instruction", "description"]),
     ("mounts", &["volumes"]),
+    ("ready", &["healthcheck"]),
     ("env", &["environment"]),
     ("pull_secrets", &["imagePullSecrets", "image_pull_secrets"]),
 ];

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Deliver;
+use super::{Deliver, Service};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -200,6 +200,10 @@ pub struct Task {
     pub checks: Vec<Check>,
     pub network: Network,
     pub env: Env,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Service>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     pub workdir: String,
     pub mounts: Vec<Mount>,
     pub inject: Vec<Injected>,
@@ -232,7 +236,7 @@ pub struct Task {
 impl Task {
     /// Every set of variables that it has.
     pub fn envs(&self) -> impl Iterator<Item = &Env> {
-        [&self.env, &self.setup_env].into_iter()
+        [&self.env, &self.setup_env].into_iter().chain(self.services.iter().map(|service| &service.env))
     }
 
     pub fn answers(&self) -> impl Iterator<Item = &PathBuf> {

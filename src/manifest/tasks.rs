@@ -8,7 +8,7 @@ use super::paths::{self, Base};
 use super::yaml::Mistake;
 use super::{
     Budget, ImageSource, Injected, Limits, Model, Mount, Network, Repo, Task, checks, deliver, did_you_mean,
-    env, keys,
+    env, keys, services,
 };
 
 const WORKDIR: &str = "/workspace";
@@ -40,6 +40,8 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
         env: env::read(table, "env")?,
         setup_env: env::read(table, "setup_env")?,
         tools: tools(table, &image)?,
+        services: table.or_default("services", |field| services::read_all(field, base))?,
+        user: table.optional("user", services::user)?,
         mounts: table.or_default("mounts", |field| mounts(field, base, &workdir))?,
         inject: table.or_default("inject", |field| inject(field, base))?,
         protect: globs("protect")?,

@@ -14,6 +14,7 @@ use super::ending::{self, Ended};
 use super::link::Link;
 use super::opening::Opening;
 use super::output::{Entries, Log, Sink};
+use super::services::Started;
 use super::spec::{DEFAULT_PATH, Spec, paths};
 use super::{Engine, Instance, Launched, Placed};
 use crate::error::{Context, Problem, Result, blocking};
@@ -29,6 +30,9 @@ pub struct Exec {
     pub argv: Vec<String>,
     /// On top of the sandbox's.
     pub env: BTreeMap<String, String>,
+    /// In place of the sandbox's user and workdir.
+    pub user: Option<String>,
+    pub folder: Option<String>,
     pub timeout: Duration,
     /// Past this many bytes, only the head and the tail are kept.
     pub output_limit: u64,
@@ -40,7 +44,16 @@ pub struct Exec {
 impl Exec {
     pub fn new(argv: Vec<String>, timeout: Duration) -> Self {
         let stop = CancellationToken::new();
-        Self { argv, env: BTreeMap::new(), timeout, output_limit: 8 << 20, stop, leave_running: false }
+        Self {
+            argv,
+            env: BTreeMap::new(),
+            user: None,
+            folder: None,
+            timeout,
+            output_limit: 8 << 20,
+            stop,
+            leave_running: false,
+        }
     }
 }
 
@@ -54,9 +67,10 @@ pub struct FileRead {
 pub struct Sandbox {
     /// The variables of every command.
     pub env: BTreeMap<String, String>,
-    link: Link,
+    pub(super) link: Link,
+    pub(super) services: Vec<Started>,
     instance: Box<dyn Instance>,
-    spec: Spec,
+    pub(super) spec: Spec,
     secrets: Secrets,
     bounds: Bounds,
     tree: Placed,
@@ -101,6 +115,7 @@ impl Sandbox {
             secrets,
             env,
             link: Link::new(launched.input, launched.output),
+            services: Vec::new(),
             instance: launched.instance,
             spec: spec.clone(),
             bounds: Bounds {
@@ -112,15 +127,28 @@ impl Sandbox {
             killed: None,
             near_memory_limit: true,
         };
-        let folders = [paths::HOME, paths::INJECT, paths::SIGNAL, paths::RUN].map(PathBuf::from).into();
+        let mut folders: Vec<_> =
+            [paths::HOME, paths::INJECT, paths::SIGNAL, paths::RUN].map(PathBuf::from).into();
         let (workdir, links) = (spec.workdir.clone().into(), spec.links.clone());
-        let open = Request::Open { user: launched.user, workdir, folders, links };
+        let open = Request::Open {
+            user: launched.user,
+            aliases: launched.aliases,
+            workdir,
+            folders: folders.clone(),
+            links,
+        };
         sandbox.ask(&open, &mut io::sink()).await?;
         for layer in spec.layers.iter().filter(|_| !launched.layers_placed) {
             let layer = layer.clone();
             sandbox
                 .send("/", false, move |output| io::copy(&mut File::open(layer)?, output).map(drop))
                 .await?;
+        }
+        // After the layers, since `setup` may have added the user.
+        if let Some(user) = spec.user.clone() {
+            folders.push(spec.workdir.clone().into());
+            let became = sandbox.ask(&Request::Become { user, folders }, &mut io::sink()).await;
+            became.context(|| "cannot apply `user`")?;
         }
         if launched.tree == Placed::No {
             sandbox.copy_in(&spec.tree, &spec.workdir, "").await?;
@@ -139,22 +167,32 @@ impl Sandbox {
         &self.secrets
     }
 
-    /// Runs a command in the workdir, with its stdout and stderr in `log`. Unless it is to leave
-    /// them running, no process but the guest is alive afterwards.
-    pub async fn run(&mut self, exec: Exec, log: &Path) -> Result<Ended> {
+    /// What the guest is told, and what was read from the command.
+    pub(super) fn order(&self, exec: &Exec) -> (Run, Opening) {
         let mut env = self.env.clone();
-        env.extend(exec.env);
-        let (opening, program) = (Opening::of(&exec.argv, &env), exec.argv.first().cloned());
-        let request = Request::Run(Run {
-            argv: exec.argv,
+        env.extend(exec.folder.clone().map(|folder| ("PWD".into(), folder)));
+        env.extend(exec.env.clone());
+        let opening = Opening::of(&exec.argv, &env);
+        let run = Run {
+            argv: exec.argv.clone(),
             env,
+            user: exec.user.clone(),
+            folder: exec.folder.clone().map(PathBuf::from),
             timeout: exec.timeout,
             output_limit: exec.output_limit,
-            privileged: self.spec.privileged,
+            privileged: self.spec.privileged && exec.user.is_none(),
             leave_running: exec.leave_running,
             bounds: self.bounds,
             needs: opening.needs.clone(),
-        });
+        };
+        (run, opening)
+    }
+
+    /// Runs a command, with its stdout and stderr in `log`. Unless it is to leave them running, no
+    /// process but the guest and the services is alive afterwards.
+    pub async fn run(&mut self, exec: Exec, log: &Path) -> Result<Ended> {
+        let ((run, opening), program) = (self.order(&exec), exec.argv.first().cloned());
+        let request = Request::Run(run);
         let mut output = Log::create(log, self.secrets.clone()).await?;
         let watch = Stopwatch::start();
         self.request(&request).await?;
@@ -308,9 +346,18 @@ impl Sandbox {
         Ok(output.flush().await?)
     }
 
-    async fn ask(&mut self, request: &Request, data: &mut impl Sink) -> Result<Reply> {
+    pub(super) async fn ask(&mut self, request: &Request, data: &mut impl Sink) -> Result<Reply> {
+        self.ask_for(request, data, LARGEST_REPLY).await
+    }
+
+    pub(super) async fn ask_for(
+        &mut self,
+        request: &Request,
+        data: &mut impl Sink,
+        limit: u64,
+    ) -> Result<Reply> {
         self.request(request).await?;
-        let reply = self.reply(data, LARGEST_REPLY, &CancellationToken::new()).await;
+        let reply = self.reply(data, limit, &CancellationToken::new()).await;
         self.settle(reply).await
     }
 

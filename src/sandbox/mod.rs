@@ -16,6 +16,7 @@ mod link;
 mod opening;
 mod output;
 mod provide;
+mod services;
 mod setup;
 mod spec;
 pub mod terminal;
@@ -99,6 +100,8 @@ pub struct Launched {
     pub instance: Box<dyn Instance>,
     /// Who commands run as, when the guest is root and they should not be.
     pub user: Option<Owner>,
+    /// Whether the guest is to make other users with user namespaces.
+    pub aliases: bool,
     pub tree: Placed,
     pub layers_placed: bool,
     /// Limits that no cgroup holds, which the guest then watches itself.
@@ -106,7 +109,7 @@ pub struct Launched {
     pub unenforced_pids: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Placed {
     /// With its halves at `guest::protocol::{LOWER, UPPER}`.
     Overlay,

@@ -40,6 +40,7 @@ impl Setup {
         timeout: Duration,
     ) -> Result<Self> {
         let mut online = Spec { open_network: true, privileged: true, lifetime: timeout, ..spec.clone() };
+        (online.user, online.services) = (None, Vec::new());
         online.add_env(&spec.setup_env)?;
         let names_npm = ["npm", "npx", "yarn"].iter().any(|name| command.text().contains(name));
         let package = spec.tree.join("package.json");
@@ -172,7 +173,7 @@ fn missing_program(log: &[u8]) -> Option<String> {
     Some(COMPLAINT.captures_iter(&String::from_utf8_lossy(log)).last()?[1].into())
 }
 
-fn last_words(log: &[u8]) -> String {
+pub(super) fn last_words(log: &[u8]) -> String {
     let log = String::from_utf8_lossy(log);
     let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     let last = lines[lines.len().saturating_sub(3)..].iter();

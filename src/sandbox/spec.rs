@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::services::Service;
 use crate::error::{Problem, Result};
 use crate::manifest::{Env, EnvValue, ImageSource, Limits, Mount};
 
@@ -57,6 +58,12 @@ pub struct Spec {
     pub lifetime: Duration,
     /// Whether commands keep the few capabilities that package managers need.
     pub privileged: bool,
+    /// The name or number that commands run as, in place of the engine's choice.
+    pub user: Option<String>,
+    /// For [`Sandbox::start_services`](super::Sandbox::start_services).
+    pub services: Vec<Service>,
+    /// It holds a service's image, and no task.
+    pub is_for_a_service: bool,
 }
 
 impl Spec {
@@ -76,6 +83,9 @@ impl Spec {
             secrets: Vec::new(),
             lifetime: Duration::from_secs(3600),
             privileged: false,
+            user: None,
+            services: Vec::new(),
+            is_for_a_service: false,
         }
     }
 
@@ -96,8 +106,19 @@ impl Spec {
         self.limits.disk.unwrap_or(10 << 30)
     }
 
-    /// Adds a manifest's `env`. What comes from the host is a secret.
+    pub fn names_a_user(&self) -> bool {
+        self.user.is_some() || self.services.iter().any(|it| it.user.is_some() && it.apart.is_none())
+    }
+
     pub fn add_env(&mut self, env: &Env) -> Result<()> {
+        let values = self.read_env(env)?;
+        self.env.extend(values);
+        Ok(())
+    }
+
+    /// The values of a manifest's `env`. What comes from the host is noted as a secret.
+    pub(super) fn read_env(&mut self, env: &Env) -> Result<BTreeMap<String, String>> {
+        let mut values = BTreeMap::new();
         for (name, value) in env {
             let value = match value {
                 EnvValue::Value(value) => value.clone(),
@@ -110,8 +131,8 @@ impl Spec {
                     value
                 }
             };
-            self.env.insert(name.clone(), value);
+            values.insert(name.clone(), value);
         }
-        Ok(())
+        Ok(values)
     }
 }

@@ -42,6 +42,8 @@ impl Round<'_> {
         let (task, workspace) = (&self.prepared.task, &self.prepared.workspace);
         let session = uuid::Uuid::new_v4().to_string();
         let mut sandbox = self.furnished_sandbox(so_far, feedback, &session).await?;
+        let log = |name: &str| self.folder.join(format!("service-{name}.log"));
+        sandbox.start_services(workspace.engine(), log).await?;
         gateway::allow_hosts(&mut sandbox, &task.network).await?;
         let endpoint = match self.session {
             Some(gateway) => Some(gateway.attach(&mut sandbox).await?),
@@ -61,6 +63,10 @@ impl Round<'_> {
         let requests_before = requests();
         let ended = sandbox.run(exec, &log).await?;
         tracing::debug!(exit = ?ended.exit, "the agent ended");
+        let lost_service = sandbox.check_services(&ended.exit).await.err();
+        if task.state == State::Repository {
+            sandbox.end_services().await?;
+        }
 
         let (mut cut_off, mut error, mut stopped) = (None, None, None);
         if let Some(seen) = self.session.map(|gateway| gateway.finish(ended.exit.cut_off())) {
@@ -83,7 +89,7 @@ impl Round<'_> {
             strays: Vec::new(),
             left_out: Vec::new(),
         };
-        Ok((sandbox, error.or(report.error)))
+        Ok((sandbox, error.or(report.error).or(lost_service)))
     }
 
     async fn furnished_sandbox(

@@ -77,8 +77,11 @@ pub async fn on_baseline(
     spares: Option<&Spares>,
 ) -> Result<(TreeRun, String)> {
     let (task, nothing, mut mentions) = (verifier.task, Patch::default(), String::new());
-    let may_share =
-        task.hidden.is_none() && task.network == Network::None && run_checks(task).next().is_some();
+    let may_share = task.hidden.is_none()
+        && task.network == Network::None
+        && task.services.is_empty()
+        && task.user.is_none()
+        && run_checks(task).next().is_some();
     let spares = spares.filter(|_| may_share);
     let (loan, mut alive) = match spares {
         Some(spares) => Some(spares.lend(verifier.workspace).await?),
@@ -98,7 +101,9 @@ pub async fn in_sandbox(verifier: &Verifier<'_>, sandbox: &mut Sandbox, logs: &P
     for (number, (check, command)) in run_checks(verifier.task).enumerate() {
         let log = log_path(logs, "whole", number, check).await?;
         verifier.workspace.hidden.apply(sandbox).await?;
-        runs.push(Arc::new(run(verifier, sandbox, check, command, &log).await?.0));
+        let (run, _) = run(verifier, sandbox, check, command, &log).await?;
+        sandbox.check_services(&run.exit).await?;
+        runs.push(Arc::new(run));
     }
     Ok(runs)
 }
@@ -133,6 +138,9 @@ async fn run_all(
         let command = tree.commands.map_or(command, |commands| &commands[number]);
         let (run, mentioned) = run(verifier, sandbox, check, command, &log).await?;
         tracing::debug!(tree = tree.label, check = number + 1, exit = ?run.exit, tests = run.tests_ran(), "checked");
+        if !sandbox.check_services(&run.exit).await? {
+            *alive = None;
+        }
         *mentions += &mentioned;
         runs.push(Arc::new(run));
     }
@@ -149,6 +157,8 @@ async fn start(verifier: &Verifier<'_>, tree: Tree<'_>, logs: &Path) -> Result<R
         None => Ok(verifier.workspace.start(tree.patch).await?),
     };
     if let Ok(sandbox) = &mut started {
+        let log = |name: &str| logs.join(format!("{}-service-{name}.log", tree.label));
+        sandbox.start_services(verifier.workspace.engine(), log).await?;
         gateway::allow_hosts(sandbox, &verifier.task.network).await?;
     }
     Ok(started)

@@ -32,6 +32,9 @@ impl Programs {
     pub fn of(task: &Task) -> Self {
         let mut programs = Self { needed: task.tools.iter().cloned().collect(), later: IndexSet::new() };
         task.setup.iter().for_each(|setup| programs.add(setup, true));
+        for service in task.services.iter().filter(|service| service.image.is_none()) {
+            service.run.iter().chain(&service.ready).for_each(|it| programs.add(it, task.setup.is_none()));
+        }
         run_checks(task).for_each(|(_, command)| programs.add(command, task.setup.is_none()));
         programs.later.retain(|name| !programs.needed.contains(name));
         programs
@@ -61,7 +64,7 @@ impl Programs {
         let mut spec = Spec::new(engine.image(&task.image).await?, empty.path().into(), &task.workdir);
         spec.mounts.clone_from(&task.mounts);
         spec.add_env(&task.env)?;
-        spec.provide(task, events).await?;
+        spec.provide(task, engine, cache, events).await?;
         let mut sandbox = Sandbox::start(engine, &spec).await?;
         let mut lines = Vec::new();
         for name in self.needed.iter().chain(&self.later) {

@@ -74,7 +74,7 @@ impl Workspace {
         spec.lifetime =
             task.checks.iter().fold(task.timeout + task.setup_timeout, |sum, check| sum + check.timeout);
         spec.add_env(&task.env)?;
-        spec.provide(task, events).await?;
+        spec.provide(task, &**engine, &cache, events).await?;
         if let Some(setup) = task.setup.as_ref().filter(|_| task.prebuilt.is_none()) {
             spec = sandbox::set_up(&**engine, &cache, &spec, setup, task.setup_timeout).await?;
         }

@@ -2,13 +2,13 @@
 
 mod files;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::Batch;
 use crate::agent::Installed;
-use crate::error::{Problem, Result};
+use crate::error::{Context, Problem, Result};
 use crate::image;
 use crate::manifest::{Agent, AgentKind, ImageSource, Preinstalled, Repo, Task};
 use crate::sandbox::EngineKind;
@@ -75,7 +75,10 @@ impl Batch {
                 && let Some(commit) = workspace::pin(task, &self.resources.events).await
             {
                 self.commits.note(task, &commit);
-                pins.tasks.insert(task.id.clone(), TaskPin { commit, image: String::new() });
+                pins.tasks.insert(
+                    task.id.clone(),
+                    TaskPin { commit, image: String::new(), services: BTreeMap::new() },
+                );
             }
         }
         if let Err(problem) = self.writer.pin(pins) {
@@ -99,22 +102,42 @@ impl Batch {
         if let Some(digest) = digest.filter(|_| self.resources.engine.kind() != EngineKind::Kubernetes) {
             task.image = image::pinned(&self.resources.cache, &task.image, digest).await?;
         }
+        let services = self.pin_services(&mut task, pin).await?;
         let prepared =
             trial::prepare(&self.resources, &task, &self.writer.baseline_folder(&task.id)?).await?;
         self.engine_is_trusted.store(true, Ordering::Relaxed);
         let (commit, image) = prepared.pins();
         if let Some(digest) = digest.filter(|digest| **digest != image) {
-            self.image_changed(original, digest, &image)?;
+            self.image_changed(&original.image, digest, &image)?;
         }
         self.commits.note(original, &commit);
-        let tasks = [(task.id, TaskPin { commit, image })].into();
+        let tasks = [(task.id, TaskPin { commit, image, services })].into();
         self.writer.pin(Pins { tasks, ..Pins::default() })?;
         Ok(prepared)
     }
 
-    fn image_changed(&self, task: &Task, pinned: &str, found: &str) -> Result<()> {
+    /// Points each service at the image that it had before, and returns the digests.
+    async fn pin_services(&self, task: &mut Task, pin: Option<&TaskPin>) -> Result<BTreeMap<String, String>> {
+        let (engine, mut digests) = (&self.resources.engine, BTreeMap::new());
+        for service in &mut task.services {
+            let Some(source) = &mut service.image else { continue };
+            let pinned = pin.and_then(|pin| pin.services.get(&service.name));
+            if let Some(digest) = pinned.filter(|_| engine.kind() != EngineKind::Kubernetes) {
+                *source = image::pinned(&self.resources.cache, source, digest).await?;
+            }
+            let found =
+                engine.image(source).await.context(|| format!("the service `{}`", service.name))?.digest;
+            if let Some(digest) = pinned.filter(|digest| **digest != found) {
+                self.image_changed(source, digest, &found)?;
+            }
+            digests.insert(service.name.clone(), found);
+        }
+        Ok(digests)
+    }
+
+    fn image_changed(&self, source: &ImageSource, pinned: &str, found: &str) -> Result<()> {
         // The host cannot be kept as it was, and engines may name one image differently.
-        if task.image == ImageSource::Host
+        if *source == ImageSource::Host
             || self.resources.engine.kind().as_str() != self.writer.run.record.engine
         {
             self.resources

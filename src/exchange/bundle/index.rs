@@ -9,7 +9,7 @@ use super::container::{INDEX, altered};
 use crate::error::{Problem, Result};
 use crate::guest::layer::contained;
 use crate::image::stream::is_sum;
-use crate::manifest::{ImageSource, MAX_ATTEMPTS, Plan, Repo};
+use crate::manifest::{ImageSource, MAX_ATTEMPTS, Plan, Repo, Service};
 
 pub const FORMAT: u32 = 1;
 /// Stands for a repository, of which a bundle has only the baseline. Nothing is at this path.
@@ -66,6 +66,10 @@ impl Index {
             !(has_baseline
                 && task.deliver.is_none()
                 && is_bundled(&task.image)
+                && task
+                    .services
+                    .iter()
+                    .all(|it| Service::is_name(&it.name) && it.image.iter().all(is_bundled))
                 && is_in_sandbox(&task.workdir)
                 && task.mounts.iter().all(|mount| is_in_sandbox(&mount.path))
                 && task.inject.iter().all(|file| is_inside(&file.name)))

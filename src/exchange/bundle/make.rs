@@ -74,18 +74,20 @@ async fn withhold_private(plan: &mut Plan, cache: &Cache) -> Result<()> {
     Ok(())
 }
 
-/// Makes the task stand on its own. Returns its image, and what the manifest called it.
+/// Makes the task stand on its own. Returns its images, and what the manifest called them.
 async fn prebuild(
     task: &mut Task,
     engine: &Arc<dyn Engine>,
     sources: &Sources,
     events: &Events,
-) -> Result<Option<(Stored, String)>> {
+) -> Result<Vec<(Stored, String)>> {
     // With no `setup`, the image alone gives this baseline again.
     if task.repo != Repo::Image || task.setup.is_some() {
         // Only a `setup` needs the host variables now.
         let env = if task.setup.is_some() { task.env.clone() } else { Env::new() };
-        let workspace = Workspace::prepare(engine, sources, &Task { env, ..task.clone() }, events).await?;
+        let workspace =
+            Workspace::prepare(engine, sources, &Task { env, services: Vec::new(), ..task.clone() }, events)
+                .await?;
         let (tree, layers) = (workspace.spec.tree.clone(), workspace.spec.layers.clone());
         task.prebuilt = Some(Prebuilt { commit: workspace.commit.clone(), tree, layers });
     }
@@ -93,14 +95,18 @@ async fn prebuild(
     if task.setup_again.is_empty() {
         task.setup_env.clear();
     }
-    let name = match &task.image {
-        ImageSource::Host => return Ok(None),
-        ImageSource::Tarball(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-        ImageSource::Named(name) => name.clone(),
-    };
-    let image = image::fetch(sources.cache(), &task.image).await?;
-    task.image = ImageSource::Named(image.digest.clone());
-    Ok(Some((image, name)))
+    let mut images = Vec::new();
+    for source in task.services.iter_mut().flat_map(|service| &mut service.image).chain([&mut task.image]) {
+        let name = match &*source {
+            ImageSource::Host => continue,
+            ImageSource::Tarball(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            ImageSource::Named(name) => name.clone(),
+        };
+        let image = image::fetch(sources.cache(), source).await?;
+        *source = ImageSource::Named(image.digest.clone());
+        images.push((image, name));
+    }
+    Ok(images)
 }
 
 fn write(

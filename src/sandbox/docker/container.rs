@@ -65,6 +65,7 @@ pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)
         output: Box::new(StreamReader::new(stdout)),
         instance: Box::new(container),
         user: daemon.user,
+        aliases: false,
         tree: layout.tree,
         layers_placed: true,
         unenforced_memory: !daemon.limits_memory,

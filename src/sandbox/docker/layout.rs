@@ -33,7 +33,11 @@ impl Layout {
         let (tree, folder, workdir) = (spec.tree.clone(), scratch.path().to_path_buf(), spec.workdir.clone());
         // A rootless overlay cannot rename a lower folder, and gVisor hides the inodes that a scan compares.
         let may_overlay = may_overlay && !daemon.rootless && engine.runtime.is_none();
-        let (tree, mut mounts) = blocking(move || place_tree(&tree, &folder, &workdir, may_overlay)).await?;
+        let (tree, mut mounts) = match spec.user {
+            // In a volume, no file of that user's is left on the host.
+            Some(_) => (Placed::No, vec![volume(&workdir, None)]),
+            None => blocking(move || place_tree(&tree, &folder, &workdir, may_overlay)).await?,
+        };
 
         let kit = kit::mounts(&engine.cache).await?;
         let shown = kit.iter().chain(&spec.mounts).chain(&spec.tools);
@@ -125,6 +129,15 @@ fn bind(host: &Path, path: &str, read_only: bool) -> Mount {
     }
 }
 
+fn volume(path: &str, driver_config: Option<MountVolumeOptionsDriverConfig>) -> Mount {
+    Mount {
+        typ: Some(MountType::VOLUME),
+        target: Some(path.into()),
+        volume_options: Some(MountVolumeOptions { no_copy: Some(true), driver_config, ..Default::default() }),
+        ..Default::default()
+    }
+}
+
 /// A small tree is quicker to copy than a volume is to make.
 fn is_small(tree: &Path) -> bool {
     let mut weight = 0;
@@ -151,18 +164,12 @@ fn place_tree(tree: &Path, scratch: &Path, workdir: &str, may_overlay: bool) -> 
     let options = format!("{halves},redirect_dir=on,index=off,metacopy=off,volatile");
     let options = [("type", "overlay"), ("device", "overlay"), ("o", &options)];
     // The daemon mounts it, so the runner needs no privilege and a killed one leaves no mount.
-    let volume = Mount {
-        typ: Some(MountType::VOLUME),
-        target: Some(workdir.into()),
-        volume_options: Some(MountVolumeOptions {
-            no_copy: Some(true),
-            driver_config: Some(MountVolumeOptionsDriverConfig {
-                name: Some("local".into()),
-                options: Some(options.map(|(name, value)| (name.into(), value.into())).into()),
-            }),
-            ..Default::default()
-        }),
-        ..Default::default()
+    let driver = MountVolumeOptionsDriverConfig {
+        name: Some("local".into()),
+        options: Some(options.map(|(name, value)| (name.into(), value.into())).into()),
     };
-    Ok((Placed::Overlay, vec![volume, bind(tree, LOWER, true), bind(&upper, UPPER, true)]))
+    Ok((
+        Placed::Overlay,
+        vec![volume(workdir, Some(driver)), bind(tree, LOWER, true), bind(&upper, UPPER, true)],
+    ))
 }

@@ -107,10 +107,8 @@ fn become_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<Infallible> 
     // With no controlling terminal, there is none to push keystrokes into.
     process::setsid()?;
     process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-    if blueprint.rootless {
-        // Before the limits apply, since the copy is not the command's doing.
-        mounts::copy_tree(blueprint)?;
-    }
+    // Before the limits apply, since a copy is not the command's doing.
+    mounts::prepare_tree(blueprint)?;
     cgroups.join()?;
     let mut namespaces =
         UnshareFlags::NEWNS | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC | UnshareFlags::NEWCGROUP;
@@ -119,11 +117,15 @@ fn become_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<Infallible> 
     rustix::system::sethostname(b"veridiff")?;
     if !blueprint.open_network {
         raise_loopback().context(|| "cannot bring up the loopback interface")?;
+        // For this namespace alone, as Docker does, so that a service can have port 80.
+        let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     }
     mounts::build(blueprint, cgroups)?;
 
+    // It takes this one to map root into a user namespace.
+    let wanted = if blueprint.aliases { KEPT | CapabilitySet::SETFCAP } else { KEPT };
     for capability in
-        (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| !KEPT.contains(*it))
+        (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit)).filter(|it| !wanted.contains(*it))
     {
         match thread::remove_capability_from_bounding_set(capability) {
             // Past the last one that this kernel has.
@@ -134,7 +136,7 @@ fn become_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<Infallible> 
     if !blueprint.rootless {
         thread::set_thread_groups(&[])?;
     }
-    let kept = KEPT & thread::capabilities(None)?.permitted;
+    let kept = wanted & thread::capabilities(None)?.permitted;
     thread::set_capabilities(
         None,
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
@@ -143,7 +145,7 @@ fn become_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<Infallible> 
     if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } != 0 {
         return Err(io::Error::last_os_error()).context(|| "cannot close inherited files");
     }
-    seccomp::install().context(|| "cannot install the seccomp filter")?;
+    seccomp::install(blueprint.aliases).context(|| "cannot install the seccomp filter")?;
     let error = Command::new(&blueprint.argv[0]).args(&blueprint.argv[1..]).arg(crate::guest::ROLE).exec();
     Err(error).context(|| "cannot start the guest; is the cache on a noexec filesystem?")
 }

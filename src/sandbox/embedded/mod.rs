@@ -37,11 +37,14 @@ struct Blueprint {
     /// The root filesystem's folders, topmost first.
     lowers: Vec<PathBuf>,
     tree: PathBuf,
+    placed: Placed,
     workdir: String,
     mounts: Vec<Mount>,
     covered: Vec<PathBuf>,
     open_network: bool,
     rootless: bool,
+    /// Whether the guest may make user namespaces.
+    aliases: bool,
     cgroups: Vec<cgroup::Plan>,
     argv: Vec<String>,
 }
@@ -152,6 +155,20 @@ impl Engine for Embedded {
                 self.events.warn(Problem::new(gap).help(remedy));
             }
         }
+        if spec.open_network && !spec.services.is_empty() {
+            return Err(Problem::new(
+                "`services` need a loopback of their own, and with `network: open` this engine shares the host's",
+            )
+            .help("list the hosts in `network`, or use --engine docker"));
+        }
+        // Without root there is one id, and an unpacked image's files have one owner.
+        let aliases = spec.names_a_user() && (self.rootless || spec.is_for_a_service);
+        let placed = match (self.rootless, &spec.user) {
+            (true, _) => Placed::Copy,
+            // Giving an overlay's files to another user would copy them all.
+            (false, Some(_)) => Placed::No,
+            (false, None) => Placed::Overlay,
+        };
         let on_host = spec.image.source == ImageSource::Host;
         let mut mounts = if on_host { host_image::mounts() } else { Vec::new() };
         mounts.extend(kit::mounts(&self.cache).await?);
@@ -162,6 +179,8 @@ impl Engine for Embedded {
             scratch: scratch.path().into(),
             lowers: self.lowers(spec).await?,
             tree: spec.tree.clone(),
+            placed,
+            aliases,
             workdir: spec.workdir.clone(),
             mounts,
             covered: if on_host { self.private.clone() } else { Vec::new() },
@@ -189,7 +208,8 @@ impl Engine for Embedded {
             output: Box::new(output),
             instance: Box::new(Process { held: Some((child, scratch)), removals: self.removals.clone() }),
             user: None,
-            tree: if self.rootless { Placed::Copy } else { Placed::Overlay },
+            aliases,
+            tree: placed,
             layers_placed: true,
             unenforced_memory: self.cgroups().memory.is_none(),
             unenforced_pids: self.cgroups().pids.is_none(),

@@ -15,6 +15,7 @@ use super::cgroup::Cgroups;
 use crate::cache;
 use crate::error::{Context, Problem, Result};
 use crate::guest::protocol::{LOWER, UPPER};
+use crate::sandbox::Placed;
 
 // As Docker's default profile has them.
 const MASKED: &str = "/proc/acpi /proc/asound /proc/interrupts /proc/kcore /proc/keys /proc/latency_stats \
@@ -25,15 +26,20 @@ const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 const WRITABLE: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const READ_ONLY: MountAttrFlags = WRITABLE.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
-/// Without root, an overlay cannot rename a folder of its lower half, and `git mv` would fail.
-pub fn copy_tree(blueprint: &Blueprint) -> Result<()> {
-    cache::copy_tree(&blueprint.tree, &blueprint.scratch.join("tree")).context(|| "cannot copy the clone")
+pub fn prepare_tree(blueprint: &Blueprint) -> Result<()> {
+    let own = blueprint.scratch.join("tree");
+    match blueprint.placed {
+        Placed::Overlay => Ok(()),
+        // Without root, an overlay cannot rename a folder of its lower half, and `git mv` would fail.
+        Placed::Copy => cache::copy_tree(&blueprint.tree, &own).context(|| "cannot copy the clone"),
+        Placed::No => Ok(fs::create_dir(own)?),
+    }
 }
 
 pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     std::env::set_current_dir(&blueprint.scratch)?;
-    let tree = blueprint.rootless.then(|| loose("tree", WRITABLE)).transpose()?;
+    let tree = (blueprint.placed != Placed::Overlay).then(|| loose("tree", WRITABLE)).transpose()?;
     if overlay(&blueprint.lowers, "root", blueprint.rootless).is_err() {
         // The cache is on a filesystem that cannot be an upper half, such as a container's overlay.
         mount::mount("tmpfs", &blueprint.scratch, "tmpfs", MountFlags::empty(), None)?;

@@ -29,7 +29,8 @@ const REFUSED: &[c_long] = &[
 /// `futex_requeue`. Later calls have not been reviewed, and the x32 numbers lie above it too.
 const LAST_REVIEWED: u32 = 456;
 
-pub fn install() -> Result<()> {
+/// With `aliases`, the guest may make user namespaces, and itself refuses them to its commands.
+pub fn install(aliases: bool) -> Result<()> {
     let rule = |tests: &[(u8, SeccompCmpOp, u64)]| {
         let tests = tests.iter().cloned();
         let tests =
@@ -47,6 +48,9 @@ pub fn install() -> Result<()> {
 
     let mut rules: BTreeMap<i64, Vec<SeccompRule>> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
     rules.insert(SYS_clone, new_namespace.into_iter().collect::<Result<_, _>>()?);
+    if aliases {
+        rules.insert(SYS_unshare, vec![rule(&[(0, SeccompCmpOp::Ne, CLONE_NEWUSER as u64)])?]);
+    }
     rules.insert(SYS_personality, vec![rule(&unusual_personality)?]);
     rules.insert(SYS_socket, any_of(0, &[AF_VSOCK as u64, AF_ALG as u64])?);
     rules.insert(SYS_ioctl, any_of(1, &[TIOCSTI as _, TIOCLINUX as _])?);

@@ -58,6 +58,9 @@ impl Kubernetes {
     pub async fn open(plan: &Plan, cache: &Cache, events: &Events) -> Result<Self> {
         let mut sample_image = "busybox";
         for task in &plan.tasks {
+            for image in task.services.iter().flat_map(|service| &service.image) {
+                name_of(image).context(|| format!("a service of task `{}`", task.id))?;
+            }
             sample_image = name_of(&task.image).context(|| format!("task `{}`", task.id))?;
         }
         let settings = plan.engines.kubernetes.clone();
@@ -169,7 +172,9 @@ impl Kubernetes {
     async fn start(&self, spec: &Spec, network: Network) -> Result<(Launched, String)> {
         let uid = self.inspect(&spec.image.source).await?.uid;
         // Only root can run a `setup` as the other engines do, and put back what it left.
-        let wants_root = uid == 0 || spec.privileged || !spec.layers.is_empty();
+        let wants_root = uid == 0 || spec.privileged || !spec.layers.is_empty() || spec.names_a_user();
+        let asked = spec.user.as_ref().and_then(|user| user.split(':').next()?.parse().ok());
+        let uid = asked.filter(|id| *id != 0 && self.settings.run_as_user.is_none()).unwrap_or(uid);
         let user = if wants_root && self.root_allowed().await? { User::Root } else { User::Id(uid) };
         let payloads = self.payloads.of(&spec.mounts).await?;
         let (pod, running) =
@@ -192,6 +197,7 @@ impl Kubernetes {
             output: Box::new(output),
             instance: Box::new(SandboxPod { pod, memory: spec.memory() }),
             user: None,
+            aliases: false,
             tree: Placed::No,
             layers_placed: false,
             unenforced_memory: false,
