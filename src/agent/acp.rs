@@ -17,7 +17,7 @@ const VERSION: u64 = 1;
 const METHOD_NOT_FOUND: i64 = -32601;
 
 pub fn start(agent: &Agent, turn: &Turn) -> Result<Start> {
-    Ok(role::start("acp").args(["--", &turn.task.workdir]).args(run::command(agent)?))
+    Ok(role::start("acp").args(["--", &turn.task.start_folder()]).args(run::command(agent)?))
 }
 
 pub fn play(agent: &Driven) -> Result<Ending> {

@@ -38,7 +38,7 @@ pub fn start(briefing: &Briefing) -> Result<Start> {
         config["developer_instructions"] = instructions.text.as_str().into();
     }
     Ok(Start::with_prompt_on_stdin(PACKAGE.program)
-        .args(["exec", "--json", "--ephemeral", "--cd", &briefing.task.workdir])
+        .args(["exec", "--json", "--ephemeral", "--cd", &briefing.task.start_folder()])
         .args(["--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox"])
         .args(&briefing.agent.args)
         .env("CODEX_HOME", private("codex"))

@@ -32,11 +32,11 @@ pub fn start(briefing: &Briefing) -> Result<Start> {
     let mut config = config(briefing);
     let start = if release.as_slice() >= SEPARATE_CWD_SINCE.as_slice() {
         config["agents"]["defaults"]["workspace"] = paths::INJECT.into();
-        config["agents"]["defaults"]["cwd"] = briefing.task.workdir.as_str().into();
+        config["agents"]["defaults"]["cwd"] = briefing.task.start_folder().into();
         config["tools"]["exec"] = json!({ "mode": "full" });
         Start::new([PACKAGE.program, "agent", "--message-file", paths::PROMPT])
     } else if briefing.task.inject.is_empty() {
-        config["agents"]["defaults"]["workspace"] = briefing.task.workdir.as_str().into();
+        config["agents"]["defaults"]["workspace"] = briefing.task.start_folder().into();
         Start::new([
             "/bin/sh",
             "-c",

@@ -28,7 +28,7 @@ const NO_DOWNLOADS: &[&str] = &[
 ];
 
 pub fn start(briefing: &Briefing) -> Start {
-    let workspace = briefing.task.workdir.as_str();
+    let workspace = &briefing.task.start_folder()[..];
     let start = match briefing.agent.mode {
         AgentMode::Subprocess => Start::with_prompt_on_stdin(PACKAGE.program)
             .args(["run", "--format", "json", "--auto", "--dir", workspace, "--title", "veridiff"]),

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::trial_count;
 use crate::error::{Problem, Result};
-use crate::manifest::{EnvValue, Plan};
+use crate::image::Dockerfile;
+use crate::manifest::{EnvValue, ImageSource, Plan, Repo};
 use crate::{agent, sandbox};
 
 const MOST_TRIALS: usize = 1_000_000;
@@ -51,7 +52,33 @@ pub fn warnings(plan: &Plan) -> Vec<Problem> {
             format!("a task's `hidden` or `reference` lies in {}, which agents see", seen.display());
         Problem::new(message).help("move it out of there")
     });
-    unenforced.into_iter().chain(exposed).chain(unexpanded(plan)).collect()
+    unenforced
+        .into_iter()
+        .chain(exposed)
+        .chain(unexpanded(plan))
+        .chain(unapplied(plan))
+        .chain(second_copy(plan))
+        .collect()
+}
+
+fn unapplied(plan: &Plan) -> Option<Problem> {
+    let task = plan.tasks.iter().find(|task| !task.image_unapplied.is_empty())?;
+    let message = format!("the dev container's `{}` will not be applied", task.image_unapplied.join("`, `"));
+    Some(Problem::new(message).help("put what the checks need of that in `setup` or `env`"))
+}
+
+/// Only a clone that is mounted over it hides the copy of the project that an image holds.
+fn second_copy(plan: &Plan) -> Option<Problem> {
+    let mut seen = std::collections::HashSet::new();
+    plan.tasks.iter().filter(|task| seen.insert((&task.image, &task.workdir))).find_map(|task| {
+        let ImageSource::Built(build) = &task.image else { return None };
+        let Repo::Path(repo) = &task.repo else { return None };
+        let dockerfile = Dockerfile::read(build).ok().filter(|_| repo.starts_with(&build.context))?;
+        let copy = dockerfile.copy_of_everything().filter(|it| !it.starts_with(&task.workdir))?.display();
+        let message =
+            format!("the image holds the project at {copy}, which checks may test in place of the clone");
+        Some(Problem::new(message).help(format!("set `workdir: {copy}`")))
+    })
 }
 
 /// `PATH: $PATH:more` loses every program, as no shell reads the value.

@@ -18,13 +18,12 @@ use super::protocol::{CHUNK, Flaw, Halt, Need, Obstacle, Outcome, Reply, Role, R
 use super::users::{self, Identity};
 use super::wire::{Sender, Wire};
 
-/// Who a command runs as, and where.
+/// Who a command runs as.
 #[derive(Clone, Copy)]
-pub struct Setting<'a> {
+pub struct Setting {
     pub identity: Identity,
     /// Whether the guest may make user namespaces, which the command then must be kept from.
     pub has_aliases: bool,
-    pub folder: &'a Path,
 }
 
 pub fn run(
@@ -34,7 +33,7 @@ pub fn run(
     mut meter: Meter,
     wire: &Wire,
 ) -> io::Result<Outcome> {
-    let workdir = setting.folder;
+    let workdir = &run.folder;
     let mut log = HeadAndTail::new(wire.output(), run.output_limit);
     let unmet = run.needs.iter().find_map(|need| needs::obstacle(need, run, workdir));
     let mut told = None;
@@ -108,7 +107,7 @@ pub fn spawn(run: &Run, setting: Setting, is_service: bool) -> io::Result<(u32, 
         std::os::unix::fs::fchown(&writer, Some(user.uid), Some(user.gid))?;
     }
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&run.env).current_dir(setting.folder);
+    command.args(arguments).env_clear().envs(&run.env).current_dir(&run.folder);
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let (privileged, bounds) = (run.privileged, run.bounds);
     // Outside a user namespace, this limit would count the user's processes on the whole machine.

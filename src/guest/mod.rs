@@ -130,8 +130,7 @@ impl Guest {
                 // Only a watched sandbox is asked for its strays.
                 self.outside.note_command(!self.watches.is_empty());
                 let identity = self.identity_for(&run).unwrap_or(self.user);
-                let folder = run.folder.as_ref().unwrap_or(&self.workdir);
-                let setting = Setting { identity, has_aliases: self.aliases, folder };
+                let setting = Setting { identity, has_aliases: self.aliases };
                 let disk =
                     disk::Disk::new(run.bounds.disk, &self.workdir, self.outside.starts(), &self.writes);
                 let meter = limits::Meter::new(run.bounds, disk);
@@ -173,7 +172,7 @@ impl Guest {
             Ok(identity) => (identity, String::new()),
             Err(why) => (self.user, format!("[veridiff: `user` is not applied: {why}]\n")),
         };
-        let folder = run.folder.as_ref().unwrap_or(&self.workdir);
+        let folder = &run.folder;
         if !folder.exists() {
             fs::create_dir_all(folder)?;
             identity.owner().map_or(Ok(()), |owner| users::hand_over(folder, owner, &mut self.outside))?;
@@ -183,7 +182,7 @@ impl Guest {
             self.services.started = Some(self.outside.starts_now());
         }
         self.outside.note_command(is_watched);
-        let started = command::spawn(run, Setting { identity, has_aliases: self.aliases, folder }, true);
+        let started = command::spawn(run, Setting { identity, has_aliases: self.aliases }, true);
         let (keeper, output) = started.map_err(|error| layer::at(Path::new(&run.argv.join(" ")), error))?;
         self.children.add_keeper(keeper);
         self.services.add(name, keeper, output, note)

@@ -150,8 +150,7 @@ pub struct Run {
     pub env: BTreeMap<String, String>,
     /// In place of the sandbox's user, where the guest can change users.
     pub user: Option<String>,
-    /// In place of the workdir.
-    pub folder: Option<PathBuf>,
+    pub folder: PathBuf,
     pub timeout: Duration,
     /// Past this, only the head and the tail are kept.
     pub output_limit: u64,

@@ -1,8 +1,10 @@
 //! Images without a daemon. Whatever its source, an image becomes a [`Stored`] configuration and
 //! plain layers in the cache. Its digest is that of the configuration: Docker's image id.
 
+pub mod build;
 mod credentials;
 pub mod daemon;
+mod dockerfile;
 pub mod imported;
 mod layer;
 pub mod recipes;
@@ -22,6 +24,7 @@ use bollard::Docker;
 use oci_client::Reference;
 
 pub use self::credentials::credentials;
+pub use self::dockerfile::Dockerfile;
 pub use self::layer::apply_layer;
 pub use self::start::Start;
 pub use self::stored::Stored;
@@ -72,6 +75,7 @@ pub async fn local(cache: &Cache, source: &ImageSource) -> Result<Option<Stored>
     match source {
         ImageSource::Host => Err(Problem::new("`image: host` is this machine's own files, not an image")),
         ImageSource::Tarball(path) => Origin::Tarball(path.clone()).remembered(cache).await.map(Some),
+        ImageSource::Built(_) => Err(Problem::new(format!("{} has not been built", describe(source)))),
         ImageSource::Named(name) if stored::hex_of(name).is_ok() => Ok(Stored::find(cache, name).await),
         ImageSource::Named(name) => imported::find(cache, name).await,
     }
@@ -128,6 +132,7 @@ fn describe(source: &ImageSource) -> String {
         ImageSource::Host => "host".into(),
         ImageSource::Tarball(path) => path.display().to_string(),
         ImageSource::Named(name) => name.clone(),
+        ImageSource::Built(build) => build.dockerfile.display().to_string(),
     }
 }
 

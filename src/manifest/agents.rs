@@ -52,7 +52,7 @@ fn read(field: Field, base: Base, models: &[Model]) -> Read<Agent> {
         args: table.or_default("args", arguments)?,
         files: table.optional("files", |field| base.folder(field))?,
         setup: table.optional("setup", Field::command)?,
-        image: table.optional("image", |field| base.image(field))?,
+        image: table.optional("image", |field| super::images::read(field, base))?,
         env: env::read(table, "env")?,
         predictions: table.optional("predictions", |field| base.file(field))?,
         predictions_by: table.optional("predictions_by", Field::word)?,

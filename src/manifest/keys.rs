@@ -1,6 +1,8 @@
 //! Every key of the manifest. The readers refuse any other, and the JSON Schema is made from these.
 
-use super::{AgentKind, AgentMode, FailOn, PromptStyle, Protocol, State, deliver, did_you_mean, services};
+use super::{
+    AgentKind, AgentMode, FailOn, PromptStyle, Protocol, State, deliver, did_you_mean, images, services,
+};
 use Shape::*;
 
 pub struct Key {
@@ -102,7 +104,7 @@ pub const AGENT: &[Key] = &[
     key("args", Texts, "More arguments for the adapter's program."),
     key("files", Text, "A folder, seen read-only at /veridiff/agent."),
     key("setup", Texts, "Installs the agent into /veridiff/agent, once."),
-    key("image", Text, "The image that `setup` runs in. Default: host."),
+    key("image", images::SHAPE, "The image that `setup` runs in. Default: host."),
     key("env", ENV, "Variables for the agent alone."),
     key("predictions", Text, "The file that `use: predictions` replays."),
     key("predictions_by", Text, "Picks that file's rows by `model_name_or_path`."),
@@ -115,7 +117,7 @@ pub const TASK: &[Key] = &[
     key("prompt", Text, "What the agent is asked to do."),
     key("prompt_file", Text, "A file that holds the prompt."),
     key("prompt_style", Choice(|| names(STYLES)), "`steps` adds how to verify and signal; `raw` does not."),
-    key("image", Text, "`host`, an image's name, or a tarball. Default: host."),
+    key("image", images::SHAPE, "`host`, an image's name, a tarball, or a `dockerfile`. Default: host."),
     key("tools", Texts, "With `image: host`: programs from the host's PATH, wherever they are installed."),
     key("setup", Texts, "Runs once, with the network; what it leaves is cached."),
     key("setup_env", ENV, "Variables for `setup` alone."),
@@ -133,6 +135,7 @@ pub const TASK: &[Key] = &[
     ),
     key("user", Text, "The name or number that the agent, checks and services run as."),
     key("workdir", Text, "Where the clone is mounted. Default: /workspace."),
+    key("start_in", Text, "The folder of the clone in which the agent, `setup` and `run` checks start."),
     key("mounts", Texts, "More host folders, as HOST:PATH, read-only."),
     key("inject", AnyOf(&[Texts, MapOf(&Text)]), "Files for the injected workspace."),
     key("protect", Texts, "Globs added to the protected paths; `!glob` takes one away."),
@@ -213,6 +216,7 @@ const SYNONYMS: &[(&str, &[&str])] = &[
     ("checks", &["tests", "test", "verify"]),
     ("prompt", &["instruction", "description"]),
     ("mounts", &["volumes"]),
+    ("start_in", &["cwd", "dir", "subdir", "working_directory", "working-directory"]),
     ("ready", &["healthcheck"]),
     ("env", &["environment"]),
     ("pull_secrets", &["imagePullSecrets", "image_pull_secrets"]),

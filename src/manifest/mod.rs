@@ -5,6 +5,7 @@ mod checks;
 mod deliver;
 mod env;
 mod field;
+mod images;
 mod keys;
 mod load;
 mod models;
@@ -23,6 +24,7 @@ mod yaml;
 
 pub use deliver::Deliver;
 pub use env::require_variables;
+pub use images::Build;
 pub use load::{MAX_ATTEMPTS, from_yaml, from_yaml_text, load, load_defaults, load_with};
 pub use models::{load_models, replace_models, used_models};
 pub use paths::read_text;

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::io::Read as _;
 use std::path::{Component, Path, PathBuf};
 
+use super::did_you_mean;
 use super::field::{Field, Read};
-use super::{ImageSource, did_you_mean};
 use crate::error::{Context, Problem, Result};
 
 /// Nothing may be mounted at or below these.
@@ -13,7 +13,6 @@ const RESERVED: &[&str] = &["/veridiff", "/proc", "/sys", "/dev"];
 /// Nothing may be mounted over these. `image: host` shows them read-only.
 const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc"];
 const IN_THE_CLONE: &str = "a path in the repository, relative to its top";
-const ARCHIVES: &[&str] = &[".tar", ".tar.gz", ".tgz", ".tar.zst"];
 
 /// The manifest's folder, which its paths are relative to.
 #[derive(Clone, Copy)]
@@ -53,19 +52,6 @@ impl Base<'_> {
     pub fn file(self, field: Field) -> Read<PathBuf> {
         let path = self.path(field)?;
         if path.is_file() { Ok(path) } else { Err(field.expected("a file")) }
-    }
-
-    pub fn image(self, field: Field) -> Read<ImageSource> {
-        let name = field.word()?;
-        if name == "host" {
-            Ok(ImageSource::Host)
-        } else if name.starts_with(['.', '/', '~']) || ARCHIVES.iter().any(|end| name.ends_with(end)) {
-            self.path(field).map(ImageSource::Tarball)
-        } else if name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter)) {
-            Ok(ImageSource::Named(name))
-        } else {
-            Err(field.expected("`host`, an image's name, or the path of a tarball"))
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Deliver, Service};
+use super::{Build, Deliver, Service};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -185,6 +185,9 @@ pub struct Task {
     pub prompt: String,
     pub prompt_style: PromptStyle,
     pub image: ImageSource,
+    /// The settings of its dev container that are not applied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub image_unapplied: Vec<String>,
     pub setup: Option<Command>,
     pub setup_timeout: Duration,
     pub setup_again: Vec<String>,
@@ -205,6 +208,9 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
     pub workdir: String,
+    /// A folder of the clone. `setup` and the `run` checks already begin with a `cd` to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_in: Option<String>,
     pub mounts: Vec<Mount>,
     pub inject: Vec<Injected>,
     pub protect: Vec<String>,
@@ -234,6 +240,11 @@ pub struct Task {
 }
 
 impl Task {
+    /// Where its agent starts, in the sandbox.
+    pub fn start_folder(&self) -> String {
+        self.start_in.as_ref().map_or(self.workdir.clone(), |folder| format!("{}/{folder}", self.workdir))
+    }
+
     /// Every set of variables that it has.
     pub fn envs(&self) -> impl Iterator<Item = &Env> {
         [&self.env, &self.setup_env].into_iter().chain(self.services.iter().map(|service| &service.env))
@@ -280,6 +291,7 @@ pub enum ImageSource {
     /// A `docker save` or OCI archive, or a plain root filesystem.
     Tarball(PathBuf),
     Named(String),
+    Built(Box<Build>),
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

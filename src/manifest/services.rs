@@ -8,7 +8,7 @@ use super::field::{Field, Read, Table};
 use super::keys::Shape::{Amount, Text, Texts};
 use super::keys::{ENV, Key, key};
 use super::paths::Base;
-use super::{Command, Env, ImageSource, env};
+use super::{Command, Env, ImageSource, env, images};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -18,7 +18,7 @@ pub const KEYS: &[Key] = &[
         Texts,
         "Starts the service, in a folder of its own. With `image`, it replaces that one's command.",
     ),
-    key("image", Text, "An image's name or a tarball. It runs in a sandbox of its own, and needs `port`."),
+    key("image", images::SHAPE, "As a task's. It runs in a sandbox of its own, and needs `port`."),
     key("ready", Texts, "A command that exits 0 once the service can be used."),
     key("port", Amount, "The port on 127.0.0.1. The service is not ready until it answers there."),
     key("env", ENV, "Variables for the service and its `ready`."),
@@ -67,7 +67,7 @@ fn read(field: Field, base: Base) -> Read<Service> {
     let service = Service {
         name: field.key.into(),
         run: table.optional("run", Field::command)?,
-        image: table.optional("image", |field| base.image(field))?,
+        image: table.optional("image", |field| images::read(field, base))?,
         ready: table.optional("ready", Field::command)?,
         port: table.optional("port", |field| field.count_in(1..=65535))?.map(|port| port as u16),
         env: env::read(table, "env")?,

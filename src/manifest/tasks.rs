@@ -1,14 +1,14 @@
 //! One task, with `defaults` applied.
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use super::field::{Field, Read, Table};
 use super::paths::{self, Base};
 use super::yaml::Mistake;
 use super::{
-    Budget, ImageSource, Injected, Limits, Model, Mount, Network, Repo, Task, checks, deliver, did_you_mean,
-    env, keys, services,
+    Budget, CheckKind, Command, ImageSource, Injected, Limits, Model, Mount, Network, Repo, Task, checks,
+    deliver, did_you_mean, env, images, keys, services,
 };
 
 const WORKDIR: &str = "/workspace";
@@ -17,14 +17,16 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const PROMPT_MEGABYTES: u64 = 4;
 
 pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
-    let image = table.optional("image", |field| base.image(field))?.unwrap_or(ImageSource::Host);
+    let mut image_unapplied = Vec::new();
+    let image = table.optional("image", |field| images::read_noting(field, base, &mut image_unapplied))?;
+    let image = image.unwrap_or(ImageSource::Host);
     let workdir = table.optional("workdir", |field| workdir(field, &image))?.unwrap_or(WORKDIR.into());
     let globs = |key| table.list(key, |field| paths::pattern(field, &workdir));
     let repo = table.required("repo", "name a git repository or a folder; there is no fallback to \".\"")?;
     if let (Some(again), None) = (table.own().get("setup_again"), table.get("setup")) {
         return Err(again.wrong("has no `setup` to repeat"));
     }
-    Ok(Task {
+    let task = Task {
         id,
         repo: repository(repo, base, &image)?,
         rev: table.optional("rev", git_name)?,
@@ -56,11 +58,49 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
         accept_cut_off: table.or_default("accept_cut_off", Field::flag)?,
         state: table.or_default("state", |field| field.choice(keys::STATES))?,
         deliver: table.or_default("deliver", |field| deliver::read(field, base))?,
+        start_in: table.optional("start_in", |field| start_in(field, &workdir))?.flatten(),
         image,
+        image_unapplied,
         workdir,
         prebuilt: None,
         taskless: false,
-    })
+    };
+    Ok(with_commands_in_start_folder(task))
+}
+
+/// `None` is the top of the clone.
+fn start_in(field: Field, workdir: &str) -> Read<Option<String>> {
+    let typed = field.word()?;
+    let path = Path::new(&typed).strip_prefix(workdir).unwrap_or(Path::new(&typed));
+    let path: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+    if !path.components().all(|part| matches!(part, Component::Normal(_))) {
+        return Err(field.expected("a folder of the repository, relative to its top"));
+    }
+    Ok(Some(path.display().to_string()).filter(|path| !path.is_empty()))
+}
+
+/// Written as a `cd`, the folder is seen by every rule that reads a command.
+fn with_commands_in_start_folder(mut task: Task) -> Task {
+    if task.start_in.is_none() {
+        return task;
+    }
+    let cd = format!("cd {}", shlex::try_quote(&task.start_folder()).unwrap_or_default());
+    let checks = task.checks.iter_mut().filter_map(|check| match &mut check.kind {
+        CheckKind::Run { command, .. } => Some(command),
+        _ => None,
+    });
+    for command in checks.chain(&mut task.setup) {
+        *command = Command::Shell(match &*command {
+            Command::Shell(script) if script.contains([';', '&', '|', '\n', '#']) => {
+                format!("{cd} && {{\n{}\n}}", script.trim_end())
+            }
+            Command::Shell(script) => format!("{cd} && {script}"),
+            Command::Arguments(words) => {
+                format!("{cd} && {}", shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default())
+            }
+        });
+    }
+    task
 }
 
 fn repository(field: Field, base: Base, image: &ImageSource) -> Read<Repo> {

@@ -30,7 +30,7 @@ pub struct Exec {
     pub argv: Vec<String>,
     /// On top of the sandbox's.
     pub env: BTreeMap<String, String>,
-    /// In place of the sandbox's user and workdir.
+    /// In place of the sandbox's user and folder.
     pub user: Option<String>,
     pub folder: Option<String>,
     pub timeout: Duration,
@@ -67,6 +67,8 @@ pub struct FileRead {
 pub struct Sandbox {
     /// The variables of every command.
     pub env: BTreeMap<String, String>,
+    /// Where commands start: the workdir, until it is changed.
+    pub folder: String,
     pub(super) link: Link,
     pub(super) services: Vec<Started>,
     instance: Box<dyn Instance>,
@@ -102,7 +104,6 @@ impl Sandbox {
         env.extend(spec.image.env.clone());
         let ours = [
             ("HOME", paths::HOME),
-            ("PWD", &spec.workdir),
             ("VERIDIFF_WORKSPACE", &spec.workdir),
             // As root, tar would give files away, which no command here may do.
             ("TAR_OPTIONS", "--no-same-owner"),
@@ -115,6 +116,7 @@ impl Sandbox {
             secrets,
             env,
             link: Link::new(launched.input, launched.output),
+            folder: spec.workdir.clone(),
             services: Vec::new(),
             instance: launched.instance,
             spec: spec.clone(),
@@ -170,14 +172,15 @@ impl Sandbox {
     /// What the guest is told, and what was read from the command.
     pub(super) fn order(&self, exec: &Exec) -> (Run, Opening) {
         let mut env = self.env.clone();
-        env.extend(exec.folder.clone().map(|folder| ("PWD".into(), folder)));
+        let folder = exec.folder.as_ref().unwrap_or(&self.folder);
+        env.insert("PWD".into(), folder.clone());
         env.extend(exec.env.clone());
         let opening = Opening::of(&exec.argv, &env);
         let run = Run {
             argv: exec.argv.clone(),
             env,
             user: exec.user.clone(),
-            folder: exec.folder.clone().map(PathBuf::from),
+            folder: folder.into(),
             timeout: exec.timeout,
             output_limit: exec.output_limit,
             privileged: self.spec.privileged && exec.user.is_none(),

@@ -22,6 +22,7 @@ mod spec;
 pub mod terminal;
 mod tools;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -125,6 +126,21 @@ pub trait Instance: Send + Sync {
     async fn why_gone(&mut self, near_memory_limit: bool) -> Result<CutOff>;
 }
 
+/// What no image may show of the host.
+struct Private {
+    /// To be covered in `image: host`.
+    in_system: Vec<PathBuf>,
+    /// To be left out of a Dockerfile's context.
+    answers: Vec<PathBuf>,
+}
+
+impl Private {
+    fn of(plan: Option<&Plan>, cache: &Cache) -> Self {
+        let answers = plan.iter().flat_map(|plan| plan.answers()).cloned().collect();
+        Self { in_system: host_image::private_folders(plan, cache), answers }
+    }
+}
+
 /// An `Err` is a bad setting. A daemon that is down shows later, in each trial that needs it.
 pub async fn open(
     kind: Option<EngineKind>,
@@ -141,7 +157,7 @@ pub async fn open(
         return Err(Problem::new(format!("`docker.runtime` is set, but the engine is {}", kind.as_str()))
             .help("start Docker and pass --engine docker, or remove the setting"));
     }
-    let private = host_image::private_folders(Some(plan), cache);
+    let private = Private::of(Some(plan), cache);
     Ok(match kind {
         EngineKind::Docker => {
             Arc::new(docker::Docker::new(&plan.engines.docker, cache, private, Secrets::of(plan)))
@@ -155,7 +171,7 @@ pub async fn open(
 pub fn embedded(cache: &Cache) -> Arc<dyn Engine> {
     Arc::new(embedded::Embedded::new(
         cache,
-        host_image::private_folders(None, cache),
+        Private::of(None, cache),
         Secrets::default(),
         &Events::new(|_| {}),
     ))

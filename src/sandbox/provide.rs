@@ -17,6 +17,12 @@ impl Spec {
         cache: &Cache,
         events: &Events,
     ) -> Result<()> {
+        if let Some(folder) = &task.start_in
+            && !tokio::fs::metadata(self.tree.join(folder)).await.is_ok_and(|it| it.is_dir())
+        {
+            return Err(Problem::new(format!("the clone has no folder {folder} to start in"))
+                .help("`start_in` is relative to the top of `repo`, and must be in the commit"));
+        }
         self.setup_env.clone_from(&task.setup_env);
         self.user.clone_from(&task.user);
         self.privileged &= task.user.is_none();
@@ -74,7 +80,6 @@ impl Spec {
             is_for_a_service: true,
             privileged: true,
             secrets: self.secrets.clone(),
-            lifetime: self.lifetime,
             ..Spec::new(image, empty, "/veridiff/empty")
         }));
         Ok(service)

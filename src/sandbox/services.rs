@@ -13,6 +13,7 @@ use tokio::sync::{Mutex, mpsc};
 use super::setup::last_words;
 use super::{Engine, Exec, Sandbox, Spec, paths};
 use crate::error::{Context, Problem, Result};
+use crate::event::{self, Activity};
 use crate::facts::{Exit, Limit};
 use crate::guest::clock::Stopwatch;
 use crate::guest::protocol::{Reply, Request};
@@ -65,9 +66,13 @@ impl Sandbox {
     pub async fn start_services(&mut self, engine: &dyn Engine, log: impl Fn(&str) -> PathBuf) -> Result<()> {
         for service in self.spec.services.clone() {
             let (log, of_it) = (log(&service.name), || format!("the service `{}`", service.name));
+            event::report(|| Activity::Awaiting(format!("service {}", service.name)));
             let apart = match &service.apart {
                 Some(spec) => {
-                    let mut own = Sandbox::start(engine, spec).await.context(of_it)?;
+                    let mut own =
+                        Sandbox::start(engine, &Spec { lifetime: self.spec.lifetime, ..*spec.clone() })
+                            .await
+                            .context(of_it)?;
                     own.serve(&service, &log).await?;
                     let own = Arc::new(Mutex::new(own));
                     self.forward(service.port.unwrap_or_default(), &own).await.context(of_it)?;
@@ -161,6 +166,7 @@ impl Sandbox {
 
     async fn save_log(&self, output: &[u8], log: &Path) -> Result<Vec<u8>> {
         let masked = self.secrets().mask_shortened(output);
+        tokio::fs::create_dir_all(log.with_file_name("")).await?;
         tokio::fs::write(log, &masked).await.context(|| format!("cannot write {}", log.display()))?;
         Ok(masked)
     }

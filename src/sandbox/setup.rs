@@ -173,10 +173,22 @@ fn missing_program(log: &[u8]) -> Option<String> {
     Some(COMPLAINT.captures_iter(&String::from_utf8_lossy(log)).last()?[1].into())
 }
 
+/// Three lines from the end of a log. Package managers close with advice, so they start at its first error.
 pub(super) fn last_words(log: &[u8]) -> String {
     let log = String::from_utf8_lossy(log);
-    let lines: Vec<_> = log.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-    let last = lines[lines.len().saturating_sub(3)..].iter();
+    let lines = log.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("npm warn"));
+    let lines: Vec<_> = lines.collect();
+    let openings = ["error", "npm error", "npm err!", "[error]", "err_", "fatal", "×"];
+    let is_error = |at: &usize| openings.iter().any(|it| lines[*at].to_lowercase().starts_with(it));
+    let first_error = (lines.len().saturating_sub(40)..lines.len()).find(is_error);
+    let last = lines[first_error.unwrap_or(lines.len()).min(lines.len().saturating_sub(3))..].iter().take(3);
     let last: Vec<String> = last.map(|line| crate::secrets::cut_after(line, 200)).collect();
     if last.is_empty() { String::new() } else { format!(": {}", last.join(" | ")) }
+}
+
+#[test]
+fn a_failure_is_quoted_from_its_cause() {
+    let npm = "npm warn old\nnpm error code E404\nnpm error a\nnpm error b\nnpm error A complete log is in\n";
+    assert_eq!(last_words(npm.as_bytes()), ": npm error code E404 | npm error a | npm error b");
+    assert_eq!(last_words(b"a\nb\n\nc\nerror: d\n"), ": b | c | error: d");
 }

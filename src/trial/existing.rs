@@ -36,7 +36,7 @@ pub async fn judge(
         Ok(prepared) => {
             let (commit, image) = prepared.pins();
             writer.pin(Pins {
-                tasks: [(task.id.clone(), TaskPin { commit, image })].into(),
+                tasks: [(task.id.clone(), TaskPin { commit, image, services: [].into() })].into(),
                 ..Pins::default()
             })?;
             advance(resources, trial, &prepared, &mut folder, None).await

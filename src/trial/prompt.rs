@@ -55,6 +55,15 @@ pub fn compose(task: &Task, feedback: Option<&str>, with_checks: bool) -> String
         State::Repository => "Only changes in that folder count. You need not commit, and cannot push.",
         State::Container => "You start in that folder.",
     };
+    let start = task.start_in.as_ref().map(|folder| format!(" The task is about its folder `{folder}`."));
+    let names: Vec<_> = task.services.iter().map(|service| format!("`{}`", service.name)).collect();
+    let services = (!names.is_empty()).then(|| {
+        format!(
+            " These services run on 127.0.0.1, and start empty for the checks: {}. Do not stop them.",
+            names.join(", ")
+        )
+    });
+    let place = format!("{place}{}{}", start.unwrap_or_default(), services.unwrap_or_default());
     let commands = visible_checks(task).filter(|_| with_checks).flat_map(|(_, command)| {
         command.text().lines().map(|line| format!("    {line}\n")).collect::<Vec<_>>()
     });

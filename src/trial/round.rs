@@ -113,6 +113,8 @@ impl Round<'_> {
         spec.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
         let mut sandbox = workspace.start_watched(&spec, so_far).await?;
 
+        sandbox.folder = task.start_folder();
+
         let with_checks = match &self.resources.replay {
             Some(run) => {
                 let recorded = tokio::fs::read_to_string(run.join(&self.trial.dir).join(PROMPT)).await;

@@ -82,6 +82,8 @@ impl Visit {
         };
         let patch = blocking(move || placeholders::reveal(patch, &self.secrets_in_patch)).await?;
         let mut sandbox = workspace.start(&patch).await?;
+        sandbox.start_services(&**engine, |name| cache.note("service-log", name)).await?;
+        sandbox.folder = self.task.start_folder();
         workspace.hidden.apply(&mut sandbox).await?;
         gateway::allow_hosts(&mut sandbox, &self.task.network).await?;
         Ok((workspace, sandbox))

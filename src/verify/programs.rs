@@ -61,6 +61,7 @@ impl Programs {
         events: &Events,
     ) -> Result<Vec<String>> {
         let empty = cache.scratch()?;
+        tokio::fs::create_dir_all(empty.path().join(task.start_in.as_deref().unwrap_or_default())).await?;
         let mut spec = Spec::new(engine.image(&task.image).await?, empty.path().into(), &task.workdir);
         spec.mounts.clone_from(&task.mounts);
         spec.add_env(&task.env)?;

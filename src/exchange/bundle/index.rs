@@ -53,7 +53,7 @@ impl Index {
             ImageSource::Named(name) => {
                 name.strip_prefix("sha256:").is_some_and(|sum| index.images.contains_key(sum))
             }
-            ImageSource::Tarball(_) => false,
+            ImageSource::Tarball(_) | ImageSource::Built(_) => false,
         };
         let bad_task = plan.tasks.iter().find(|task| {
             let has_baseline = match (&task.prebuilt, &task.repo) {
@@ -70,6 +70,7 @@ impl Index {
                     .services
                     .iter()
                     .all(|it| Service::is_name(&it.name) && it.image.iter().all(is_bundled))
+                && task.start_in.iter().all(|folder| is_inside(folder))
                 && is_in_sandbox(&task.workdir)
                 && task.mounts.iter().all(|mount| is_in_sandbox(&mount.path))
                 && task.inject.iter().all(|file| is_inside(&file.name)))

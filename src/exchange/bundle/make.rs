@@ -101,6 +101,10 @@ async fn prebuild(
             ImageSource::Host => continue,
             ImageSource::Tarball(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             ImageSource::Named(name) => name.clone(),
+            ImageSource::Built(_) => {
+                *source = engine.image(source).await?.source;
+                "Dockerfile".into()
+            }
         };
         let image = image::fetch(sources.cache(), source).await?;
         *source = ImageSource::Named(image.digest.clone());

@@ -22,7 +22,7 @@ use crate::manifest::ImageSource;
 use crate::sandbox::{Image, Launched, Sandbox, Spec, host_image};
 
 /// The repositories of the images that the engine makes, and can make again.
-const MADE: [&str; 3] = ["veridiff-host", "veridiff-setup", "veridiff-image"];
+const MADE: [&str; 4] = ["veridiff-host", "veridiff-setup", "veridiff-image", image::build::REPOSITORY];
 /// Smaller layers are sent to each container, which is quicker than making an image.
 const WORTH_AN_IMAGE: u64 = 1 << 20;
 /// Moving an image takes as long as it takes.

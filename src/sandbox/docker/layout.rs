@@ -45,7 +45,7 @@ impl Layout {
         let mut covered = HashMap::new();
         if spec.image.source == ImageSource::Host {
             mounts.extend(host_image::mounts().iter().map(|mount| bind(&mount.host, &mount.path, true)));
-            let private = engine.private.iter().map(|folder| folder.to_string_lossy().into_owned());
+            let private = engine.private.in_system.iter().map(|folder| folder.to_string_lossy().into_owned());
             covered.extend(private.map(|folder| (folder, "size=1m".to_string())));
         }
         if !daemon.rootless {

@@ -5,7 +5,7 @@ mod images;
 mod layout;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
@@ -15,10 +15,11 @@ use bollard::query_parameters::ListContainersOptions;
 use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 
-use super::{Engine, EngineKind, Exec, Image, Launched, Placed, Sandbox, Spec};
+use super::{Engine, EngineKind, Exec, Image, Launched, Placed, Private, Sandbox, Spec};
 use crate::cache::Cache;
 use crate::error::{Result, blocking};
 use crate::guest::protocol::Owner;
+use crate::image::build::built;
 use crate::image::daemon::{connect, docker_problem};
 use crate::manifest::{DockerSettings, ImageSource};
 use crate::secrets::Secrets;
@@ -32,7 +33,7 @@ pub struct Docker {
     daemon: OnceCell<Daemon>,
     runtime: Option<String>,
     cache: Cache,
-    private: Vec<PathBuf>,
+    private: Private,
     /// A lock for each image that the engine makes for itself.
     making: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     overlay_works: AtomicBool,
@@ -64,7 +65,7 @@ fn holds_roots_files(folder: &Path) -> bool {
 }
 
 impl Docker {
-    pub fn new(settings: &DockerSettings, cache: &Cache, private: Vec<PathBuf>, secrets: Secrets) -> Self {
+    pub(super) fn new(settings: &DockerSettings, cache: &Cache, private: Private, secrets: Secrets) -> Self {
         Self {
             daemon: OnceCell::new(),
             runtime: settings.runtime.clone(),
@@ -149,7 +150,7 @@ impl Engine for Docker {
     }
 
     async fn image(&self, source: &ImageSource) -> Result<Image> {
-        images::resolve(self, source).await
+        images::resolve(self, &built(&self.cache, source, &self.private.answers).await?).await
     }
 
     async fn launch(&self, spec: &Spec) -> Result<Launched> {

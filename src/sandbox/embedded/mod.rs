@@ -19,7 +19,7 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio_util::task::TaskTracker;
 
-use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Spec, host_image, kit};
+use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Private, Spec, host_image, kit};
 use crate::cache::{Cache, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
@@ -52,7 +52,7 @@ struct Blueprint {
 pub struct Embedded {
     secrets: Secrets,
     cache: Cache,
-    private: Vec<PathBuf>,
+    private: Private,
     events: Events,
     rootless: bool,
     cgroups: OnceLock<cgroup::Available>,
@@ -62,7 +62,7 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    pub fn new(cache: &Cache, private: Vec<PathBuf>, secrets: Secrets, events: &Events) -> Self {
+    pub(super) fn new(cache: &Cache, private: Private, secrets: Secrets, events: &Events) -> Self {
         let may_mount = rustix::thread::capabilities(None)
             .is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_ADMIN));
         let is_machines_root =
@@ -141,6 +141,7 @@ impl Engine for Embedded {
         if *source == ImageSource::Host {
             return self.host.get_or_try_init(|| host_image::prepare(&self.cache)).await.cloned();
         }
+        let source = &image::build::built(&self.cache, source, &self.private.answers).await?;
         let unpacked = image::unpack(&self.cache, source).await?;
         let location = unpacked.rootfs.to_string_lossy().into();
         Ok(Image { source: source.clone(), digest: unpacked.digest, env: unpacked.env, location })
@@ -183,7 +184,7 @@ impl Engine for Embedded {
             aliases,
             workdir: spec.workdir.clone(),
             mounts,
-            covered: if on_host { self.private.clone() } else { Vec::new() },
+            covered: if on_host { self.private.in_system.clone() } else { Vec::new() },
             open_network: spec.open_network,
             rootless: self.rootless,
             cgroups: self.cgroups().plans(spec),

@@ -264,6 +264,11 @@ fn name_of(source: &ImageSource) -> Result<&str> {
             Err(Problem::new("`image: host`, the default, shows this machine's files, which a pod cannot")
                 .help("set `image` to one that the cluster can pull"))
         }
+        ImageSource::Built(build) => {
+            let file = build.dockerfile.display();
+            Err(Problem::new(format!("a cluster cannot build {file}"))
+                .help(format!("build it, {}", image::PUSH_IT)))
+        }
         ImageSource::Tarball(path) => {
             Err(Problem::new(format!("the image {} is a file, which a cluster cannot pull", path.display()))
                 .help(image::PUSH_IT))

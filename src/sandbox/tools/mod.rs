@@ -51,12 +51,13 @@ pub async fn add(spec: &mut Spec, task: &Task, events: &Events) -> Result<()> {
         Repo::Url(_) | Repo::Image => None,
     };
     let (names, tree, project) = (task.tools.clone(), spec.tree.clone(), repo.clone());
+    let start = task.start_in.clone().unwrap_or_default();
     let gather = async {
-        let tools = blocking(move || Toolset::gather(&names, &places_to_ask(&tree, project))).await?;
+        let tools = blocking(move || Toolset::gather(&names, &places_to_ask(&tree, project, &start))).await?;
         tools.warnings.iter().for_each(|warning| events.warn(warning.clone()));
         Ok(Arc::new(tools))
     };
-    let tools = KNOWN.get(key(&(&task.tools, &spec.tree, &repo)), gather).await?;
+    let tools = KNOWN.get(key(&(&task.tools, &spec.tree, &repo, &task.start_in)), gather).await?;
 
     let is_mounted = |path: &Path| spec.mounts.iter().any(|mount| path.starts_with(&mount.path));
     for path in tools.shown.paths.iter().filter(|path| !is_mounted(path)) {
@@ -82,9 +83,12 @@ pub async fn add(spec: &mut Spec, task: &Task, events: &Events) -> Result<()> {
 }
 
 /// A version manager answers by the folder. The last is for a project whose version is not installed.
-fn places_to_ask(tree: &Path, repo: Option<PathBuf>) -> Vec<PathBuf> {
-    let pins_a_version = VERSION_FILES.split_whitespace().any(|name| tree.join(name).is_file());
-    let places = [pins_a_version.then(|| tree.into()), repo.filter(|it| it.is_dir()), Some("/".into())];
+fn places_to_ask(tree: &Path, repo: Option<PathBuf>, start: &str) -> Vec<PathBuf> {
+    let has_one =
+        |folder: &Path| VERSION_FILES.split_whitespace().any(|it| tree.join(folder).join(it).is_file());
+    let pins_a_version = Path::new(start).ancestors().any(has_one);
+    let repo = repo.map(|repo| repo.join(start));
+    let places = [pins_a_version.then(|| tree.join(start)), repo.filter(|it| it.is_dir()), Some("/".into())];
     places.into_iter().flatten().collect()
 }
 
