@@ -35,6 +35,10 @@ pub struct Recipe {
     pub checks: Vec<String>,
     /// It serves only where no other stack finds tests.
     pub is_fallback: bool,
+    /// Its checks reach the projects of its stack in folders below, as a workspace's do.
+    pub reaches_below: bool,
+    /// Its stack's place in the list.
+    pub(super) stack: usize,
 }
 
 /// A repository's files, and the host that they are to be tested on.
@@ -52,31 +56,31 @@ pub(super) struct Folder<'a> {
 }
 
 impl Survey<'_> {
-    /// The nearest project with tests at or above `folder`. Failing that, those below it that hold one
-    /// of the `changed` paths, or all below it. Failing that, the nearest project.
+    /// The nearest project with tests at or above `folder`, and those inside it that hold one of the
+    /// `changed` paths. With no such project, those below `folder`. With no tests, the nearest project.
     pub fn recipes(&self, folder: &str, changed: &[String]) -> Vec<Recipe> {
-        let has_tests = |recipes: &Vec<Recipe>| recipes.iter().any(|recipe| !recipe.checks.is_empty());
+        let has_tests = |recipe: &Recipe| !recipe.checks.is_empty();
         let is_in_tests = |path: &str| path.split('/').any(|name| among(TEST_FOLDERS, name));
         let above = Folder { survey: self, path: folder }.and_above().filter(|it| !is_in_tests(it.path));
         let above: Vec<_> = above.map(Folder::recipes).collect();
-        if let Some(nearest) = above.iter().find(|recipes| has_tests(recipes)) {
-            return nearest.clone();
-        }
-        let mut below: Vec<Recipe> = Vec::new();
-        for path in self.folders_below(folder).into_iter().filter(|path| !is_in_tests(path)) {
-            if !below.iter().any(|outer| inside(&outer.folder, path).is_some()) {
-                below.extend(
-                    Some(Folder { survey: self, path }.recipes()).filter(has_tests).unwrap_or_default(),
-                );
+        let mut found = above.iter().find(|it| it.iter().any(has_tests)).cloned().unwrap_or_default();
+        let outermost = found.first().map(|recipe| recipe.folder.clone());
+
+        let is_changed = |folder: &str| changed.iter().any(|path| inside(folder, path).is_some());
+        let below = self.folders_below(outermost.as_deref().unwrap_or(folder)).into_iter();
+        for path in below.filter(|path| !is_in_tests(path) && (outermost.is_none() || is_changed(path))) {
+            for recipe in (Folder { survey: self, path }).recipes().into_iter().filter(has_tests) {
+                if !found.iter().any(|outer| outer.also_tests(&recipe)) {
+                    found.push(recipe);
+                }
             }
         }
-        let is_changed = |recipe: &Recipe| changed.iter().any(|path| inside(&recipe.folder, path).is_some());
-        let is_covered = |path: &String| below.iter().any(|recipe| inside(&recipe.folder, path).is_some());
         // A file between the projects may be one that all of them use.
+        let is_covered = |path: &String| found.iter().any(|recipe| inside(&recipe.folder, path).is_some());
         if !changed.is_empty() && changed.iter().all(is_covered) {
-            below.retain(is_changed);
+            found.retain(|recipe| is_changed(&recipe.folder));
         }
-        std::iter::once(below).chain(above).find(|recipes| !recipes.is_empty()).unwrap_or_default()
+        std::iter::once(found).chain(above).find(|recipes| !recipes.is_empty()).unwrap_or_default()
     }
 
     fn folders_below(&self, folder: &str) -> BTreeSet<&str> {
@@ -96,9 +100,11 @@ pub fn inside<'p>(folder: &str, path: &'p str) -> Option<&'p str> {
 
 impl<'a> Folder<'a> {
     fn recipes(self) -> Vec<Recipe> {
-        let found = ALL.iter().filter_map(|stack| stack.recipe(self));
-        let (fallbacks, mut recipes): (Vec<_>, Vec<_>) =
-            found.map(|recipe| Recipe { folder: self.path.into(), ..recipe }).partition(|it| it.is_fallback);
+        let found = ALL
+            .iter()
+            .enumerate()
+            .filter_map(|(stack, it)| Some(Recipe { folder: self.path.into(), stack, ..it.recipe(self)? }));
+        let (fallbacks, mut recipes): (Vec<_>, Vec<_>) = found.partition(|it| it.is_fallback);
         if recipes.iter().all(|recipe| recipe.checks.is_empty()) {
             recipes.extend(fallbacks.into_iter().take(1));
         } else {
@@ -165,6 +171,13 @@ pub fn in_folder(folder: &str, command: &str) -> String {
 }
 
 impl Recipe {
+    /// Nothing tells what a fallback reaches, so it is taken to reach all that lies in its folder.
+    fn also_tests(&self, inner: &Self) -> bool {
+        let reaches =
+            self.is_fallback || inner.is_fallback || (self.reaches_below && self.stack == inner.stack);
+        reaches && inside(&self.folder, &inner.folder).is_some()
+    }
+
     /// Drops a `setup` that the user's own test commands have no use for.
     pub fn trim_for(&mut self, commands: &[String]) {
         if self.only_installs.is_some_and(|runner| !commands.iter().any(|it| it.contains(runner))) {

@@ -4,6 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod guide;
 mod hook;
 mod rules;
 mod settings;

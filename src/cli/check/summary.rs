@@ -51,8 +51,11 @@ pub fn print(result: &TrialResult) {
 pub fn advise(ready: &Ready, judged: &Judged) {
     let (result, run) = (&judged.conclusion.result, terminal::path(&judged.run));
     if result.verdict == Verdict::Error && ready.settings.are_guessed {
+        if let Some(setup) = &ready.settings.plan.tasks[0].setup {
+            note(safe_line(&format!("The setup was: {}", setup.text())));
+        }
         note(
-            "--setup and --run replace the guessed commands. For anything else, `veridiff init` writes them \
+            "--setup and --run replace those commands. For a service, a variable or an image, `veridiff init` writes them \
              to a file that you can edit and give with --manifest.",
         );
     }

@@ -54,6 +54,7 @@ impl Stack for Go {
             ],
             setup_again: vec!["go.mod", "go.sum", "go.work"],
             checks: vec![format!("go test{packages}")],
+            reaches_below: !workspace.is_empty(),
             ..Recipe::default()
         })
     }

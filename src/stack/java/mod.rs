@@ -54,6 +54,7 @@ impl Stack for Java {
                 setup: vec![format!("{maven} -B test -Dmaven.test.failure.ignore")],
                 setup_again: vec!["pom.xml"],
                 checks: vec![format!("{maven} -B --offline test")],
+                reaches_below: true,
                 ..Recipe::default()
             });
         }
@@ -67,6 +68,7 @@ impl Stack for Java {
             ],
             setup_again: vec!["*.gradle", "*.gradle.kts", "*.versions.toml", "gradle.properties"],
             checks: vec![format!("{gradle} --no-daemon --offline --no-build-cache test")],
+            reaches_below: true,
             ..Recipe::default()
         })
     }

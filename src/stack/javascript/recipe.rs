@@ -15,6 +15,7 @@ const LOCKS: [(&str, &str); 4] = [
 ];
 const INPUTS: &str = "package.json package-lock.json pnpm-lock.yaml pnpm-workspace.yaml yarn.lock";
 const LINTERS: &str = "lint eslint xo standard prettier biome oxlint tslint jshint format";
+const ONLINE: &str = "audit aud codecov coveralls";
 /// For a package with no script for its tests.
 const RUNNERS: [(&str, &str); 3] = [("vitest", "vitest run"), ("jest", "jest"), ("mocha", "mocha")];
 /// How many test files are searched for what they import.
@@ -25,7 +26,8 @@ pub fn recipe(folder: Folder) -> Option<Recipe> {
     if !package.is_object() {
         let is_near = |path: &&str| path.split_once('/').is_none_or(|(first, _)| among("test tests", first));
         let is_used = tests(folder).filter(is_near).any(|path| folder.text(path).contains("node:test"));
-        return is_used.then(|| Recipe {
+        let is_part = folder.and_above().any(|it| it.has("package.json"));
+        return (is_used && !is_part).then(|| Recipe {
             name: "Node.js".into(),
             tools: vec!["node"],
             checks: vec!["node --test".into()],
@@ -43,6 +45,7 @@ pub fn recipe(folder: Folder) -> Option<Recipe> {
         // Runners then neither watch for changes nor write snapshots.
         env: [("CI", "true".into())].into(),
         checks: checks(folder, &package, &manager),
+        reaches_below: has_workspaces(folder),
         ..Recipe::default()
     };
     if needs || has_workspaces(root) || manager.name != "npm" {
@@ -181,6 +184,7 @@ fn steps<'a>(package: &'a Value, name: &str) -> Vec<&'a str> {
 }
 
 /// A linter that comes first, and is red, would keep every test from running. So each step becomes a check.
+/// A step that only talks to a server is left out.
 fn apart_from_linters(package: &Value, name: &str, manager: &Manager) -> Option<Vec<String>> {
     let steps = steps(package, name);
     let lints = |step: &&str| words(step).iter().any(|word| among(LINTERS, word));
@@ -192,8 +196,11 @@ fn apart_from_linters(package: &Value, name: &str, manager: &Manager) -> Option<
             && step.matches(['"', '\'']).count().is_multiple_of(2)
     };
     let last_test = steps.iter().rposition(|step| shell::parse(step).iter().any(expects_tests))?;
-    (steps[..last_test].iter().any(lints) && steps.iter().all(stands_alone))
-        .then(|| steps[..=last_test].iter().map(|step| manager.exec(step)).collect())
+    let is_online = |step: &&str| words(step).iter().any(|word| among(ONLINE, word));
+    let offline =
+        || steps.iter().enumerate().filter(|(at, step)| *at <= last_test || !is_online(step)).map(|it| it.1);
+    let is_in_the_way = steps[..last_test].iter().any(lints) || offline().count() < steps.len();
+    (is_in_the_way && offline().all(stands_alone)).then(|| offline().map(|step| manager.exec(step)).collect())
 }
 
 /// The folders that a package is entered through, and that hold no file yet. `path` is its `package.json`.

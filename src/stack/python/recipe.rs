@@ -7,7 +7,7 @@ use crate::stack::recipe::{Folder, Recipe, quoted};
 use crate::stack::{among, ini_sections, words};
 
 const PROJECT_FILES: &str =
-    "pyproject.toml setup.py setup.cfg requirements.txt tox.ini pytest.ini manage.py conftest.py";
+    "pyproject.toml setup.py setup.cfg requirements.txt tox.ini pytest.ini manage.py Pipfile";
 const INPUTS: &str =
     "pyproject.toml setup.py setup.cfg *requirements*.txt requirements/*.txt uv.lock poetry.lock";
 /// An editable install does not follow a change to these.
@@ -28,7 +28,11 @@ const VENV: &str = "python3 -m venv ~/venv";
 
 pub fn recipe(folder: Folder) -> Option<Recipe> {
     let is_near = |path: &str| path.split_once('/').is_none_or(|(first, _)| among("test tests", first));
-    if !folder.files().any(|path| among(PROJECT_FILES, path) || (is_near(path) && is_test(path))) {
+    let is_marked = |it: Folder| it.files().any(|path| among(PROJECT_FILES, path));
+    // Tests alone make a project, unless they lie in one.
+    let is_bare =
+        || folder.files().any(|path| is_near(path) && is_test(path)) && !folder.and_above().any(is_marked);
+    if !is_marked(folder) && !is_bare() {
         return None;
     }
     let project = folder.toml("pyproject.toml");
@@ -50,6 +54,7 @@ pub fn recipe(folder: Folder) -> Option<Recipe> {
         recipe.env.insert("PYTHONPATH", "src".into());
     }
     recipe.checks.extend(check(folder));
+    recipe.reaches_below = !pytest_settings(folder).contains("testpaths");
     Some(recipe)
 }
 
@@ -171,14 +176,15 @@ fn with_pip(folder: Folder, project: &Value) -> Recipe {
     }
     let groups = for_tests(&keys(&project["dependency-groups"]));
     wanted.extend(groups.iter().map(|group| format!("--group {}", quoted(group))));
-    wanted.extend(requirement_files(folder).into_iter().map(|file| format!("-r {}", quoted(file))));
     wanted.extend(of_test_environments(folder, project).iter().map(|it| quoted(it)));
 
-    let runner = runner(folder);
-    let declares_nothing = wanted.is_empty() && runner.len() == 1;
+    let (runner, files) = (runner(folder), requirement_files(folder));
+    let declares_nothing = wanted.is_empty() && files.is_empty() && runner.len() == 1;
     wanted.extend(runner);
     let mut setup = vec![VENV.to_string()];
     setup.extend((!groups.is_empty()).then(|| "~/venv/bin/pip install 'pip>=25.1'".into()));
+    // Each by itself, since a file with hashes bears nothing beside it.
+    setup.extend(files.iter().map(|file| format!("~/venv/bin/pip install -r {}", quoted(file))));
     setup.push(format!("~/venv/bin/pip install {}", wanted.join(" ")));
     if declares_nothing {
         setup = vec![format!("{{ python3 -m pytest --version || {{ {}; }}; }}", setup.join(" && "))];
@@ -218,7 +224,7 @@ fn requirement_files<'a>(folder: Folder<'a>) -> Vec<&'a str> {
     files
 }
 
-/// What tox or Hatch would install for the tests.
+/// What tox, Hatch, PDM or Pipenv would install for the tests.
 fn of_test_environments(folder: Folder, project: &Value) -> Vec<String> {
     let environments = &project["tool"]["hatch"]["envs"];
     let hatch = ["hatch-test", "test", "default"]
@@ -226,7 +232,18 @@ fn of_test_environments(folder: Folder, project: &Value) -> Vec<String> {
         .into_iter()
         .find(|it| it.is_object());
     let lists = hatch.into_iter().flat_map(|it| [&it["dependencies"], &it["extra-dependencies"]]);
-    lists.flat_map(strings).chain(tox_list(folder, "deps")).filter(|it| !it.contains('{')).collect()
+    let (pdm, pipfile) = (&project["tool"]["pdm"]["dev-dependencies"], folder.toml("Pipfile"));
+    let lists = lists.chain(for_tests(&keys(pdm)).into_iter().map(|group| &pdm[group]));
+    let by_pipenv =
+        ["packages", "dev-packages"].into_iter().filter_map(|key| pipfile[key].as_object()).flatten();
+    let by_pipenv = by_pipenv.filter_map(|(name, version)| {
+        Some(format!(
+            "{name}{}",
+            Some(version.as_str().or(version["version"].as_str())?).filter(|it| *it != "*").unwrap_or("")
+        ))
+    });
+    let all = lists.flat_map(strings).chain(by_pipenv).chain(tox_list(folder, "deps"));
+    all.filter(|it| !it.contains('{') && !it.starts_with('-')).collect()
 }
 
 /// The entries of a key of `[testenv]` that hold for every environment.

@@ -60,6 +60,7 @@ impl Stack for Rust {
             // Outside the clone, so that it is never copied with it.
             env: [("CARGO_TARGET_DIR", format!("{}/target", crate::sandbox::paths::HOME))].into(),
             checks: vec![format!("cargo test{all} --offline")],
+            reaches_below: !all.is_empty(),
             ..Recipe::default()
         })
     }

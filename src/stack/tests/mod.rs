@@ -1,6 +1,7 @@
 //! Reading what runners print.
 
 mod launch;
+mod recipes;
 mod samples;
 
 use self::samples::*;
