@@ -100,7 +100,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let Some(judged) = judged? else { return Ok(Exit::Interrupted) };
     match args.json {
         true => terminal::print(serde_json::to_string(&judged.conclusion.result)?),
-        false => summary::print(&judged.conclusion.result),
+        false => summary::print(&judged.conclusion),
     }
     summary::advise(&ready, &judged);
     Ok(judged.exit)

@@ -5,7 +5,8 @@ use console::style;
 use super::{Judged, Ready};
 use crate::cli::table;
 use crate::cli::terminal::{self, note, safe_line};
-use crate::judge::{Code, Role, TrialResult, Verdict};
+use crate::judge::{CheckResult, Code, Role, Verdict};
+use crate::trial::Conclusion;
 use crate::verify::run_checks;
 
 /// Failing tests that get a line of their own.
@@ -23,14 +24,21 @@ pub fn announce(Ready { work, settings, patch, .. }: &Ready) {
     settings.warnings.iter().for_each(terminal::warn);
 }
 
-pub fn print(result: &TrialResult) {
+pub fn print(Conclusion { result, facts }: &Conclusion) {
     let verdict = table::colour(result.verdict).bold().apply_to(result.verdict.as_str());
     terminal::print(format_args!("{} {verdict}  {}", table::mark(result), safe_line(&result.reason)));
     if result.verdict == Verdict::Error {
         return;
     }
-    let unmet = result.checks.iter().filter(|check| !check.passed && check.role != Role::Neither);
-    let unmet: Vec<_> = unmet.filter(|check| !result.reason.contains(&check.detail)).collect();
+    let is_unmet = |row: &CheckResult| !row.passed && row.role != Role::Neither;
+    let is_test = |row: &CheckResult| facts.verification.checks.iter().all(|check| check.name != row.name);
+    // A check whose tests follow it needs no line of its own.
+    let next = result.checks.iter().skip(1).map(Some).chain([None]);
+    let unmet = result.checks.iter().zip(next).filter(|(row, next)| {
+        is_unmet(row) && (is_test(row) || !next.is_some_and(|next| is_test(next) && is_unmet(next)))
+    });
+    let unmet: Vec<_> =
+        unmet.map(|(row, _)| row).filter(|row| !result.reason.contains(&row.detail)).collect();
     for check in unmet.iter().take(MOST_LISTED) {
         let name =
             if check.detail.contains(&check.name) { String::new() } else { format!("{}: ", check.name) };

@@ -111,11 +111,12 @@ impl Manager {
         (name != "npm").then(|| quoted(&format!("{name}@{}", self.version)))
     }
 
-    /// Each follows the lock file where that is up to date, and does not fail where it is not.
+    /// Each follows the lock file where that is up to date, and does not fail where it is not. All that
+    /// they leave is kept, and what lies in the clone may be copied for each sandbox.
     fn install(&self) -> &'static str {
         match self.name {
-            "npm" => "npm install --no-save --no-audit --no-fund",
-            "pnpm" => "pnpm install --no-frozen-lockfile",
+            "npm" => "npm install --no-save --no-audit --no-fund && npm cache clean --force",
+            "pnpm" => "pnpm install --no-frozen-lockfile --store-dir ~/.pnpm-store",
             _ if self.is_classic_yarn() => "yarn install --pure-lockfile",
             _ => "yarn install --no-immutable",
         }

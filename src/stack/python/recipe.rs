@@ -138,10 +138,10 @@ fn with_uv(folder: Folder, project: &Value) -> Recipe {
     if project["tool"]["uv"]["workspace"].is_object() {
         wanted += " --all-packages";
     }
-    recipe
-        .setup
-        .push(format!("UV_PROJECT_ENVIRONMENT=~/venv {uv} sync --inexact --compile-bytecode{wanted}"));
-    recipe.setup.push(format!("{uv} pip install --python ~/venv {}", runner(folder).join(" ")));
+    recipe.setup.push(format!(
+        "UV_PROJECT_ENVIRONMENT=~/venv {uv} sync --no-cache --inexact --compile-bytecode{wanted}"
+    ));
+    recipe.setup.push(format!("{uv} pip install --no-cache --python ~/venv {}", runner(folder).join(" ")));
     recipe
 }
 
