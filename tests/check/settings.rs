@@ -54,6 +54,23 @@ fn the_projects_of_a_monorepo_are_found_from_above_and_from_inside() {
 }
 
 #[test]
+fn a_packages_own_manifest_is_followed_from_its_folder() {
+    let repo = Repo::with(&[("api/test.sh", "grep 1 ../rate\n"), ("rate", "1\n")]);
+    let manifests = [
+        "defaults: {repo: ., checks: [run: sh test.sh]}",
+        "defaults: {repo: .., start_in: api, checks: [run: sh test.sh]}",
+        "defaults: {repo: .., start_in: api}",
+    ];
+    for manifest in manifests {
+        repo.reset().commit(&[("api/veridiff.yaml", manifest)]);
+        repo.write("rate", "2\n").check(&["api"]).assert(1, &["`sh test.sh` exited with status 1"]);
+    }
+    repo.result(&["api", "--run", "grep 2 ../rate"], "complete");
+    repo.reset().commit(&[("api/veridiff.yaml", "defaults: {repo: ., checks: [unchanged: test.sh]}")]);
+    repo.write("rate", "2\n").check(&["api"]).assert(2, &["start at api", "`start_in`"]);
+}
+
+#[test]
 fn the_baseline_runs_once_until_something_that_it_rests_on_changes() {
     let repo = Repo::shop();
     repo.0.write("data/rate", "1\n");

@@ -70,6 +70,10 @@ impl Written {
         let needs_setup = are_guessed && is_on_host && self.task.setup.is_none();
         let survey = Survey { top: tree, files: &self.files, host_has: &is_on_path };
         let mut recipes = if are_guessed { survey.recipes(folder, &changed) } else { Vec::new() };
+        let start = self.start_folder(work)?;
+        let warnings = self.warnings(work, &recipes, &changed);
+        recipes.iter_mut().for_each(|recipe| recipe.folder = way(&start, &recipe.folder));
+        let folder = if start.is_empty() { folder } else { "" };
         let mut commands: Vec<_> = args.run.iter().map(|command| in_folder(folder, command)).collect();
         if commands.is_empty() {
             commands = recipe::checks(&recipes);
@@ -93,13 +97,34 @@ impl Written {
             Some(setup) => _ = own.insert("setup".into(), in_folder(folder, setup).into()),
             None => {}
         }
+        own.extend((!start.is_empty()).then(|| ("start_in".into(), start.into())));
         own.insert("checks".into(), commands.iter().map(|command| json!({"run": command})).collect());
         let mut plan = load(&self.file, &self.text, work, own)?;
         self.adapt(&mut plan, args, &work.repository.top, tree);
 
         let origin = self.name.iter().cloned().chain(recipes.iter().map(Recipe::title)).collect();
-        let warnings = self.warnings(work, &recipes, &changed);
         Ok(Settings { plan, origin, are_guessed, warnings })
+    }
+
+    /// The folder that the manifest's commands are written for. The clone is always the whole repository.
+    fn start_folder(&self, work: &Work) -> Result<String> {
+        let repo = self.file.with_file_name("").join(self.defaults["repo"].as_str().unwrap_or("."));
+        let repo = std::path::absolute(repo)?.canonicalize().unwrap_or_default();
+        let part = repo.strip_prefix(&work.repository.top).unwrap_or(Path::new(""));
+        let names_paths =
+            self.task.hidden.is_some() || run_checks(&self.task).count() < self.task.checks.len();
+        if names_paths && part != Path::new("") {
+            let message = format!(
+                "the paths in {} start at {}, and not at the top",
+                self.file.display(),
+                part.display()
+            );
+            return Err(
+                Problem::new(message).help("point its `repo` at the top, and name that folder in `start_in`")
+            );
+        }
+        let start: PathBuf = part.iter().chain(self.task.start_in.iter().map(|it| it.as_ref())).collect();
+        Ok(start.to_string_lossy().into())
     }
 
     fn adapt(&self, plan: &mut Plan, args: &Args, top: &Path, tree: &Path) {
@@ -116,7 +141,12 @@ impl Written {
             }
         }
         // The work could have changed these too.
-        for path in task.hidden.iter_mut().chain(task.mounts.iter_mut().map(|mount| &mut mount.host)) {
+        let mut paths: Vec<_> =
+            task.hidden.iter_mut().chain(task.mounts.iter_mut().map(|it| &mut it.host)).collect();
+        if let ImageSource::Built(build) = &mut task.image {
+            paths.extend([&mut build.dockerfile, &mut build.context]);
+        }
+        for path in paths.into_iter().filter(|_| args.manifest.is_none()) {
             if let Some(at_base) =
                 path.strip_prefix(top).ok().map(|it| tree.join(it)).filter(|it| it.exists())
             {
@@ -155,6 +185,15 @@ fn load(file: &Path, text: &str, work: &Work, mut own: Map<String, Value>) -> Re
     own.extend(given.map(|(key, value)| (key.into(), value.into())));
     own.extend(["reference", "inject", "deliver"].map(|key| (key.into(), Value::Null)));
     manifest::load_defaults(file, text, None, &own.into())
+}
+
+/// From one folder of the repository to another.
+fn way(from: &str, to: &str) -> String {
+    let (from, to) = (Path::new(from), Path::new(to));
+    let mut above = from.ancestors().enumerate();
+    let (up, rest) = above.find_map(|(up, it)| Some((up, to.strip_prefix(it).ok()?))).unwrap_or((0, to));
+    let way: PathBuf = std::iter::repeat_n("..".as_ref(), up).chain(rest).collect();
+    way.to_string_lossy().into()
 }
 
 fn no_tests(recipes: &[Recipe], work: &Work) -> Problem {

@@ -16,7 +16,7 @@ pub fn announce(Ready { work, settings, patch, .. }: &Ready) {
     let files = terminal::count(patch.files.len(), "changed file");
     note(safe_line(&format!("Checking {files} against {}", work.base)));
     let commands: Vec<_> =
-        run_checks(&settings.plan.tasks[0]).map(|(_, it)| format!("`{}`", it.text())).collect();
+        run_checks(&settings.plan.tasks[0]).map(|(it, _)| format!("`{}`", it.name)).collect();
     match (settings.origin.join(", "), commands.join(", ")) {
         (origin, commands) if origin.is_empty() => note(safe_line(&format!("Running {commands}"))),
         (origin, commands) => note(safe_line(&format!("Found {origin}: {commands}"))),
