@@ -38,12 +38,16 @@ def measure(program: str, repo: Path, size: int, rounds: int) -> None:
     check = [program, "check", "--engine", "embedded", "--run", COMMAND]
     source.write_text(SOURCE.replace("range(n)", "range(0, n)"))
     cold = seconds(check, repo)
-    for change in ("the source", "the source and its tests"):
-        # In turns, so that a busy moment slows both.
-        pairs = [(seconds(COMMAND.split(), repo), seconds(check, repo)) for _ in range(rounds)]
+    for change, edits_source in (("source", True), ("source and tests", False), ("the same, source edited", True)):
+        pairs = []
+        for number in range(rounds):
+            if edits_source:
+                source.write_text(f"{source.read_text()}EDITED = {number}\n")
+            # In turns, so that a busy moment slows both.
+            pairs.append((seconds(COMMAND.split(), repo), seconds(check, repo)))
         bare, warm = (statistics.median(times) for times in zip(*pairs, strict=True))
         print(f"{change}: tests {bare:.2f} s, check {warm:.2f} s, {warm / (1.3 * bare + 0.3):.2f} of the budget")
-        tests.write_text(tests.read_text() + TEST.format(number="new", size=2))
+        tests.write_text(tests.read_text() + TEST.format(number=f"new_{len(change)}", size=size))
     print(f"the first call: {cold:.2f} s")
 
 

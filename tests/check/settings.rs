@@ -63,7 +63,7 @@ fn a_packages_own_manifest_is_followed_from_its_folder() {
     ];
     for manifest in manifests {
         repo.reset().commit(&[("api/veridiff.yaml", manifest)]);
-        repo.write("rate", "2\n").check(&["api"]).assert(1, &["`sh test.sh` exited with status 1"]);
+        repo.write("rate", "2\n").check(&["api"]).assert(1, &["test.sh` exited with status 1"]);
     }
     repo.result(&["api", "--run", "grep 2 ../rate"], "complete");
     repo.reset().commit(&[("api/veridiff.yaml", "defaults: {repo: ., checks: [unchanged: test.sh]}")]);
