@@ -339,3 +339,21 @@ fn clean_takes_a_dead_runners_pod_and_spares_a_live_ones() {
     assert_eq!(namespace.pods().iter().map(name).collect::<Vec<_>>(), [name(&kept)]);
     live.finish(&kept).assert_verdict("task", "complete");
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn where_no_pod_may_be_root_the_services_run_as_the_tasks_user() {
+    let (project, namespace) = (project("kubernetes"), Namespace::new("users"));
+    namespace
+        .kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", namespace.0));
+    let mut manifest = namespace.manifest("id -u; wget -qO - localhost:8080/who | tee answer");
+    let web = json!({ "run": "id -u > who; httpd -p 8080", "port": 8080, "user": "www" });
+    manifest["defaults"] = json!({ "user": 1234, "services": { "web": web } });
+
+    let run = project.run(manifest);
+
+    run.assert_verdict("task", "complete");
+    assert_eq!(run.agent_log("task"), "1234\n1234\n");
+    let log = std::fs::read_to_string(run.trial_file("task", "service-web.log")).unwrap();
+    assert!(log.contains("`user` is not applied"), "{log}");
+}

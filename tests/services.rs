@@ -4,6 +4,7 @@
 mod common;
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -14,6 +15,7 @@ on_local_engines!(
     a_service_is_new_for_each_run_and_its_files_are_nobodys_work,
     a_service_that_fails_is_an_error_with_its_log,
     the_agent_and_the_checks_run_as_the_user,
+    a_user_can_read_what_the_runner_keeps_private,
 );
 
 /// Counts the connections that it has had, and writes files wherever it can.
@@ -147,6 +149,29 @@ fn without_root(project: &Project, command: &mut Command) {
         }
         theirs.uid(4321).gid(4321).env("HOME", project.path(""));
         *command = theirs;
+    }
+}
+
+fn a_user_can_read_what_the_runner_keeps_private(engine: &str) {
+    let project = project(engine);
+    let private = |path| fs::set_permissions(path, fs::Permissions::from_mode(0o600)).unwrap();
+    private(project.write("files/agent.sh", "ls /veridiff/guest && cat /etc/hosts && echo 2 > value"));
+    private(project.write("note", "text"));
+    let agents = json!({"mine": {"run": "sh /veridiff/agent/agent.sh", "files": "files"}});
+    let task = |id: &str, mounts: &[&str]| json!({"id": id, "user": "dev", "mounts": mounts, "checks": [{"run": "grep 2 value"}]});
+    let tasks = json!([task("plain", &[]), task("mounted", &["note:/note"])]);
+    let run = project.run_with(manifest(agents, tasks), |command| {
+        let keep_private = || {
+            rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+            Ok(())
+        };
+        // SAFETY: it makes one system call.
+        unsafe { command.pre_exec(keep_private) };
+    });
+    run.assert_verdict("plain", "complete");
+    // Without root, the user is the runner under another name.
+    if rustix::process::geteuid().is_root() {
+        assert_error(&run, "mounted", "may not read /note");
     }
 }
 

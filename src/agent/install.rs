@@ -1,11 +1,12 @@
 //! Turns an agent's `files` and `setup` into the folder that its sandboxes see, once.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{npm, package};
-use crate::cache::{Cache, copy_tree, remove_tree};
+use crate::cache::{Cache, copy_tree, is_open_to_all, open_to_all, remove_tree};
 use crate::error::{Context, Result, blocking};
 use crate::manifest::{Agent, AgentKind, Command, ImageSource};
 use crate::sandbox::{self, Engine, EngineKind, Spec, paths};
@@ -18,6 +19,27 @@ pub struct Installed {
     /// Mounted read-only at `/veridiff/agent`.
     pub folder: Option<PathBuf>,
     pub version: Option<String>,
+}
+
+impl Installed {
+    /// The folder, or a copy of it that any user can read. The folder is named by its content.
+    pub async fn for_any_user(&self, cache: &Cache) -> Result<Option<PathBuf>> {
+        let Some(folder) = self.folder.clone() else { return Ok(None) };
+        let original = folder.clone();
+        if blocking(move || Ok(is_open_to_all(&original))).await? {
+            return Ok(Some(folder));
+        }
+        let key = crate::cache::key(&folder);
+        let copy = |entry: PathBuf| {
+            blocking(move || {
+                // On the host it stays as private as it was.
+                fs::set_permissions(&entry, fs::Permissions::from_mode(0o700))?;
+                copy_tree(&folder, &entry.join("folder"))?;
+                Ok(open_to_all(&entry.join("folder"))?)
+            })
+        };
+        Ok(Some(cache.entry("agent-for-any-user", &key, copy).await?.join("folder")))
+    }
 }
 
 /// `agent.files` is shown as it is, so it must be a snapshot without what is private.

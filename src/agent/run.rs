@@ -43,5 +43,7 @@ pub fn could_not_start(agent: &Agent, obstacle: &Obstacle) -> Problem {
             "use an image that has it",
         ),
     };
+    let tool = (obstacle.flaw == Flaw::Missing).then(|| crate::sandbox::suggest_tool(&name)).flatten();
+    let help = tool.map_or(help.into(), |tool| format!("{tool} to a task on `image: host`; or {help}"));
     Problem::new(format!("agent `{}` could not be started: {cause}", agent.name)).help(help)
 }

@@ -31,6 +31,24 @@ pub fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// As `chmod -R a+rX`, for what a sandbox's `user` must read whatever the runner's umask.
+pub fn open_to_all(root: &Path) -> io::Result<()> {
+    for entry in walkdir::WalkDir::new(root).into_iter().flatten().filter(|it| !it.path_is_symlink()) {
+        let mode = entry.path().metadata()?.permissions().mode();
+        let rights = if mode & 0o100 == 0 { 0o444 } else { 0o555 };
+        fs::set_permissions(entry.path(), Permissions::from_mode(mode | rights))?;
+    }
+    Ok(())
+}
+
+pub fn is_open_to_all(root: &Path) -> bool {
+    let mut entries = walkdir::WalkDir::new(root).into_iter().flatten();
+    entries.all(|entry| {
+        let mode = entry.path().symlink_metadata().map_or(0, |it| it.permissions().mode());
+        mode & 0o004 != 0 && (mode & 0o100 == 0 || mode & 0o001 != 0)
+    })
+}
+
 /// Removes a tree that a sandbox may have made unreadable, or deeper than any path can name.
 pub fn remove_tree(root: &Path) -> io::Result<()> {
     match root.symlink_metadata() {

@@ -21,7 +21,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-pub use self::files::{copy_entry, copy_tree, remove_tree, walk};
+pub use self::files::{copy_entry, copy_tree, is_open_to_all, open_to_all, remove_tree, walk};
 pub use self::memo::Memo;
 use crate::error::{Context, Problem, Result, blocking};
 

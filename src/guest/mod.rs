@@ -98,9 +98,10 @@ impl Guest {
                     let _ = fs::create_dir_all(link.with_file_name("")).and_then(|()| symlink(target, link));
                 }
             }
-            Request::Become { user, folders } => {
+            Request::Become { user, folders, mounts } => {
                 let before = self.user;
                 self.user = Identity::of(&user, self.aliases, &mut self.outside)?;
+                mounts.iter().try_for_each(|mount| self.user.require_readable(mount))?;
                 let root = before.owner().map(|_| Owner { uid: 0, gid: 0 });
                 if let Some(owner) = self.user.owner().or(root) {
                     folders

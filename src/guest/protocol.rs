@@ -69,6 +69,8 @@ pub enum Request {
     Become {
         user: String,
         folders: Vec<PathBuf>,
+        /// It fails if that user cannot read one of these.
+        mounts: Vec<PathBuf>,
     },
     /// Notes the present state of `root`, for `Changes` and `Selection::Changed`.
     Watch {

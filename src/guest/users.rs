@@ -59,6 +59,18 @@ impl Identity {
         }
     }
 
+    pub fn require_readable(self, path: &Path) -> io::Result<()> {
+        let (Self::Other(Owner { uid, gid }), Ok(it)) = (self, path.metadata()) else { return Ok(()) };
+        let own_rights = [(it.uid() == uid, 0o400), (it.gid() == gid, 0o040)].into_iter().find(|(is, _)| *is);
+        if it.mode() & own_rights.map_or(0o004, |(_, right)| right) == 0 {
+            let path = path.display();
+            return Err(io::Error::other(format!(
+                "user {uid} may not read {path}, for its mode on the host"
+            )));
+        }
+        Ok(())
+    }
+
     /// What a new process does to become it and lose every privilege. That makes system calls only.
     pub fn assumption(self) -> impl Fn() -> io::Result<()> + Send + Sync + 'static {
         let maps = match self {

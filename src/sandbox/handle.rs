@@ -149,7 +149,8 @@ impl Sandbox {
         // After the layers, since `setup` may have added the user.
         if let Some(user) = spec.user.clone() {
             folders.push(spec.workdir.clone().into());
-            let became = sandbox.ask(&Request::Become { user, folders }, &mut io::sink()).await;
+            let mounts = spec.mounts.iter().chain(&spec.tools).map(|it| it.path.clone().into()).collect();
+            let became = sandbox.ask(&Request::Become { user, folders, mounts }, &mut io::sink()).await;
             became.context(|| "cannot apply `user`")?;
         }
         if launched.tree == Placed::No {

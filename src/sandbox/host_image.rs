@@ -6,8 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use super::spec::{Image, paths};
-use crate::cache::copy_entry;
-use crate::cache::{Cache, key};
+use crate::cache::{Cache, copy_entry, key, open_to_all};
 use crate::error::{Context, Result, blocking};
 use crate::guest::protocol::{LOWER, UPPER};
 use crate::manifest::{ImageSource, Mount, Plan, Repo};
@@ -71,7 +70,8 @@ fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
     fs::write(root.join("etc/nsswitch.conf"), "passwd: files\ngroup: files\nhosts: files dns\n")?;
     fs::write(root.join("etc/passwd"), format!("root:x:0:0::{}:/bin/sh\n", paths::HOME))?;
     fs::write(root.join("etc/group"), "root:x:0:\n")?;
-    Ok(fs::write(root.join("etc/hosts"), "127.0.0.1 localhost\n127.0.0.1 veridiff\n")?)
+    fs::write(root.join("etc/hosts"), "127.0.0.1 localhost\n127.0.0.1 veridiff\n")?;
+    Ok(open_to_all(root)?)
 }
 
 /// Copies only what every user of the host may read.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use super::paths::GUEST;
-use crate::cache::{Cache, key};
+use crate::cache::{Cache, is_open_to_all, key, open_to_all};
 use crate::error::{Context, Result, blocking};
 use crate::manifest::Mount;
 
@@ -50,7 +50,7 @@ pub async fn folder(cache: &Cache) -> Result<PathBuf> {
 /// The same as mounts, which spare a copy of the executable while its file is still in place.
 pub async fn mounts(cache: &Cache) -> Result<Vec<Mount>> {
     let running = identity(Path::new(THIS_EXECUTABLE));
-    let file = std::env::current_exe().ok().filter(|file| identity(file) == running);
+    let file = std::env::current_exe().ok().filter(|file| identity(file) == running && is_open_to_all(file));
     let folder = Mount { host: build(cache, file.is_none()).await?, path: GUEST.into() };
     Ok([folder]
         .into_iter()
@@ -74,7 +74,7 @@ async fn build(cache: &Cache, with_executable: bool) -> Result<PathBuf> {
             for (path, name) in OBJECTS.iter() {
                 fs::copy(path, kit.join(name))?;
             }
-            Ok(())
+            Ok(open_to_all(&kit)?)
         })
     };
     cache.entry("guest", &key, fill).await.context(|| "cannot put the guest in the cache")

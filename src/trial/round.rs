@@ -100,8 +100,11 @@ impl Round<'_> {
     ) -> Result<Sandbox> {
         let (task, workspace) = (&self.prepared.task, &self.prepared.workspace);
         let mut spec = workspace.spec.clone();
-        spec.mounts
-            .extend(self.installed.folder.clone().map(|host| Mount { host, path: paths::AGENT.into() }));
+        let folder = match task.user {
+            Some(_) => self.installed.for_any_user(&self.resources.cache).await?,
+            None => self.installed.folder.clone(),
+        };
+        spec.mounts.extend(folder.map(|host| Mount { host, path: paths::AGENT.into() }));
         spec.add_env(&self.agent().env)?;
         let variables = [
             ("VERIDIFF_INJECT", paths::INJECT),

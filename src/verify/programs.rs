@@ -104,5 +104,6 @@ async fn run(sandbox: &mut Sandbox, script: &str, name: &str) -> Result<Ended> {
 }
 
 fn first_line(ended: &Ended) -> String {
-    cut_after(&ended.output.trim().lines().next().unwrap_or_default().to_str_lossy(), 120)
+    let line = ended.output.trim().lines().next().unwrap_or_default().to_str_lossy();
+    cut_after(&console::strip_ansi_codes(&line), 120)
 }
