@@ -86,11 +86,13 @@ fn a_service_is_new_for_each_run_and_its_files_are_nobodys_work(engine: &str) {
 
 fn a_service_that_fails_is_an_error_with_its_log(engine: &str) {
     let counter = json!({"run": "python3 $VERIDIFF_WORKSPACE/counter.py", "port": 4000});
+    let lingers = json!({"run": "python3 $VERIDIFF_WORKSPACE/counter.py; sleep 99", "port": 4000});
     let task = |id: &str, service: &Value, check: &str| json!({"id": id, "services": {"db": service}, "checks": [{"run": check}]});
     let tasks = json!([
         task("exits", &json!({"run": "echo no such database; exit 7", "port": 4000}), "true"),
         task("hangs", &json!({"run": "echo waiting; sleep 99", "ready": "false", "timeout": 1}), "true"),
         task("typo", &json!({"run": "sleep 99", "ready": "nonesuch"}), "true"),
+        task("lingers", &lingers, "grep 2 value && python3 ask.py die && sleep 0.5"),
         task("in-agent", &counter, "grep 2 value"),
         task("in-check", &counter, "grep 2 value && python3 ask.py die && sleep 0.5"),
     ]);
@@ -100,6 +102,7 @@ fn a_service_that_fails_is_an_error_with_its_log(engine: &str) {
 
     assert_error(&run, "exits", "`db` exited with status 7 before it was ready: no such database");
     assert_error(&run, "hangs", "`db` was not ready after 1s");
+    assert_error(&run, "lingers", "`db` closed port 4000 while in use");
     assert_error(&run, "typo", "`ready` command that cannot start");
     for (task, log) in [("in-agent", "service-db.log"), ("in-check", "checks/whole-service-db.log")] {
         assert_error(&run, task, "`db` exited with status 1 while in use");
@@ -276,5 +279,5 @@ fn a_bundle_carries_a_services_image_to_a_user_with_no_root_and_no_daemon() {
     run.assert_verdict("t", "complete");
     assert_eq!(run.agent_log("t"), "b'service\\n'\n");
     let record: Value = serde_json::from_slice(&fs::read(run.folder.join("run.json")).unwrap()).unwrap();
-    assert!(record["pins"]["tasks"]["t"]["services"]["web"].as_str().unwrap().starts_with("sha256:"));
+    assert!(record["pins"]["tasks"]["t"]["services"].to_string().contains(":\"sha256:"));
 }

@@ -127,7 +127,7 @@ fn reference(name: &str) -> Result<Reference> {
     name.parse::<Reference>().context(|| format!("`{name}` is not an image name"))
 }
 
-fn describe(source: &ImageSource) -> String {
+pub fn describe(source: &ImageSource) -> String {
     match source {
         ImageSource::Host => "host".into(),
         ImageSource::Tarball(path) => path.display().to_string(),

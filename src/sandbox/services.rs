@@ -95,11 +95,13 @@ impl Sandbox {
         let (services, mut outcome) = (std::mem::take(&mut self.services), Ok(true));
         for Started { service, apart, log } in &services {
             let state = match apart {
-                Some(own) => own.lock().await.state(service, None).await?,
-                None => self.state(service, None).await?,
+                Some(own) => own.lock().await.state(service).await?,
+                None => self.state(service).await?,
             };
             let masked = self.save_log(&state.output, log).await?;
-            match state.end.filter(|_| outcome.is_ok()) {
+            // One that has just failed a check may not have exited yet.
+            let closed = service.port.filter(|_| !state.listens).map(|port| format!("closed port {port}"));
+            match state.end.or(closed).filter(|_| outcome.is_ok()) {
                 Some(_) if broke_a_limit && apart.is_none() => outcome = Ok(false),
                 Some(end) => outcome = Err(failure(service, &format!("{end} while in use"), masked, log)),
                 None => {}
@@ -124,7 +126,7 @@ impl Sandbox {
         self.ask(&request, &mut io::sink()).await.context(starting)?;
         let (watch, mut pause) = (Stopwatch::start(), Duration::from_millis(5));
         let (what, output) = loop {
-            let State { end, listens, mut output } = self.state(service, service.port).await?;
+            let State { end, listens, mut output } = self.state(service).await?;
             if let Some(end) = end {
                 break (format!("{end} before it was ready"), output);
             }
@@ -154,9 +156,9 @@ impl Sandbox {
         Err(failure(service, &what, self.save_log(&output, log).await?, log))
     }
 
-    async fn state(&mut self, service: &Service, port: Option<u16>) -> Result<State> {
+    async fn state(&mut self, service: &Service) -> Result<State> {
         let mut output = Vec::new();
-        let request = Request::Service { name: service.name.clone(), port };
+        let request = Request::Service { name: service.name.clone(), port: service.port };
         let (end, listens) = match self.ask_for(&request, &mut output, 1 << 20).await? {
             Reply::Service { status, listens } => (status.map(Exit::Status), listens),
             _ => (Some(self.killed().cloned().map_or(Exit::Stopped, Exit::CutOff)), false),

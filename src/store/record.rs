@@ -85,7 +85,7 @@ pub struct TaskPin {
     pub commit: String,
     /// The image's digest. Empty until the task is prepared.
     pub image: String,
-    /// The digest of each service's image, by the service's name.
+    /// The digest of each service's image, by the service's name and the image's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub services: BTreeMap<String, String>,
 }

@@ -121,7 +121,9 @@ impl Batch {
         let (engine, mut digests) = (&self.resources.engine, BTreeMap::new());
         for service in &mut task.services {
             let Some(source) = &mut service.image else { continue };
-            let pinned = pin.and_then(|pin| pin.services.get(&service.name));
+            // A mended manifest may name another image, or have let go of the task's own.
+            let name = format!("{} {}", service.name, image::describe(source));
+            let pinned = pin.filter(|pin| !pin.image.is_empty()).and_then(|pin| pin.services.get(&name));
             if let Some(digest) = pinned.filter(|_| engine.kind() != EngineKind::Kubernetes) {
                 *source = image::pinned(&self.resources.cache, source, digest).await?;
             }
@@ -130,7 +132,7 @@ impl Batch {
             if let Some(digest) = pinned.filter(|digest| **digest != found) {
                 self.image_changed(source, digest, &found)?;
             }
-            digests.insert(service.name.clone(), found);
+            digests.insert(name, found);
         }
         Ok(digests)
     }
