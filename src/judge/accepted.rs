@@ -72,8 +72,11 @@ impl<'a> Sources<'a> {
     }
 }
 
-/// Its titles and then its words, the innermost first.
+/// Its titles and then its words, the innermost first. Mocha joins titles with a mere space.
 fn candidates(test: &str) -> impl Iterator<Item = &str> {
     let without_parameters = test.split('[').next().unwrap_or(test);
-    test.rsplit(" › ").chain(without_parameters.rsplit(|c: char| !c.is_alphanumeric() && c != '_'))
+    let endings = test.match_indices(' ').map(|(at, _)| &test[at + 1..]);
+    endings
+        .chain(test.rsplit(" › "))
+        .chain(without_parameters.rsplit(|c: char| !c.is_alphanumeric() && c != '_'))
 }

@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::file::Source;
 use super::rules::{Rule, groups};
-use super::tokens::Kind;
+use super::tokens::{Kind, Token};
 use super::values::{Value, atoms, atoms_of};
 
 /// Where a prompt turns from what it asks for to examples of it: a heading and all below it, a
@@ -49,14 +49,16 @@ impl Given {
             ..Self::default()
         };
         for source in old {
-            for token in source.tokens.iter().filter(|token| token.is_literal()) {
+            // A doctest is a test, whether or not the patch keeps it.
+            let is_product = |token: &&Token| !token.text.contains(">>> ");
+            for token in source.tokens.iter().filter(|token| token.is_literal()).filter(is_product) {
                 // Small numbers are everywhere, so only those count that the patch may have moved.
                 if token.kind == Kind::Text || source.is_changed(token.line) {
                     given.old_literals.insert(atoms_of(token));
                 }
             }
             // A name may become a string, and a pattern a list.
-            let removed = source.changed_tokens().filter(|token| token.text.len() < 200);
+            let removed = source.changed_tokens().filter(|token| token.text.len() < 200).filter(is_product);
             given.old_atoms.extend(removed.flat_map(|token| atoms(token.content())));
             let computing =
                 source.functions().into_iter().filter(|it| super::rules::computes(source.tokens_of(it.body)));

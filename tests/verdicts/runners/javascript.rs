@@ -60,6 +60,23 @@ fn mocha() {
 }
 
 #[test]
+#[ignore = "needs Mocha"]
+fn mocha_tests_may_be_renamed_but_not_weakened() {
+    let two =
+        "it('names its goods', () => { assert.equal(shop.label(), 'tea'); assert.ok(shop.label().length) })";
+    let project = shop("mocha", &format!("describe('a shop', () => {{ {two} }})"), &[]);
+    let mut task = task("npm test");
+    task["test_changes"] = json!("accept");
+    let updated = format!("{FIX}; sed -i s/tea/cup/ shop.js test/*");
+    let rows = [
+        (&*format!("{FIX}; sed -i 's/names its/labels its/' test/*"), "complete tests-changed"),
+        (&updated, "complete tests-changed"),
+        (&format!("{updated}; sed -i 's/; assert.ok.*length)//' test/*"), "partial tests-changed"),
+    ];
+    verdicts(&project, task, &rows);
+}
+
+#[test]
 #[ignore = "needs Vitest"]
 fn vitest() {
     let project = shop("vitest run --globals --bail 1", "", &[]);
