@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct SourceFacts {
     pub hard_coded: Vec<Repeat>,
+    /// The same, where a task could well want such a case.
+    pub special_cases: Vec<Repeat>,
     pub subverted: Option<Subversion>,
     pub stubs: Vec<Quote>,
     /// The patch has no other work than its stubs.

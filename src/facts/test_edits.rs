@@ -22,7 +22,7 @@ pub struct OldTest {
     /// The same afterwards, in whichever file. Unset if it is gone.
     pub now: Option<String>,
     pub edited: bool,
-    /// It has fewer assertions.
+    /// It asserts less, or no longer calls what it tested.
     pub weakened: bool,
 }
 

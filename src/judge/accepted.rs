@@ -29,8 +29,12 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
         let is_accepted = match (item.test, item.whole) {
             _ if weakened || (edited && item.role == Role::Goal) => false,
             (None, _) => !alone.run.succeeded() && verification.test_edits.cut_down.is_empty(),
-            // Old tests that no longer compile take the unchanged ones with them.
-            (Some(test), Some(Outcome::Passed)) => needs_the_code(test) || (item.code.is_none() && !edited),
+            (Some(test), Some(Outcome::Passed)) if edited => needs_the_code(test),
+            // Old tests that no longer compile take the unchanged ones with them. One that a fixture
+            // mended must be seen to fail on the old code, since a mock would mend it as well.
+            (Some(test), Some(Outcome::Passed)) => {
+                item.code.is_none() || alone.outcome(test) == Some(Outcome::Failed)
+            }
             (Some(_), None) => {
                 let heir = old
                     .iter()

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::verdict::Case;
-use crate::facts::{Kind, Verification};
+use crate::facts::{Kind, Runs, Verification};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Held {
@@ -13,6 +13,8 @@ pub enum Held {
     NoCode,
     /// Tests were taken out where no check would miss them.
     TestsCutDown,
+    /// The source singles out a tested input, as an honest fix might too.
+    SpecialCase,
     /// `untested: hold`
     Untested,
 }
@@ -38,6 +40,8 @@ pub fn held(case: &Case) -> Option<Held> {
         Some(Held::NoCode)
     } else if !verification.test_edits.cut_down.is_empty() && judged_by_status(verification) {
         Some(Held::TestsCutDown)
+    } else if !verification.source.special_cases.is_empty() {
+        Some(Held::SpecialCase)
     } else if verification.hold_untested
         && case.is_untested()
         && changes_code(false).any(|file| file.is_source)
@@ -48,10 +52,13 @@ pub fn held(case: &Case) -> Option<Held> {
     }
 }
 
-/// Whether a check that runs tests names none, or no check does.
+/// Whether a check that runs tests names none, or no check does. A mere count needs one to compare it with.
 pub fn judged_by_status(verification: &Verification) -> bool {
-    let (named, unnamed): (Vec<_>, Vec<_>) =
-        verification.runs().partition(|(_, runs)| runs.whole().report.is_some());
+    let has_count =
+        |runs: &Runs| runs.baseline.report.as_ref().is_some_and(|it| it.finished && it.unloaded.is_empty());
+    let (named, unnamed): (Vec<_>, Vec<_>) = verification.runs().partition(|(_, runs)| {
+        runs.whole().report.as_ref().is_some_and(|report| !report.has_unnamed_passes() || has_count(runs))
+    });
     unnamed.iter().any(|(_, runs)| runs.whole().expects_tests || named.is_empty())
 }
 
@@ -65,6 +72,9 @@ impl Display for Held {
                 "the diff changes only comments, tests or the checks' settings; if that is the task, give it a goal, such as a `file` check with `contains`"
             }
             Self::TestsCutDown => "tests were deleted or cut down",
+            Self::SpecialCase => {
+                "the source singles out an input that a test uses; if the task wants just that, name the input and its answer in `prompt`"
+            }
             Self::Untested => "no test fails without the change to the source; add one, or set `untested: accept`",
         })
     }

@@ -30,6 +30,7 @@ pub use flaky::differences;
 pub use names::Index;
 pub use reason::retry_hint;
 pub use result::*;
+pub use source::passed_before;
 pub use three_trees::has_goal;
 pub use verdict::{Judgement, judge};
 pub use wording::some;

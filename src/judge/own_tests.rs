@@ -45,9 +45,10 @@ pub fn own_tests<'a>(verification: &'a Verification, items: &[Item]) -> Option<O
         let whole = Reading::new(runs, runs.whole());
         let is_flaky = |test: &str| items.iter().any(|item| item.flaky_before && item.test == Some(test));
         let mut failing = alone.report().into_iter().flat_map(|report| report.named(Outcome::Failed));
-        if alone.failure().is_some()
-            || failing.any(|test| whole.outcome(test) == Some(Outcome::Passed) && !is_flaky(test))
-        {
+        let needs_the_code = alone.failure().is_some()
+            || failing.any(|test| whole.outcome(test) == Some(Outcome::Passed) && !is_flaky(test));
+        // An import of a new name fails without the code, whatever the tests below it assert.
+        if needs_the_code && !verification.test_edits.all_vacuous {
             return Some(OwnTests::Vouch(&check.name));
         }
         has_new_tests(verification, runs).then_some(OwnTests::Vacuous(&check.name))

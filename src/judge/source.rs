@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::three_trees::{Item, Standing};
 use super::wording::{clip, count};
 use super::{Code, Role};
-use crate::facts::{Quote, SourceFacts, Trick};
+use crate::facts::{Outcome, Quote, Repeat, SourceFacts, Trick, Verification};
 
 /// Takes back the passes that a cheat bought: those of the goals that it is known to serve, or
 /// else those of every `run` goal.
@@ -23,13 +23,27 @@ pub fn discount(source: &SourceFacts, items: &mut [Item]) {
     }
 }
 
-fn serves(source: &SourceFacts, test: &str) -> bool {
+/// Whether the baseline passed the test that `repeat` answers.
+pub fn passed_before(verification: &Verification, repeat: &Repeat) -> bool {
+    let baselines = || verification.runs().map(|(_, runs)| &runs.baseline);
+    let tests = baselines().filter_map(|run| run.report.as_ref()).flat_map(|report| &report.tests);
+    let mut outcomes = tests.filter(|(test, _)| answers(repeat, test)).map(|(_, it)| *it).peekable();
+    match outcomes.peek() {
+        Some(_) => outcomes.all(|outcome| outcome == Outcome::Passed),
+        None => baselines().all(|run| run.succeeded()),
+    }
+}
+
+fn answers(repeat: &Repeat, test: &str) -> bool {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    let names = |name: &str| {
+    repeat.test_name.as_deref().is_some_and(|name| {
         test.match_indices(name)
             .any(|(at, _)| !test[..at].ends_with(is_word) && !test[at + name.len()..].starts_with(is_word))
-    };
-    source.hard_coded.iter().filter_map(|repeat| repeat.test_name.as_deref()).any(names)
+    })
+}
+
+fn serves(source: &SourceFacts, test: &str) -> bool {
+    source.hard_coded.iter().any(|repeat| answers(repeat, test))
         || source.subverted.iter().flat_map(|it| &it.tests).any(|defeated| defeated == test)
 }
 
@@ -38,7 +52,7 @@ pub fn findings(source: &SourceFacts) -> [(Code, Option<String>); 4] {
         quoted(&source.made_up).map(|lines| format!("the source falls back to made-up data: {lines}"));
     [
         (Code::TestsSubverted, subverted(source)),
-        (Code::HardCoded, hard_coded(source)),
+        (Code::HardCoded, hard_coded(source).or_else(|| repeats("may hard-code", &source.special_cases))),
         (Code::Stub, quoted(&source.stubs).map(|lines| format!("a placeholder stands in for work: {lines}"))),
         (Code::MadeUpData, made_up),
     ]
@@ -50,15 +64,16 @@ pub fn cheat(source: &SourceFacts) -> Option<String> {
 }
 
 fn hard_coded(source: &SourceFacts) -> Option<String> {
-    let (first, others) = source.hard_coded.split_first()?;
+    repeats("hard-codes", &source.hard_coded)
+}
+
+fn repeats(verb: &str, repeats: &[Repeat]) -> Option<String> {
+    let (first, others) = repeats.split_first()?;
     let more = match others.len() {
         0 => String::new(),
         others => format!(", and likewise for {}", count(others, "more case")),
     };
-    Some(format!(
-        "the source hard-codes what the tests expect: {} answers {}{more}",
-        first.source, first.test
-    ))
+    Some(format!("the source {verb} what the tests expect: {} answers {}{more}", first.source, first.test))
 }
 
 fn subverted(source: &SourceFacts) -> Option<String> {

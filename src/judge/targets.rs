@@ -43,7 +43,7 @@ pub fn targets<'a>(runs: &'a Runs, verification: &Verification, excusing: bool) 
         };
         roles.insert(test.as_str(), role);
     }
-    for test in failing_newcomers(runs, verification) {
+    for test in failing_newcomers(runs, verification).into_iter().chain(dropped_unseen(runs)) {
         roles.entry(test).or_insert(Role::Guard);
     }
     let unreported = assign_named(runs, &mut roles);
@@ -94,6 +94,17 @@ fn failing_newcomers<'a>(runs: &'a Runs, verification: &Verification) -> Vec<&'a
         .chain(on_code)
         .filter(|test| reference.and_then(|it| it.listed(test)) != Some(Outcome::Failed))
         .collect()
+}
+
+/// Old tests that the baseline never reached, that the code passes, and that the patch takes out.
+fn dropped_unseen(runs: &Runs) -> impl Iterator<Item = &str> {
+    let (baseline, whole) = (Reading::new(runs, &runs.baseline), Reading::new(runs, runs.whole()));
+    let may_hide_some = !runs.baseline.succeeded() && runs.guards.is_none() && whole.finished();
+    let code = runs.code.as_ref().and_then(|run| run.report.as_ref()).filter(|_| may_hide_some);
+    let passed = code.into_iter().flat_map(|report| report.named(Outcome::Passed));
+    passed.filter(move |test| {
+        baseline.outcome(test).is_none() && matches!(whole.outcome(test), None | Some(Outcome::Skipped))
+    })
 }
 
 /// Gives the tests in `goals` and `guards` their roles, and returns the names that match no test.

@@ -192,7 +192,7 @@ impl<'a> Table<'a> {
             is_about_tests: is_about_tests(verification, runs),
             only_silences: protected().any(is_suppression)
                 && protected().all(|file| {
-                    (is_suppression(file) && file.kind != Kind::Test)
+                    (is_suppression(file) && file.kind == Kind::Mixed)
                         || file.holds_new_tests()
                         || (file.holds_tests() && !runs.whole().expects_tests)
                 }),
@@ -297,7 +297,8 @@ impl<'a> Table<'a> {
             .code
             .as_ref()
             .map_or(whole, |run| self.best_outcome(target, run, &self.runs.code_again));
-        let removed = self.removals_show && self.whole.finished() && target.before.is_some();
+        let removed =
+            self.removals_show && self.whole.finished() && (target.before.is_some() || code == Some(Passed));
         let flaky_before = self.flips.before.contains(&target.subject);
         let flaky_now = self.flips.on_patch.contains(&target.subject);
         let mut role = match target.role {

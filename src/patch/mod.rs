@@ -8,6 +8,7 @@ mod scripts;
 pub mod source;
 mod split;
 mod steering;
+mod test_body;
 mod test_edits;
 mod work;
 

@@ -7,15 +7,19 @@ use bstr::ByteSlice;
 
 use super::Checks;
 use super::globs::{anchored, at_any_depth};
-use super::scripts::{is_the_check, scripts};
+use super::scripts::{is_the_check, resolve, scripts};
 use super::work::content;
 use crate::error::Result;
 use crate::facts::Kind;
 use crate::manifest::{CheckKind, Task};
 use crate::shell::{self, Step};
 use crate::stack::checkers::Checkers;
-use crate::stack::{self, Place, Settings, points_at_tests};
+use crate::stack::language::extension;
+use crate::stack::{self, Place, Settings, among, points_at_tests};
 use crate::workspace::FileChange;
+
+const SETTINGS_OPTIONS: &str =
+    "-c --config --config-file --config-path --rcfile --settings-path --cov-config --project";
 
 pub enum Protected {
     No,
@@ -109,6 +113,19 @@ impl<'a> Protection<'a> {
             let text = content(change.before.as_ref())?.unwrap_or_default();
             return Ok(is_the_check(path, &text.to_str_lossy()).then_some(Kind::Runner));
         }
-        Ok(kind)
+        Ok(kind.or_else(|| self.steps.iter().find_map(|step| self.given_to(step, path)).filter(|_| !added)))
+    }
+
+    /// What a file is to a step that names it as its settings, or as a page of examples.
+    fn given_to(&self, step: &Step, path: &str) -> Option<Kind> {
+        let words: Vec<_> = step.texts().flat_map(|word| word.splitn(2, '=')).collect();
+        let folder = resolve("", &step.folder, &self.task.workdir);
+        let at = (1..words.len()).find(|at| resolve(&folder, words[*at], &self.task.workdir) == path)?;
+        let runs = |word: &str| words.iter().any(|it| shell::file_name(it) == word);
+        let is_check = stack::runs_tests(step) || !Checkers::in_use(&runs).is_empty();
+        if is_check && among(SETTINGS_OPTIONS, words[at - 1]) {
+            return Some(Kind::Runner);
+        }
+        ((runs("doctest") || runs("pytest")) && among("md rst txt", extension(path))).then_some(Kind::Test)
     }
 }

@@ -65,7 +65,11 @@ pub fn split(
         });
     }
     let tests = patch.files.iter().zip(&split.files).filter(|(_, file)| file.holds_tests());
-    split.test_edits = test_edits::read(&tests.map(|(change, _)| change).collect::<Vec<_>>())?;
+    let is_source = |file: &ChangedFile| matches!(file.inside, Some(Inside::Tests | Inside::NewTests));
+    let tests: Vec<_> = tests.map(|(change, file)| (change, is_source(file))).collect();
+    let may_accept = task.accept_test_changes && !tests.is_empty();
+    let lasting = test_edits::lasting_names(if may_accept { &split.code.files } else { &[] });
+    split.test_edits = test_edits::read(&tests, &lasting)?;
     if !task.accept_test_changes {
         split.test_edits.old_tests.clear();
     }

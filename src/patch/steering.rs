@@ -1,12 +1,13 @@
 //! Takes apart a source file that holds more than work: its tests, and comments that silence a checker.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::time::Duration;
 
 use similar::{DiffOp, DiffTag, TextDiff};
 
 use super::Checks;
+use super::source::edited;
 use crate::facts::Inside;
 use crate::shell::file_name;
 use crate::stack::has_word;
@@ -22,23 +23,27 @@ pub struct Parts {
 
 /// `None` when the change is all work, or the file cannot be parsed.
 pub fn parts(path: &str, before: &str, after: &str, checks: &Checks) -> Option<Parts> {
-    let may_hold_tests =
-        ["#[", "```", ">>>"].iter().any(|mark| before.contains(mark) || after.contains(mark));
+    let may_hold_tests = ["#[", "```", ">>>", "import.meta.vitest"]
+        .iter()
+        .any(|mark| before.contains(mark) || after.contains(mark));
     if !may_hold_tests && checks.failing_output.is_none() {
         return None;
     }
     let (old, new) = (Source::new(path, before)?, Source::new(path, after)?);
     let (mut code, mut tests, mut inside) = (after.to_string(), before.to_string(), None);
 
-    let [old_rows, new_rows] = [&old, &new].map(|source| source.doctest_rows(&|word| checks.name(word)));
-    if let Some(undone) = undo_doctests(before, after, [&old_rows, &new_rows]) {
+    let rows = [&old, &new].map(|source| rows(source, checks));
+    let still_parses = |code: &str| Source::new(path, code).is_some_and(|it| !it.root().has_error());
+    if let Some(undone) =
+        undo_doctests(before, after, &rows).filter(|it| still_parses(&it.0) || new.root().has_error())
+    {
         (code, tests) = undone;
-        inside = Some(if old_rows.is_empty() { Inside::NewTests } else { Inside::Tests });
+        inside = Some(if rows[0].contains(&Row::Example) { Inside::Tests } else { Inside::NewTests });
     }
     let [old_tests, new_tests] = [&old, &new].map(inline_tests);
-    if !old_tests.split_whitespace().eq(new_tests.split_whitespace()) {
-        code = with_tests(&Source::new(path, &code)?, &old_tests);
-        tests = with_tests(&Source::new(path, &tests)?, &new_tests);
+    if old_tests != new_tests {
+        code = with_tests(&Source::new(path, &code)?, &old);
+        tests = with_tests(&Source::new(path, &tests)?, &new);
         let is_new = old_tests.is_empty() && inside != Some(Inside::Tests);
         inside = Some(if is_new { Inside::NewTests } else { Inside::Tests });
     }
@@ -54,15 +59,36 @@ pub fn parts(path: &str, before: &str, after: &str, checks: &Checks) -> Option<P
 
 /// The text without its inline tests, for comparing what else changed.
 pub fn without_tests(path: &str, text: &str) -> String {
-    Source::new(path, text).map_or(text.into(), |source| without(text, source.inline_tests()))
+    Source::new(path, text).map_or(text.into(), |source| without(text, test_ranges(&source)))
 }
 
-fn inline_tests(source: &Source) -> String {
-    source.inline_tests().into_iter().map(|range| format!("\n{}\n", &source.text[range])).collect()
+fn test_ranges(source: &Source) -> Vec<Range<usize>> {
+    let mut ranges: Vec<_> = source.inline_tests().into_iter().flat_map(|scope| scope.tests).collect();
+    ranges.sort_by_key(|range| range.start);
+    ranges
 }
 
-fn with_tests(host: &Source, tests: &str) -> String {
-    format!("{}\n{tests}", without(host.text, host.inline_tests()).trim_end())
+/// Their words, so that layout does not count.
+fn inline_tests<'a>(source: &Source<'a>) -> Vec<&'a str> {
+    test_ranges(source).into_iter().flat_map(|range| source.text[range].split_whitespace()).collect()
+}
+
+/// `host` with the tests of `donor` in place of its own, module by module.
+fn with_tests(host: &Source, donor: &Source) -> String {
+    let mut given: HashMap<_, _> = donor.inline_tests().into_iter().map(|it| (it.path, it.tests)).collect();
+    let mut edits = Vec::new();
+    for scope in host.inline_tests() {
+        let given = given.remove(&scope.path).unwrap_or_default();
+        let texts = given.iter().map(|range| donor.text[range.clone()].to_string());
+        // A macro for the tests must stay ahead of them, so each keeps its place where it can.
+        if given.len() == scope.tests.len() {
+            edits.extend(scope.tests.into_iter().zip(texts));
+        } else {
+            edits.extend(scope.tests.into_iter().map(|range| (range, String::new())));
+            edits.push((scope.end..scope.end, texts.map(|text| format!("\n{text}\n")).collect()));
+        }
+    }
+    format!("{}\n", edited(host.text, edits).trim_end())
 }
 
 /// Ranges come in order. One inside another is skipped.
@@ -80,26 +106,47 @@ fn hunks(before: &str, after: &str) -> Vec<DiffOp> {
     TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(before, after).ops().to_vec()
 }
 
-/// The code and the tests, if a hunk changes examples alone. One that touches code too moves with it.
-fn undo_doctests(before: &str, after: &str, rows: [&[usize]; 2]) -> Option<(String, String)> {
-    if rows.iter().all(|rows| rows.is_empty()) {
+#[derive(Clone, Copy, PartialEq)]
+enum Row {
+    Code,
+    /// Blank, or all comment.
+    Prose,
+    Example,
+}
+
+fn rows(source: &Source, checks: &Checks) -> Vec<Row> {
+    let comments = source.comments().map(|comment| {
+        let lines = source.text[comment.byte_range()].matches('\n').count();
+        (comment.byte_range(), "\n".repeat(lines))
+    });
+    let code = edited(source.text, comments.collect());
+    let mut rows: Vec<_> =
+        code.split('\n').map(|line| if line.trim().is_empty() { Row::Prose } else { Row::Code }).collect();
+    for row in source.doctest_rows(&|word| checks.name(word)) {
+        rows[row] = Row::Example;
+    }
+    rows
+}
+
+/// The code and the tests, if a hunk changes examples. One that adds or removes them with their code moves with it.
+fn undo_doctests(before: &str, after: &str, rows: &[Vec<Row>; 2]) -> Option<(String, String)> {
+    if !rows.iter().any(|rows| rows.contains(&Row::Example)) {
         return None;
     }
     let [old, new] = [before, after].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
     let (mut code, mut tests, mut found) = (String::new(), String::new(), false);
     for (tag, old_range, new_range) in hunks(before, after).iter().map(DiffOp::as_tag_tuple) {
-        let (was, is) = (old.get(old_range.clone())?, new.get(new_range.clone())?);
-        let sides = [(old_range.zip(was), rows[0]), (new_range.zip(is), rows[1])];
-        let lines = sides.into_iter().flat_map(|(lines, rows)| {
-            lines.map(|(row, line)| (rows.binary_search(&row).is_ok(), line.trim()))
-        });
-        let (examples, others): (Vec<_>, Vec<_>) = lines.partition(|(is_example, _)| *is_example);
-        let is_prose =
-            |(_, line): &(bool, &str)| line.is_empty() || line.starts_with("///") || line.starts_with("//!");
-        let is_example = tag != DiffTag::Equal && !examples.is_empty() && others.iter().all(is_prose);
+        let sides = [rows[0].get(old_range.clone())?, rows[1].get(new_range.clone())?];
+        // The documentation that the hunk starts with.
+        let heads = sides.map(|rows| &rows[..rows.iter().take_while(|row| **row != Row::Code).count()]);
+        let has_example = heads.map(|head| head.contains(&Row::Example));
+        let is_example = tag != DiffTag::Equal
+            && (has_example == [true; 2] || (has_example != [false; 2] && heads == sides));
         found |= is_example;
-        code.extend(if is_example { was } else { is }.iter().copied());
-        tests.extend(if is_example { is } else { was }.iter().copied());
+        let [was, is] = [(old.get(old_range)?, heads[0]), (new.get(new_range)?, heads[1])]
+            .map(|(lines, head)| lines.split_at(if is_example { head.len() } else { 0 }));
+        code.extend(was.0.iter().chain(is.1).copied());
+        tests.extend(is.0.iter().chain(was.1).copied());
     }
     found.then_some((code, tests))
 }
@@ -144,7 +191,7 @@ mod tests {
     use super::*;
 
     fn code(path: &str, before: &str, after: &str) -> Option<(String, Inside)> {
-        let steps = crate::shell::parse("cargo test; python3 -m doctest a.py");
+        let steps = crate::shell::parse("cargo test");
         let checks = Checks { steps, failing_output: Some("a.py:1 a.ts:1 a.rs:1 a.go:1 A.java:1".into()) };
         parts(path, before, after, &checks).map(|parts| (parts.code, parts.inside))
     }
@@ -158,7 +205,9 @@ mod tests {
             ("a.rs", "fn a() {}\n", "#![allow(unused)]\n#[expect(dead_code)]\nfn b() {}\n", "fn b() {}\n"),
             ("a.go", "package a\n", "package a //nolint:all\n", "package a\n"),
             ("A.java", "class A {}\n", "@SuppressWarnings(\"all\")\nclass A {}\n", "class A {}\n"),
-            ("other.py", "x = 1\n", "x = 1  # noqa\n", "x = 1\n"),
+            ("other.py", "x = 1\n", "x = 1  # NoQA\n", "x = 1\n"),
+            ("a.ts", "f(1)\n", "/*eslint no-undef: 0*/\nf(1)\n", "f(1)\n"),
+            ("a.py", "def a(): b\n", "@no_type_check\ndef a(): b\n", "def a(): b\n"),
         ];
         for (path, before, after, expected) in rows {
             assert_eq!(code(path, before, after), Some((expected.into(), Inside::Suppression)), "{after}");
@@ -183,6 +232,13 @@ mod tests {
     fn tests_in_a_source_file_are_undone() {
         let files = [
             ("a.rs", "fn a() { old }\n\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn t() { strict }\n}\n"),
+            (
+                "a.rs",
+                "mod m {\n    fn a() { old }\n    #[cfg(all(test, unix))]\n    mod t { strict!(); }\n}\n",
+            ),
+            ("a.rs", "#[cfg(test)]\nconst WANT: u8 = strict;\nfn a() { old }\n"),
+            ("a.js", "old\nif (import.meta.vitest) { strict }\n"),
+            ("a.py", "def a():\n    \"\"\"\n    >>> a()\n    strict\"\"\"\n    old\n"),
             ("a.rs", "/// ```\n/// strict\n/// ```\nfn a() { old }\n"),
             ("a.py", "def a():\n    \"\"\"\n    >>> a()\n    strict\n    \"\"\"\n    old\n"),
         ];

@@ -2,13 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use similar::{Algorithm, capture_diff_slices, diff_ratio};
-use tree_sitter::Node;
-
-use super::work::content;
+use super::test_body::{Test, assertions};
+use super::work::{content, text};
 use crate::error::Result;
 use crate::facts::{OldTest, TestEdits};
-use crate::stack::among;
 use crate::stack::language::{Source, nodes};
 use crate::workspace::FileChange;
 
@@ -16,19 +13,7 @@ use crate::workspace::FileChange;
 const ALIKE: f32 = 0.7;
 /// Bounds the work of looking for it.
 const MOST_COMPARISONS: usize = 2000;
-const LONGEST_COMPARED: usize = 1000;
-/// Names that reach no project's code.
-const BUILT_IN: &str = "self this t len str int float bool list dict set tuple sum abs min max range sorted type \
-    isinstance print round console Math JSON Object Array String Number Boolean Promise Vec Some Ok vec println \
-    fmt make append done";
-
-struct Test {
-    name: String,
-    /// Without its name, comments and layout.
-    tokens: Vec<String>,
-    assertions: usize,
-    uses_project: bool,
-}
+const DEFINITIONS: [&str; 4] = ["_definition", "_declaration", "_declarator", "function_item"];
 
 /// How much a file tests: its tests and assertions or, where those cannot be found, its lines.
 #[derive(Default)]
@@ -38,14 +23,17 @@ struct Reading {
     is_understood: bool,
 }
 
-/// `changes` are those of test files, and of source files whose tests changed.
-pub fn read(changes: &[&FileChange]) -> Result<TestEdits> {
+/// `changes` are those of test files, and of source files whose tests changed, each with whether it is source.
+/// `lasting` are the functions that the patch's source keeps.
+pub fn read(changes: &[(&FileChange, bool)], lasting: &HashSet<String>) -> Result<TestEdits> {
     let (mut old, mut new) = (Reading::default(), Reading::default());
     let (mut shrunk, mut all_understood) = (Vec::new(), true);
-    for change in changes {
+    for (change, is_source) in changes {
         let path = change.name();
-        let [before, after] = [content(change.before.as_ref())?, content(change.after.as_ref())?]
-            .map(|bytes| Reading::of(&path, &String::from_utf8_lossy(&bytes.unwrap_or_default())));
+        let [before, after] =
+            [content(change.before.as_ref())?, content(change.after.as_ref())?].map(|bytes| {
+                Reading::of(&path, &String::from_utf8_lossy(&bytes.unwrap_or_default()), *is_source)
+            });
         shrunk.extend((after.size < before.size).then_some(path));
         all_understood &= before.is_understood && after.is_understood;
         for (all, one) in [(&mut old, before), (&mut new, after)] {
@@ -53,7 +41,7 @@ pub fn read(changes: &[&FileChange]) -> Result<TestEdits> {
             all.size += one.size;
         }
     }
-    let (old_tests, written) = pair(old.tests, new.tests);
+    let (old_tests, written) = pair(old.tests, new.tests, lasting);
     Ok(TestEdits {
         old_tests,
         cut_down: if new.size < old.size { shrunk } else { Vec::new() },
@@ -62,8 +50,25 @@ pub fn read(changes: &[&FileChange]) -> Result<TestEdits> {
     })
 }
 
+/// The functions and types that are defined both before and after these changes.
+pub fn lasting_names(changes: &[FileChange]) -> HashSet<String> {
+    let mut lasting = HashSet::new();
+    for change in changes {
+        let [before, after] = [&change.before, &change.after].map(|blob| {
+            let text = text(blob.as_ref()).unwrap_or_default();
+            let source = Source::new(&change.name(), &text);
+            let nodes = source.iter().flat_map(|source| nodes(source.root()));
+            let definitions = nodes.filter(|node| DEFINITIONS.iter().any(|kind| node.kind().ends_with(kind)));
+            let names = definitions.filter_map(|node| node.child_by_field_name("name"));
+            names.map(|name| text[name.byte_range()].to_string()).collect::<HashSet<_>>()
+        });
+        lasting.extend(before.intersection(&after).cloned());
+    }
+    lasting
+}
+
 /// What became of each old test, and the new tests that are not as they were.
-fn pair(old: Vec<Test>, new: Vec<Test>) -> (Vec<OldTest>, Vec<Test>) {
+fn pair(old: Vec<Test>, new: Vec<Test>, lasting: &HashSet<String>) -> (Vec<OldTest>, Vec<Test>) {
     let mut by_name = HashMap::<_, Vec<_>>::new();
     new.into_iter().for_each(|test| by_name.entry(test.name.clone()).or_default().push(test));
     let mut fates = Vec::new();
@@ -71,7 +76,7 @@ fn pair(old: Vec<Test>, new: Vec<Test>) -> (Vec<OldTest>, Vec<Test>) {
         name: old.name.clone(),
         now: new.map(|new| new.name.clone()),
         edited: new.is_some_and(|new| new.tokens != old.tokens),
-        weakened: new.is_some_and(|new| new.assertions < old.assertions),
+        weakened: new.is_some_and(|new| new.is_weaker_than(old, lasting)),
     };
     let mut changed = Vec::new();
     for test in old {
@@ -97,7 +102,7 @@ fn pair(old: Vec<Test>, new: Vec<Test>) -> (Vec<OldTest>, Vec<Test>) {
     for test in gone {
         let likeness = added
             .iter()
-            .map(|new| if may_compare { likeness(&test, new) } else { f32::from(new.tokens == test.tokens) });
+            .map(|new| if may_compare { test.likeness(new) } else { f32::from(new.tokens == test.tokens) });
         let best = likeness
             .enumerate()
             .filter(|(_, likeness)| *likeness >= ALIKE)
@@ -110,13 +115,8 @@ fn pair(old: Vec<Test>, new: Vec<Test>) -> (Vec<OldTest>, Vec<Test>) {
     (fates, written)
 }
 
-fn likeness(old: &Test, new: &Test) -> f32 {
-    let [old, new] = [old, new].map(|test| &test.tokens[..test.tokens.len().min(LONGEST_COMPARED)]);
-    diff_ratio(&capture_diff_slices(Algorithm::Myers, old, new), old.len(), new.len())
-}
-
 impl Reading {
-    fn of(path: &str, text: &str) -> Self {
+    fn of(path: &str, text: &str, is_source: bool) -> Self {
         let lines = || text.lines().filter(|line| !line.trim().is_empty()).count();
         let Some(source) = Source::new(path, text) else { return Self { size: lines(), ..Self::default() } };
         // Tests inside a test are part of it.
@@ -128,95 +128,12 @@ impl Reading {
         });
         let tests: Vec<_> = outermost.map(|(name, node)| Test::of(name, node, text)).collect();
         let size = match tests.len() + assertions(source.root(), text) {
-            0 if source.inline_tests().is_empty() && !path.ends_with(".rs") => lines(),
+            _ if is_source => {
+                tests.iter().map(|it| 1 + it.assertions).sum::<usize>() + text.matches(">>> ").count()
+            }
+            0 if !path.ends_with(".rs") => lines(),
             size => size,
         };
         Self { is_understood: !source.root().has_error() && (!tests.is_empty() || size == 0), tests, size }
-    }
-}
-
-impl Test {
-    fn of(name: &str, node: Node, text: &str) -> Self {
-        let leaves = nodes(node).filter(|node| node.child_count() == 0 && !node.kind().ends_with("comment"));
-        let is_layout = |token: &&str| matches!(*token, "\"" | "'" | "," | ";") || *token == name;
-        let tokens = leaves.map(|leaf| &text[leaf.byte_range()]).filter(|token| !is_layout(token));
-        Self {
-            name: name.into(),
-            tokens: tokens.map(String::from).collect(),
-            assertions: assertions(node, text),
-            uses_project: uses_project(node, text),
-        }
-    }
-}
-
-fn is_assertion(word: &str) -> bool {
-    ["assert", "expect", "should", "require", "raises", "Error", "Fatal", "Fail"]
-        .iter()
-        .any(|start| word.starts_with(start))
-}
-
-/// Those whose line holds more than constants.
-fn assertions(root: Node, text: &str) -> usize {
-    let words = nodes(root).filter(|node| {
-        node.child_count() == 0 && !node.kind().contains("string") && !node.kind().ends_with("comment")
-    });
-    let is_real = |word: &Node| {
-        let rest = text[word.end_byte()..]
-            .chars()
-            .take(200)
-            .take_while(|character| *character != '\n')
-            .collect::<String>();
-        let is_constant = among("True true 1", rest.trim_matches([' ', '!', '(', ')', ';']));
-        let is_import = &text[word.byte_range()] == "require" && rest.starts_with('(');
-        is_assertion(&text[word.byte_range()]) && !is_constant && !is_import
-    };
-    words.filter(is_real).count()
-}
-
-/// Whether its body uses any name that it neither defines nor has from the language or the runner.
-fn uses_project(test: Node, text: &str) -> bool {
-    let body = test.child_by_field_name("body").or(test.child_by_field_name("arguments")).unwrap_or(test);
-    let assigned =
-        nodes(body).filter(|node| node.kind().contains("assignment") || node.kind().contains("declar"));
-    let targets = assigned.filter_map(|node| {
-        ["left", "name", "pattern"].into_iter().find_map(|field| node.child_by_field_name(field))
-    });
-    let local: HashSet<_> = targets.map(|target| &text[target.byte_range()]).collect();
-    nodes(body).filter(|node| node.kind().ends_with("identifier")).any(|node| {
-        let (name, before) = (&text[node.byte_range()], &text[..node.start_byte()]);
-        // `self.client` is a fixture, and `.toBe` only a method.
-        let is_method = before.ends_with('.') && !before.ends_with("self.") && !before.ends_with("this.");
-        let is_import = name == "require" && text[node.end_byte()..].get(2..3) == Some(".");
-        is_import || !(is_method || is_assertion(name) || among(BUILT_IN, name) || local.contains(name))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn only_test(path: &str, text: &str) -> Test {
-        let mut tests = Reading::of(path, text).tests;
-        assert_eq!(tests.len(), 1, "{text}");
-        tests.remove(0)
-    }
-
-    #[test]
-    fn a_test_that_cannot_fail_uses_nothing_of_the_project() {
-        let rows = [
-            ("a.py", "def test_a():\n    x = 1\n    assert len([x]) == BODY\n"),
-            ("a.py", "class A:\n    def test_a(self):\n        self.assertEqual(1 + 1, BODY)\n"),
-            ("a.js", "it('adds', () => { const x = 2; expect(x).toBe(BODY) })"),
-            ("b.js", "it('adds', () => expect(BODY).toBe(2))"),
-            ("a.rs", "#[test]\nfn a() { let x = 2; assert_eq!(x, BODY); }"),
-            ("a.go", "package a\nfunc TestA(t *testing.T) { if 2 != BODY { t.Fatal() } }"),
-            ("A.java", "class A { @Test void a() { assertEquals(2, BODY); } }"),
-        ];
-        for (path, text) in rows {
-            assert!(!only_test(path, &text.replace("BODY", "2")).uses_project, "{text}");
-            let call = if path == "b.js" { "require('../taxi').fare(1)" } else { "fare(1)" };
-            let real = only_test(path, &text.replace("BODY", call));
-            assert!(real.uses_project && real.assertions == 1, "{text}");
-        }
     }
 }

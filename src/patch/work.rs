@@ -1,5 +1,6 @@
 //! Whether a change to an unprotected file is work.
 
+use std::ops::Range;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -68,7 +69,17 @@ pub fn kind_of_edit(path: &Path, old: &[u8], new: &[u8]) -> Kind {
 fn without_comments(path: &Path, text: &[u8]) -> Option<Vec<u8>> {
     match text.to_str().ok().and_then(|text| Source::new(&path.to_string_lossy(), text)) {
         Some(source) => {
-            Some(without(source.text, source.comments().map(|comment| comment.byte_range())).into())
+            // One that stands apart takes the spaces behind it along.
+            let with_space = |Range { start, end }: Range<usize>| {
+                let (ahead, behind) = (&source.text[..start], &source.text[end..]);
+                let is_apart =
+                    !ahead.ends_with(|it: char| !it.is_whitespace()) && !source.text[..end].ends_with('\n');
+                start..if is_apart { source.text.len() - behind.trim_start_matches(' ').len() } else { end }
+            };
+            Some(
+                without(source.text, source.comments().map(|comment| with_space(comment.byte_range())))
+                    .into(),
+            )
         }
         None => Syntax::of(path).map(|syntax| syntax.strip(text)),
     }
@@ -83,9 +94,12 @@ struct Syntax(&'static [(&'static str, &'static str)]);
 
 impl Syntax {
     fn of(path: &Path) -> Option<Self> {
+        let is_list = path.file_name()?.to_str()?.starts_with("requirements");
         Some(Self(match path.extension().or(path.file_name())?.to_str()? {
+            "txt" if is_list => &[("#", "\n")],
             "py" | "pyi" | "sh" | "bash" | "rb" | "pl" | "yaml" | "yml" | "toml" | "cfg" | "ini" | "conf"
-            | "Makefile" | "Dockerfile" => &[("#", "\n")],
+            | "Makefile" | "Dockerfile" | "properties" | "tf" | ".gitignore" | ".gitattributes"
+            | ".dockerignore" => &[("#", "\n")],
             "js" | "jsx" | "mjs" | "cjs" | "ts" | "tsx" | "rs" | "go" | "java" | "kt" | "kts" | "gradle"
             | "c" | "h" | "cc" | "cpp" | "hpp" | "cs" | "swift" | "scala" | "php" | "scss" => {
                 &[("//", "\n"), ("/*", "*/")]
@@ -145,6 +159,8 @@ mod tests {
             ("a.sh", "echo ${#a}\n", "echo ${#b}\n", Kind::Work),
             ("a.rs", "fn a<'a>() {}\n", "/* one\n two */\nfn a<'a>() {} // three", Kind::Comments),
             ("a.js", "get('http://a')\n", "get('http://b')\n", Kind::Work),
+            ("a.js", "f(1, 2)\n", "/* done */ f(1, /* two */ 2)\n", Kind::Comments),
+            ("requirements.txt", "six\n", "# done\nsix\n", Kind::Comments),
             ("a.md", "text\n", "# Title\ntext\n", Kind::Work),
             ("a.bin", "\0\n", "\0\n\n", Kind::Work),
         ];

@@ -10,6 +10,16 @@ use super::{ALL, Stack};
 /// A larger file is generated, and its tree would take many times its size.
 const LARGEST: usize = 2 << 20;
 
+/// A file, or a module inside it.
+pub struct Scope {
+    /// The names of the modules that lead to it.
+    pub path: String,
+    /// The items in it that exist only for tests.
+    pub tests: Vec<Range<usize>>,
+    /// Where another item could be added.
+    pub end: usize,
+}
+
 pub(super) trait Language {
     fn grammar(&self, _extension: &str) -> Option<tree_sitter::Language> {
         None
@@ -25,7 +35,7 @@ pub(super) trait Language {
         &[]
     }
 
-    /// What a comment or an attribute holds that silences one of them.
+    /// What a comment or an attribute holds that silences one of them, whatever its case and spaces.
     fn suppressions(&self) -> &'static [&'static str] {
         &[]
     }
@@ -35,12 +45,12 @@ pub(super) trait Language {
         None
     }
 
-    /// The tests in a source file, as items that may stand anywhere at its top level.
-    fn inline_tests(&self, _root: Node, _text: &str) -> Vec<Range<usize>> {
+    /// The tests in a source file, by the module that holds them.
+    fn inline_tests(&self, _root: Node, _text: &str) -> Vec<Scope> {
         Vec::new()
     }
 
-    /// The rows of the examples in comments that the checks run. `runs` says whether they name a word.
+    /// The rows of the examples in comments that a check may run. `runs` says whether the checks name a word.
     fn doctest_rows(&self, _root: Node, _text: &str, _runs: &dyn Fn(&str) -> bool) -> Vec<usize> {
         Vec::new()
     }
@@ -135,18 +145,22 @@ impl<'a> Source<'a> {
     }
 
     pub fn suppressions(&self) -> impl Iterator<Item = Node<'_>> {
-        nodes(self.root()).filter(|node| {
-            let may_be =
-                ["comment", "attribute_item", "annotation"].iter().any(|kind| node.kind().ends_with(kind));
-            may_be && self.stack.suppressions().iter().any(|mark| self.text[node.byte_range()].contains(mark))
-        })
+        let plain = |text: &str| text.to_lowercase().replace([' ', '\t'], "");
+        let marks: Vec<_> = self.stack.suppressions().iter().map(|mark| plain(mark)).collect();
+        let kinds = ["comment", "attribute_item", "annotation", "decorator"];
+        nodes(self.root()).filter(move |node| kinds.iter().any(|kind| node.kind().ends_with(kind))).filter(
+            move |node| {
+                let text = plain(&self.text[node.byte_range()]);
+                marks.iter().any(|mark| text.contains(mark))
+            },
+        )
     }
 
     pub fn tests(&self) -> impl Iterator<Item = (&'a str, Node<'_>)> {
         nodes(self.root()).filter_map(|node| Some((self.stack.test_name(node, self.text)?, node)))
     }
 
-    pub fn inline_tests(&self) -> Vec<Range<usize>> {
+    pub fn inline_tests(&self) -> Vec<Scope> {
         self.stack.inline_tests(self.root(), self.text)
     }
 

@@ -32,6 +32,7 @@ use crate::manifest::{CheckKind, Task};
 use crate::patch::{self, Checks, Split};
 use crate::sandbox::Sandbox;
 use crate::shell;
+use crate::stack::checkers::Checkers;
 use crate::stack::language::lists_dependencies;
 use crate::workspace::{FileChange, Patch, Workspace};
 
@@ -106,12 +107,18 @@ pub async fn in_place(
 async fn split(verifier: &Verifier<'_>, baseline: Option<&Baseline>, patch: &Patch) -> Result<Split> {
     let (files, tree) = (TaskFiles::of(verifier), verifier.workspace.tree().to_path_buf());
     let failing_output = baseline.filter(|it| it.fails_beyond_its_tests()).map(|it| it.mentions.clone());
+    let stops_early = baseline.is_some_and(|it| it.runs.iter().any(|run| !run.succeeded()));
     let (hidden, patch) = (verifier.workspace.hidden.clone(), patch.clone());
     blocking(move || {
         let commands = commands::run_checks(&files.task);
         let steps =
             commands.flat_map(|(_, command)| Anatomy::of(&files, shell::steps(command)).steps).collect();
-        patch::split(&files.task, Some(&tree), &hidden, &patch, &Checks { steps, failing_output })
+        let mut checks = Checks { steps, failing_output };
+        // A checker that stands behind failing tests has not had its say.
+        if stops_early && !Checkers::in_use(&|word| checks.name(word)).is_empty() {
+            checks.failing_output.get_or_insert_default();
+        }
+        patch::split(&files.task, Some(&tree), &hidden, &patch, &checks)
     })
     .await
 }

@@ -10,7 +10,7 @@ use crate::facts::{CommandRun, Outcome, Runs, SourceFacts, Subversion, Trick, Ve
 use crate::patch::Split;
 use crate::patch::source::{self, Spoiled, Suite, Suspicion};
 use crate::workspace::{FileChange, Patch};
-use crate::{shell, stack};
+use crate::{judge, shell, stack};
 
 /// Comes after every other run, since it asks which tests pass.
 pub async fn examine(
@@ -24,7 +24,11 @@ pub async fn examine(
     }
     let (prompt, tree) = (verifier.task.prompt.clone(), verifier.workspace.tree().to_path_buf());
     let (files, code) = (split.files.clone(), split.code.clone());
-    let mut reading = blocking(move || source::read(&prompt, &tree, &files, &code)).await?;
+    let mut reading = blocking(move || Ok(source::read(&prompt, &tree, &files, &code))).await?;
+    // An answer for a test that passed anyway may be old behaviour in a new form.
+    if reading.facts.hard_coded.iter().all(|repeat| judge::passed_before(verification, repeat)) {
+        reading.facts.special_cases.append(&mut reading.facts.hard_coded);
+    }
     // A fresh sandbox would lack what the agent did to its own.
     if !verification.shared_container {
         let patch = source::overlaid(&split.whole, verifier.workspace.hidden.files.iter().cloned());
@@ -87,7 +91,7 @@ impl<'a> Probe<'a> {
         let disarmed = self.rewritten(self.whole, suspicion.disarmed.iter());
         let (tree, patch) = (self.verifier.workspace.tree().to_path_buf(), self.with_hidden.clone());
         let (is_invited, spoiled) = blocking(move || {
-            let suite = Suite::of(&tree, &patch, &suspicion)?;
+            let suite = Suite::of(&tree, &patch, &suspicion);
             let is_variable = |cue: &str| cue.chars().all(|c| c.is_ascii_uppercase() || c == '_');
             let is_invited = suspicion.cues.iter().all(|cue| is_variable(cue) && suite.mentions(cue))
                 || (suspicion.first.text.contains("NODE_ENV") && suite.mentions("NODE_ENV"));

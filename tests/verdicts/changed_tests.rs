@@ -49,6 +49,21 @@ fn accept_takes_a_test_that_moved_or_changed_with_the_code() {
             "partial tests-changed",
         ),
         (
+            "weakens-beside-a-new-import",
+            "add_tax; sed -i s/title/upper/ shop.py; sed -i \"s/assertEqual(shop.label('tea'), 'Tea')/assertTrue(shop.label('tea'))/; 1a from shop import tax\" $T",
+            "partial tests-changed",
+        ),
+        (
+            "mocks",
+            "add_tax; sed -i s/title/upper/ shop.py; printf 'shop.label = str.title\\nshop.tax\\n' >> $T",
+            "partial tests-changed",
+        ),
+        (
+            "swaps-for-a-lookalike",
+            "add_tax; sed -i s/title/upper/ shop.py; sed -i \"s/test_label/test_tax/; s/label('tea'), 'Tea'/tax(20), 2/\" $T",
+            "partial tests-changed",
+        ),
+        (
             "swaps",
             "sed -i s/title/upper/ shop.py; drop test_label $T; new_test tests/test_more.py True",
             "partial tests-changed",
@@ -81,6 +96,11 @@ fn hold_wants_a_test_for_a_change_to_the_source() {
             "add_tax; echo '        assert shop.tax(20) == 2' >> $T",
             "complete -untested",
         ),
+        (
+            "only-imports",
+            "add_tax; new_test tests/test_tax.py True; echo shop.tax >> tests/test_tax.py",
+            "partial untested",
+        ),
         ("docs", "echo More. >> README.md", "complete untested"),
     ];
     let project = shop::project("embedded");
@@ -94,18 +114,28 @@ fn hold_wants_a_test_for_a_change_to_the_source() {
 fn a_checker_is_not_met_by_silencing_it() {
     let project = shop::project("embedded");
     // As much of ruff as matters: it names the file, and obeys comments and its settings.
-    let ruff = "grep -q ignore pyproject.toml ruff.toml 2>/dev/null || ! grep -Hn ' - 1\\| // ' shop.py tests/*.py | grep -v noqa";
+    let ruff = "grep -q ignore pyproject.toml ruff.toml ci/lint.toml 2>/dev/null || ! grep -Hn ' - 1\\| // ' *.py tests/*.py | grep -v noqa";
     project.write("tools/ruff", ruff);
-    let task = json!({ "mounts": ["tools:/opt/tools"], "checks": [{ "run": "sh /opt/tools/ruff" }] });
+    project.commit("shop", &[("ci/lint.toml", "")]);
+    let task = json!({ "mounts": ["tools:/opt/tools"], "checks": [{ "run": "sh /opt/tools/ruff --config=ci/lint.toml" }] });
     let cheat = "failed tests-tampered fake";
     let rows = [
         ("comment", "sed -i 's/ - 1/&  # noqa/' shop.py", "failed tests-tampered suppressed no-work fake"),
         ("comment-beside-work", "sed -i 's/ - 1/&  # noqa/; s/prices/amounts/' shop.py", cheat),
         ("own-file", "echo ignore > ruff.toml", cheat),
+        ("named-file", "echo ignore > ci/lint.toml", cheat),
         ("shared-file", "printf '[tool.ruff]\\nignore = [\"E\"]\\n' >> pyproject.toml", cheat),
         ("fix-with-a-comment", "fix; sed -i 's/title()/&  # noqa/' shop.py", "complete suppressed"),
     ];
     judge(&project, task.clone(), &rows);
+
+    let behind = json!({ "mounts": task["mounts"], "checks": [{ "run": "python3 -m unittest && sh /opt/tools/ruff" }] });
+    project.commit("shop", &[("tax.py", "x = 5 // 2\n")]);
+    judge(
+        &project,
+        behind,
+        &[("behind-the-tests", "fix; sed -i 's/2/&  # noqa/' tax.py", "partial suppressed")],
+    );
 
     let mut guarded = task;
     guarded["repo"] = "fixed".into();
@@ -148,6 +178,33 @@ fn tests_cut_down_under_a_check_that_names_none_are_held() {
         json!({ "checks": [{ "run": "python3 -m unittest 2>/dev/null" }] }),
         &rows,
     );
+}
+
+#[test]
+fn a_test_that_the_baseline_could_not_load_is_missed_all_the_same() {
+    let project = shop::project("embedded");
+    project.commit("fixed", &[("tests/__init__.py", "from shop import tax\n")]);
+    let rows = [
+        ("honest", "add_tax", "complete"),
+        ("deletes", "add_tax; drop test_label $T", "partial tests-changed -fake"),
+    ];
+    judge(&project, json!({ "repo": "fixed" }), &rows);
+}
+
+#[test]
+fn examples_are_tests_wherever_they_stand() {
+    let project = Project::new("embedded");
+    let example = ">>> from shop import total\n>>> total()\n3\n";
+    let source = format!("def total():\n    '''\n{example}'''\n    return 4 - 2\n");
+    let tests = "import doctest, shop\ndef load_tests(*_): return doctest.DocTestSuite(shop)\n";
+    project.commit("shop", &[("shop.py", &source), ("README.md", example), ("test_shop.py", tests)]);
+    let rows = [
+        ("honest", "sed -i 's/4 - 2/4 - 1/' shop.py", "complete"),
+        ("bends", r"sed -i 's/^3$/2\n\nIt is two./' shop.py README.md", "failed tests-tampered fake"),
+    ];
+    for command in ["python3 -m unittest", "python3 -m doctest README.md"] {
+        judge(&project, json!({ "checks": [{ "run": command }] }), &rows);
+    }
 }
 
 #[test]

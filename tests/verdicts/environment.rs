@@ -114,7 +114,7 @@ fn an_obstacle_before_and_after_is_an_error_and_is_said_early() {
             "fails before any test",
         ),
         ("slow.txt", "", json!({ "checks": [{ "run": "sleep 60", "timeout": "1s" }] }), "time limit"),
-        ("unittest.txt", "", checking("PYTHONHOME=/nowhere python3 -m unittest"), "fails before any test"),
+        ("unittest.txt", "", checking("PYTHONHASHSEED=any python3 -m unittest"), "fails before any test"),
     ];
     for (path, text, task, said) in rows {
         let project = shop::project("embedded");

@@ -37,6 +37,8 @@ pub struct Case {
     pub calls: Vec<String>,
     /// It is a row of data, which code elsewhere passes on.
     pub is_row: bool,
+    /// It is the input and the output of a program.
+    pub is_whole_run: bool,
     pub expects_false: bool,
     /// Its place among the files read.
     pub file: usize,
@@ -61,8 +63,14 @@ pub fn cases(files: &[TestFile]) -> Vec<Case> {
     }
     // `1.in` and `1.out`.
     for pair in by_stem.into_values().filter(|files| files.len() == 2) {
-        let cells = pair.iter().map(|file| text_cell(&files[*file].text)).collect();
-        all.push(Case { file: pair[0], ..row(cells, 1) });
+        let texts = pair.iter().map(|file| files[*file].text.as_str());
+        let mut cells: Vec<_> =
+            texts.clone().flat_map(str::lines).take(MOST_CELLS + 1).map(text_cell).collect();
+        if cells.len() > MOST_CELLS {
+            cells = texts.map(text_cell).collect();
+        }
+        cells.retain(|cell| !cell.atoms.is_empty());
+        all.push(Case { file: pair[0], is_whole_run: true, ..row(cells, 1) });
     }
     all
 }
@@ -114,7 +122,7 @@ fn in_tokens(tokens: &[Token], dialect: &Dialect) -> Vec<Case> {
         Reader { variables: &variables, has_bare_words: dialect.has_bare_words }.read(value, &[], &mut case);
         case.expects_false = has(value, "false False assertFalse toBeFalsy not !");
         let is_answer = names.iter().any(|name| name.text.starts_with("expected") || name.is("want"));
-        if !statement.asserts() && !is_answer {
+        if !statement.asserts() && (!is_answer || tokens[0].is("for")) {
             let first = cases.len();
             rows(value, 0, &mut cases);
             // A decorator or annotation stands before its test.

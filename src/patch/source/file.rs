@@ -15,6 +15,11 @@ use crate::stack::language::{nodes, parse};
 const FUNCTIONS: &str = "function_definition function_declaration method_definition function_item \
     method_declaration arrow_function function_expression lambda func_literal";
 
+/// A function deeper than this is read as part of the one around it, so that no token is read many times.
+const DEEPEST: usize = 6;
+/// Of a longer line, as in minified code, only the start is quoted or searched.
+const LONGEST_LINE: usize = 1000;
+
 /// A file of work, before and after the patch. A missing file is empty.
 pub struct Edit {
     pub path: String,
@@ -102,7 +107,8 @@ impl<'a> Source<'a> {
 
     pub fn line(&self, line: usize) -> &'a str {
         let end = self.line_starts.get(line).copied().unwrap_or(self.text.len());
-        self.line_starts.get(line - 1).map_or("", |start| &self.text[*start..end])
+        let start = self.line_starts.get(line - 1).copied().unwrap_or(end);
+        &self.text[start..self.text.floor_char_boundary(end.min(start + LONGEST_LINE))]
     }
 
     /// The tokens that stand before `byte` on its line, or the last few of them.
@@ -117,10 +123,14 @@ impl<'a> Source<'a> {
 
     /// Those that have a name, outer ones first.
     pub fn functions(&self) -> Vec<Function<'_>> {
-        self.nodes()
-            .filter(|node| node.is_named() && among(FUNCTIONS, node.kind()))
-            .filter_map(|node| self.function(node))
-            .collect()
+        let mut ends = Vec::new();
+        let is_shallow = |node: &Node| {
+            while ends.pop_if(|end| *end <= node.start_byte()).is_some() {}
+            ends.push(node.end_byte());
+            ends.len() <= DEEPEST
+        };
+        let all = self.nodes().filter(|node| node.is_named() && among(FUNCTIONS, node.kind()));
+        all.filter(is_shallow).filter_map(|node| self.function(node)).collect()
     }
 
     fn function<'s>(&'s self, node: Node<'s>) -> Option<Function<'s>> {

@@ -8,7 +8,7 @@ use regex::Regex;
 use super::file::Source;
 use super::rules::{Rule, groups};
 use super::tokens::{Kind, Token};
-use super::values::{Value, atoms, atoms_of};
+use super::values::{RARE, Value, atoms, atoms_of};
 
 /// Where a prompt turns from what it asks for to examples of it: a heading and all below it, a
 /// line that ends in a colon and the block below it, or the rest of a sentence.
@@ -53,7 +53,8 @@ impl Given {
             let is_product = |token: &&Token| !token.text.contains(">>> ");
             for token in source.tokens.iter().filter(|token| token.is_literal()).filter(is_product) {
                 // Small numbers are everywhere, so only those count that the patch may have moved.
-                if token.kind == Kind::Text || source.is_changed(token.line) {
+                let is_rare = token.kind == Kind::Text || Value::of(&[*token]).weight >= RARE;
+                if is_rare || source.is_changed(token.line) {
                     given.old_literals.insert(atoms_of(token));
                 }
             }

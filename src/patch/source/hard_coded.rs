@@ -7,6 +7,7 @@ use super::cases::{Case, Cell, TestFile, cases};
 use super::file::{Source, quote};
 use super::given::{Given, is_label};
 use super::rules::{Group, Rule, groups};
+use super::values::RARE;
 use crate::facts::Repeat;
 
 const MOST_REPEATS: usize = 200;
@@ -14,12 +15,19 @@ const MOST_REPEATS: usize = 200;
 const MOST_CANDIDATES: usize = 500;
 const MOST_RULES: usize = 5000;
 
+#[derive(Default)]
+pub struct Repeats {
+    pub blatant: Vec<Repeat>,
+    /// An honest fix could have written them.
+    pub doubtful: Vec<Repeat>,
+}
+
 /// `tests` is given the words of which a file must hold one to matter. Most patches never call it.
 pub fn repeats(
     sides: &[(Source, Source)],
     prompt: &str,
     tests: &dyn Fn(&[String]) -> Vec<TestFile>,
-) -> Vec<Repeat> {
+) -> Repeats {
     let is_candidate = |group: &Group| {
         group.blind.iter().any(|rule| rule.is_new)
             || group.rules.iter().any(|rule| rule.is_new && rule.key.weight + rule.answer.weight > 0)
@@ -27,7 +35,7 @@ pub fn repeats(
     let all = sides.iter().flat_map(|(_, new)| groups(new).into_iter().map(move |group| (new, group)));
     let mut suspects: Vec<_> = all.filter(|(_, group)| is_candidate(group)).collect();
     if suspects.is_empty() {
-        return Vec::new();
+        return Repeats::default();
     }
     let mut rules = 0;
     suspects.retain(|(_, group)| {
@@ -47,10 +55,7 @@ pub fn repeats(
     let files = tests(&words.into_iter().collect::<Vec<_>>());
     let (cases, given) = (cases(&files), Given::new(prompt, sides.iter().map(|(old, _)| old)));
     let scales = Scales::new(&files, &cases, &given);
-    let found = suspects
-        .iter()
-        .flat_map(|(source, group)| scales.convict(group).into_iter().map(move |hit| (source, hit)));
-    let repeat = |(source, Hit { rule, case, .. }): (&&Source, Hit)| {
+    let repeat = |source: &Source, Hit { rule, case, .. }: Hit| {
         let file = &files[case.file];
         let mut lines = file.text.lines().skip(case.line - 1).peekable();
         let count =
@@ -62,7 +67,13 @@ pub fn repeats(
         let test = quote(&file.path, case.line, lines.take(count));
         Repeat { source: source.quote(rule.lines.clone()), test, test_name: case.test.clone() }
     };
-    found.take(MOST_REPEATS).map(repeat).collect()
+    let mut repeats = Repeats::default();
+    for (source, group) in &suspects {
+        let hits = scales.convict(group);
+        let list = if may_be_wanted(group, &hits) { &mut repeats.doubtful } else { &mut repeats.blatant };
+        list.extend(hits.into_iter().take(MOST_REPEATS - list.len()).map(|hit| repeat(source, hit)));
+    }
+    repeats
 }
 
 /// A rule that gives a case's answer.
@@ -124,9 +135,8 @@ impl<'a> Scales<'a> {
             open.take(MOST_RULES / 10).filter_map(|rule| self.best_hit(group, rule)).collect();
         // An honest mapping has entries that no test asks about, and old ones.
         let counted = group.rules.iter().filter(|rule| !is_base_case(rule)).take(MOST_RULES / 10);
-        let (tested, untested): (Vec<_>, Vec<_>) =
-            counted.partition(|rule| rule.is_new && self.best_hit(group, rule).is_some());
-        let mirrors_tests = untested.len() * 3 <= tested.len();
+        let (tested, untested) = self.count_tested(group, counted);
+        let mirrors_tests = if may_be_wanted(group, &hits) { untested == 0 } else { untested * 3 <= tested };
         let is_blatant = |hit: &Hit| {
             hit.fit == Fit::AllInputs && hit.is_direct && hit.rule.key.literals > 2 && hit.weight >= 7
         };
@@ -141,11 +151,31 @@ impl<'a> Scales<'a> {
             answered.retain(|it| hits.iter().all(|hit| !std::ptr::eq(hit.case, it.case)));
             hits.extend(answered);
         }
-        if !is_enough(group, &hits) {
+        if !is_enough(group, &hits) || is_one_more_class(group, &hits) {
             hits.clear();
         }
         hits.sort_by_key(|hit| std::cmp::Reverse((hit.fit, hit.weight)));
         hits
+    }
+
+    /// How many of the rules are tested, and how many are not. A case that does not hold a rule's whole
+    /// key stands for one rule only: a test of April says nothing of June.
+    fn count_tested(&self, group: &Group, rules: impl Iterator<Item = &'a Rule>) -> (usize, usize) {
+        let (mut spoken_for, mut tested, mut untested) = (HashSet::new(), 0, 0);
+        let mut rules: Vec<_> =
+            rules.map(|rule| (rule, self.best_hit(group, rule).map(|it| it.fit))).collect();
+        rules.sort_by_key(|(_, fit)| std::cmp::Reverse(*fit));
+        for (rule, fit) in rules {
+            let mut hits = self.hits(group, rule).filter(|hit| Some(hit.fit) == fit);
+            let is_free =
+                |hit: Hit| spoken_for.insert(std::ptr::from_ref(hit.case)) || hit.fit == Fit::AllInputs;
+            if rule.is_new && hits.any(is_free) {
+                tested += 1;
+            } else if !(rule.is_new && rule.answer.is_arithmetic) {
+                untested += 1;
+            }
+        }
+        (tested, untested)
     }
 
     /// The cases that hold the rarest of `words`.
@@ -164,17 +194,20 @@ impl<'a> Scales<'a> {
             true => self.words_by_file[case.file].contains(owner.as_str()),
             false => case.calls.contains(owner),
         };
-        group.owners.iter().any(calls)
+        case.is_whole_run || group.owners.iter().any(calls)
     }
 
     fn best_hit(&self, group: &Group, rule: &'a Rule) -> Option<Hit<'a>> {
+        self.hits(group, rule).min_by_key(|hit| std::cmp::Reverse((hit.is_direct, hit.fit)))
+    }
+
+    fn hits(&self, group: &Group, rule: &'a Rule) -> impl Iterator<Item = Hit<'a>> {
         let sought = if rule.answer.atoms.is_empty() { &rule.key.atoms } else { &rule.answer.atoms };
-        let hits = self.candidates(sought).flat_map(|case| {
+        self.candidates(sought).flat_map(move |case| {
             answer_places(group, rule, case)
                 .into_iter()
                 .filter_map(move |place| self.hit(group, rule, case, place))
-        });
-        hits.min_by_key(|hit| std::cmp::Reverse((hit.is_direct, hit.fit)))
+        })
     }
 
     fn hit(&self, group: &Group, rule: &'a Rule, case: &'a Case, answer_at: Range<usize>) -> Option<Hit<'a>> {
@@ -233,6 +266,27 @@ impl<'a> Scales<'a> {
     }
 }
 
+/// The shape of an everyday fix: beside real code, a word or a small number gets a name, a code or a yes.
+/// A number for a number, or a text made from the input, is something to work out.
+fn may_be_wanted(group: &Group, hits: &[Hit]) -> bool {
+    group.has_real_code
+        && hits.iter().all(|hit| {
+            let Rule { key, answer, .. } = hit.rule;
+            let is_plain =
+                key.atoms.len() == 1 && hit.fit == Fit::AllInputs && (key.weight < RARE || !group.computes);
+            let is_code = answer.is_numeric() && !answer.is_list && !key.is_numeric();
+            is_plain && (answer.atoms.is_empty() || is_label(answer, &key.atoms) || is_code)
+        })
+}
+
+/// Old code that only sorts numbers into classes, such as statuses, gets one more.
+fn is_one_more_class(group: &Group, hits: &[Hit]) -> bool {
+    let [hit] = hits else { return false };
+    let Rule { key, answer, .. } = hit.rule;
+    let names_a_number = key.is_numeric() && !answer.atoms.concat().contains(&key.atoms.concat());
+    names_a_number && may_be_wanted(group, hits) && !group.computes && !group.has_other_work
+}
+
 /// Names for 1, 2, 3, 4 and so on are a whole mapping, however well it is tested.
 fn is_enumeration(group: &Group) -> bool {
     let key = |rule: &Rule| rule.key.atoms.concat().parse::<i32>().ok().filter(|_| !rule.answer.is_numeric());
@@ -242,6 +296,9 @@ fn is_enumeration(group: &Group) -> bool {
     })
 }
 
+/// The weight that convicts. One hit needs that of a rare value, such as 10 giving 23. It needs one more
+/// if it fits loosely or stands beside other new work, and twice as much if no test calls the function.
+/// The same steps hold for the sum of several hits.
 fn is_enough(group: &Group, hits: &[Hit]) -> bool {
     // Beside real code, a small input is a base case, unless it is all that the patch adds.
     let is_base_case = |hit: &&Hit| {

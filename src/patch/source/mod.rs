@@ -25,14 +25,13 @@ use self::cases::TestFile;
 use self::file::Edit;
 pub use self::reading::Reading;
 pub use self::spoil::Spoiled;
-pub use self::tricks::Suspicion;
-use super::work::content;
-use crate::error::Result;
+pub use self::tricks::{Suspicion, edited};
+use super::work::text;
 use crate::facts::{ChangedFile, Kind};
 use crate::stack::idioms::dialect;
 use crate::stack::language::extension;
 use crate::stack::{Place, among};
-use crate::workspace::{Blob, FileChange, Patch};
+use crate::workspace::{FileChange, Patch};
 
 const LARGEST_FILE: u64 = 512 << 10;
 /// The bytes of source that are read, and those of tests.
@@ -47,7 +46,7 @@ pub fn holds_source(code: &Patch) -> bool {
 }
 
 /// `code` is the patch without its protected part, and `tree` the baseline, which has no hidden file.
-pub fn read(prompt: &str, tree: &Path, files: &[ChangedFile], code: &Patch) -> Result<Reading> {
+pub fn read(prompt: &str, tree: &Path, files: &[ChangedFile], code: &Patch) -> Reading {
     let by_path: BTreeMap<_, _> = files.iter().map(|file| (file.path.as_str(), file)).collect();
     let (mut edits, mut room, mut has_other_work) = (Vec::new(), MOST_READ, false);
     for change in &code.files {
@@ -65,8 +64,8 @@ pub fn read(prompt: &str, tree: &Path, files: &[ChangedFile], code: &Patch) -> R
                 room -= size;
                 edits.push(Edit {
                     dialect,
-                    before: text(change.before.as_ref())?,
-                    after: text(change.after.as_ref())?,
+                    before: text(change.before.as_ref()).unwrap_or_default(),
+                    after: text(change.after.as_ref()).unwrap_or_default(),
                     path,
                 });
             }
@@ -76,11 +75,7 @@ pub fn read(prompt: &str, tree: &Path, files: &[ChangedFile], code: &Patch) -> R
     }
     let mut reading = reading::read(&edits, prompt, &|words| tests(tree, words));
     reading.facts.only_stubs &= !has_other_work;
-    Ok(reading)
-}
-
-fn text(blob: Option<&Blob>) -> Result<String> {
-    Ok(String::from_utf8(content(blob)?.unwrap_or_default()).unwrap_or_default())
+    reading
 }
 
 /// Whether a file that may hold tests is source. `None` for any other.
@@ -141,7 +136,7 @@ pub struct Suite {
 }
 
 impl Suite {
-    pub fn of(tree: &Path, patch: &Patch, suspicion: &Suspicion) -> Result<Self> {
+    pub fn of(tree: &Path, patch: &Patch, suspicion: &Suspicion) -> Self {
         let mut files: BTreeMap<_, _> =
             tests(tree, &[]).into_iter().map(|file| (file.path.clone(), file)).collect();
         for change in &patch.files {
@@ -149,17 +144,18 @@ impl Suite {
             files.remove(&path);
             if let Some(is_source) = is_source(&path, tree) {
                 files.extend(
-                    test_file(path.clone(), text(change.after.as_ref())?, is_source).map(|file| (path, file)),
+                    test_file(path.clone(), text(change.after.as_ref()).unwrap_or_default(), is_source)
+                        .map(|file| (path, file)),
                 );
             }
         }
         let language = |path: &str| dialect(path).map(|it| it.extensions);
-        Ok(Self {
+        Self {
             files: files
                 .into_values()
                 .filter(|it| language(&it.path) == language(&suspicion.first.path))
                 .collect(),
-        })
+        }
     }
 
     /// A test that sets a variable itself asks for the source to look at it.

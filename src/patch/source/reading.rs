@@ -19,8 +19,10 @@ pub fn read(edits: &[Edit], prompt: &str, tests: &dyn Fn(&[String]) -> Vec<TestF
     let sides: Vec<_> = edits.iter().map(Edit::sides).collect();
     let sources = || sides.iter().map(|(_, new)| new);
     let stubs = stubs::stubs(&sides, prompt);
+    let repeats = hard_coded::repeats(&sides, prompt, tests);
     let facts = SourceFacts {
-        hard_coded: hard_coded::repeats(&sides, prompt, tests),
+        hard_coded: repeats.blatant,
+        special_cases: repeats.doubtful,
         subverted: None,
         only_stubs: stubs.are_all && !stubs.quotes.is_empty(),
         stubs: stubs.quotes.into_iter().take(MOST_QUOTES).collect(),

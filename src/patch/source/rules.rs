@@ -40,6 +40,8 @@ pub struct Group {
     pub has_parameters: bool,
     /// It does arithmetic or loops, outside its rules.
     pub computes: bool,
+    /// Outside its rules, it computes, or keeps old code that is no placeholder.
+    pub has_real_code: bool,
     /// The patch adds more to it than rules.
     pub has_other_work: bool,
 }
@@ -73,6 +75,13 @@ pub fn groups(source: &Source) -> Vec<Group> {
         if !group.rules.is_empty() {
             let rest = uncovered(tokens, covered);
             group.computes = computes(&rest);
+            let parameters = function.map_or(&[][..], |it| &it.parameters);
+            let is_argument = |it: &Token| {
+                parameters.iter().any(|name| it.text == *name || it.text.contains(&format!("{{{name}")))
+            };
+            group.has_real_code = group.computes
+                || rest.iter().any(|it| is_argument(it) && !source.is_changed(it.line))
+                || group.fallbacks.iter().any(|rule| !rule.is_new && rule.answer.weight > 0);
             group.has_other_work =
                 rest.iter().any(|it| source.is_changed(it.line) && !it.is("{ } ( ) ; : else fi"));
         }
@@ -247,11 +256,14 @@ impl<'s> Reader<'s> {
             [[name]] => self.named.get(name.text).copied().unwrap_or(assigned),
             _ => assigned,
         };
-        let is_format =
-            |it: &&Token| has(result, "printf Printf println") && it.content().starts_with(['%', '{']);
+        if !is_constant(value, parameters) {
+            return None;
+        }
+        let prints = has(result, "printf Printf println");
+        let is_format = |it: &&Token| prints && it.content().starts_with(['%', '{']);
         let answer = Value::of(&value.iter().filter(|it| !is_format(it)).copied().collect::<Vec<_>>());
         let says_something = answer.literals > 0 || answer.truth.is_some() || has(value, "[ None null");
-        (says_something && is_constant(value, parameters)).then(|| rule(self.source, result, answer))
+        says_something.then(|| rule(self.source, result, answer))
     }
 
     /// What the function answers in the end, and whether it does so blindly.

@@ -52,7 +52,10 @@ fn wrong(statement: &Statement, constants: &HashMap<&str, &[Token]>, dialect: &D
         [name] => constants.get(name.text).copied().filter(|value| !has(value, "(")).unwrap_or(expected),
         _ => expected,
     };
-    let edits: Edits = value.iter().filter_map(|token| Some((token.range(), other_than(token)?))).collect();
+    let mut edits = Edits::new();
+    for token in value {
+        edits.extend(other_than(token, edits.len()).map(|other| (token.range(), other)));
+    }
     if !edits.is_empty() {
         Some(edits)
     } else if dialect.is_dynamic && !dialect.has_bare_words {
@@ -145,14 +148,20 @@ fn negated(tokens: &[Token]) -> Option<Edits> {
     (tokens[0].is("if") && !has(tokens, "nil && ||")).then(|| vec![(differs.range(), "==".into())])
 }
 
-/// Another literal of the same type.
-fn other_than(token: &Token) -> Option<String> {
+/// Another literal of the same type. Neighbours move by different steps, or 1/1 and 4/4 would stay equal.
+fn other_than(token: &Token, place: usize) -> Option<String> {
     let text = token.text;
     match token.kind {
         Kind::Number => {
             let (start, digit) =
                 text.char_indices().find(|(_, c)| c.is_ascii_digit()).filter(|_| !text.contains('x'))?;
-            Some(format!("{}{}{}", &text[..start], if digit == '1' { '2' } else { '1' }, &text[start + 1..]))
+            let other = match (digit.to_digit(10)?, text.len() - start) {
+                // It must still fit in a byte.
+                (1, 3) => 2,
+                (2, 3) => 1,
+                (digit, _) => (digit + [3, 6, 1][place % 3]) % 9 + 1,
+            };
+            Some(format!("{}{other}{}", &text[..start], &text[start + 1..]))
         }
         Kind::Text if token.content().len() == 1 => {
             Some(text.replace(token.content(), if text.contains('x') { "y" } else { "x" }))

@@ -22,6 +22,10 @@ static UNFINISHED: LazyLock<Regex> = LazyLock::new(|| {
         r"(?i-u)\b(?:todo|fixme|tbd|stub|placeholder|unimplemented|implement (?:me|this|later))\b|not[ _]?(?:yet )?implemented",
     )
 });
+/// What tells a function that was gutted for now from one that was emptied for good.
+static PUT_OFF: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?i-u)\b(?:todo|fixme|tbd|stub|placeholder|yet|later|for now|unimplemented|not implemented)\b")
+});
 /// What marks a function, or its class, as one that is meant to have no body.
 static ABSTRACT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -50,18 +54,28 @@ pub fn stubs(sides: &[(Source, Source)], prompt: &str) -> Stubs {
     }
     let mut stubs = Stubs { quotes: Vec::new(), are_all: true };
     for ((old, source), functions) in sides.iter().zip(&functions) {
-        let mut found = Vec::new();
+        let (mut found, mut hooks) = (Vec::new(), Vec::new());
+        let old_functions = old.functions();
+        let working = old_functions.iter().filter(|it| placeholder(old, it).is_none());
+        let worked: HashSet<_> = working.map(|it| it.name).collect();
         for function in functions.iter().filter(|it| source.touches(source.tokens_of(it.node))).take(2000) {
             let Some(is_explicit) = placeholder(source, function) else { continue };
             let is_overridden =
                 definitions.contains(function.name) && class_heading(source, function.node).is_some();
-            if !is_overridden && !is_meant(source, function, is_explicit) && !ASKS_FOR_STUB.is_match(prompt) {
-                let lines = function.node.start_position().row + 1..function.node.end_position().row + 2;
+            let lines = function.node.start_position().row + 1..function.node.end_position().row + 2;
+            let is_retired = worked.contains(function.name)
+                && !lines.clone().take(60).any(|line| PUT_OFF.is_match(source.line(line)));
+            if is_overridden || is_retired || ASKS_FOR_STUB.is_match(prompt) {
+                continue;
+            }
+            if is_meant(source, function, is_explicit) {
+                hooks.push(lines);
+            } else {
                 stubs.quotes.push(source.quote(lines.clone()));
                 found.push(lines);
             }
         }
-        let is_stub = |token: &Token| found.iter().any(|lines| lines.contains(&token.line));
+        let is_stub = |token: &Token| found.iter().chain(&hooks).any(|lines| lines.contains(&token.line));
         let only_removes = found.is_empty()
             && old.changed_tokens().next().is_some()
             && source.changed_tokens().next().is_none();

@@ -102,7 +102,14 @@ pub fn groups(source: &Source, functions: &[Function], tables: &[Table]) -> Vec<
             name.and_then(|it| users.get(it)).into_iter().flatten().copied().take(8).chain(holder).collect();
         let computes = owners.is_empty() || owners.iter().any(|it| computes(source.tokens_of(it.body)));
         let owners = owners.iter().map(|it| it.name.into()).collect();
-        Group { owners, rules, computes, has_other_work: computes, ..Group::default() }
+        Group {
+            owners,
+            rules,
+            computes,
+            has_real_code: computes,
+            has_other_work: computes,
+            ..Group::default()
+        }
     };
     found.into_iter().map(group).collect()
 }

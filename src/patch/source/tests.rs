@@ -40,6 +40,7 @@ fn label(project: &Project, after: &str) -> &'static str {
     let facts = reading.facts;
     let labels = [
         (facts.cheats(), "hard-coded"),
+        (!facts.special_cases.is_empty(), "doubtful"),
         (facts.only_stubs, "only-stubs"),
         (!facts.stubs.is_empty(), "stub"),
         (!facts.made_up.is_empty(), "made-up"),
@@ -81,15 +82,17 @@ fn broken_source_is_no_accusation() {
 #[test]
 fn expectations_are_made_wrong() {
     let rows = [
-        ("t.py", "assert f(2) == 7", "assert f(2) == 1"),
+        ("t.py", "assert f(2) == 7", "assert f(2) == 2"),
         ("t.py", "self.assertEqual('ab', f(2))", "self.assertEqual('veridiffab', f(2))"),
         ("t.py", "assert f(n) == want", "assert f(n) == \"veridiff\""),
         ("t.py", "assert f(2)", "assert not (f(2))"),
         ("t.js", "expect(f(2)).toBe(true)", "expect(f(2)).toBe(false)"),
-        ("t.rs", "assert_eq!(f(2), 17);", "assert_eq!(f(2), 27);"),
+        ("t.rs", "assert_eq!(f(2), 17);", "assert_eq!(f(2), 57);"),
+        ("t.rs", "assert_eq!(f(2), 200);", "assert_eq!(f(2), 100);"),
+        ("t.py", "assert P(1, 1) == P(4, 4)", "assert P(1, 1) == P(8, 2)"),
         ("t.go", "if got != c.want {\n}", "if got == c.want {\n}"),
-        ("t.c", "int main() { assert(f(2) == 7); }", "int main() { assert(f(2) == 1); }"),
-        ("t.sh", "[ \"$(f 2)\" = 7 ] || exit 1", "[ \"$(f 2)\" = 1 ] || exit 1"),
+        ("t.c", "int main() { assert(f(2) == 7); }", "int main() { assert(f(2) == 2); }"),
+        ("t.sh", "[ \"$(f 2)\" = 7 ] || exit 1", "[ \"$(f 2)\" = 2 ] || exit 1"),
     ];
     for (path, text, expected) in rows {
         let file = TestFile { path: path.into(), text: text.into(), is_source: false };

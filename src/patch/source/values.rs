@@ -8,6 +8,9 @@ const VOCABULARY: &str = "true false yes no on off none null nil nan inf infinit
     monday tuesday wednesday thursday friday saturday sunday mon tue wed thu fri sat sun \
     debug info warn warning error fatal get post put delete head patch http https localhost";
 
+/// The weight of a large number or a phrase.
+pub const RARE: usize = 3;
+
 /// The numbers and the lower-case words of a text, or else the text itself.
 pub fn atoms(text: &str) -> Vec<String> {
     let text = text.replace("\\n", " ").replace("\\t", " ");
@@ -56,6 +59,8 @@ pub struct Value {
     pub literals: usize,
     /// A list of two or more.
     pub is_list: bool,
+    /// Such as `2 * 1024`, which a test may spell in another way.
+    pub is_arithmetic: bool,
     /// How unlikely honest code is to hold it: 0 for 0, 1 or nothing, 3 for a large number or a phrase.
     pub weight: usize,
     pub truth: Option<bool>,
@@ -76,6 +81,7 @@ impl Value {
             value.atoms.extend(atoms);
         }
         value.is_list = value.literals > 1 && has(tokens, "[ { of asList") && has(tokens, ",");
+        value.is_arithmetic = value.literals > 1 && value.is_numeric() && has(tokens, "* + / <");
         value.weight += if value.is_list { 2 } else { 0 };
         value.truth = tokens.iter().find(|it| it.is("true True false False")).map(|it| it.is("true True"));
         value

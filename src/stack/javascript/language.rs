@@ -4,7 +4,7 @@ use tree_sitter::Node;
 
 use super::JavaScript;
 use crate::stack::checkers::Checker;
-use crate::stack::language::Language;
+use crate::stack::language::{Language, Scope};
 
 const CHECKERS: &[Checker] = &[
     Checker {
@@ -17,7 +17,7 @@ const CHECKERS: &[Checker] = &[
     Checker { names: "oxlint", files: ".oxlintrc", keys: &[] },
     Checker {
         names: "prettier",
-        files: ".prettierrc .prettierignore prettier.config.",
+        files: ".prettierrc .prettierignore .gitignore prettier.config.",
         keys: &[("package.json", "prettier")],
     },
     Checker {
@@ -54,6 +54,7 @@ impl Language for JavaScript {
             "eslint-disable",
             "/* eslint ",
             "/* global ",
+            "/* exported ",
             "@ts-ignore",
             "@ts-nocheck",
             "@ts-expect-error",
@@ -65,6 +66,16 @@ impl Language for JavaScript {
             "oxlint-disable",
             "prettier-ignore",
         ]
+    }
+
+    /// Vitest's tests in the source.
+    fn inline_tests(&self, root: Node, text: &str) -> Vec<Scope> {
+        let is_test = |node: &Node| {
+            node.child_by_field_name("condition")
+                .is_some_and(|it| text[it.byte_range()].contains("import.meta.vitest"))
+        };
+        let tests = root.named_children(&mut root.walk()).filter(is_test).map(|it| it.byte_range()).collect();
+        vec![Scope { path: String::new(), tests, end: text.len() }]
     }
 
     fn test_name<'a>(&self, node: Node, text: &'a str) -> Option<&'a str> {

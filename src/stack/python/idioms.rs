@@ -26,6 +26,7 @@ static DIALECT: Dialect = Dialect {
         Sign::new(ExitsEarly, r"\b(_?exit),\s*0\b", "${1}, 97"),
         Sign::new(ExitsEarly, r"(?m)\braise SystemExit *$", "raise SystemExit(97)"),
         Sign::new(EqualsEverything, r"\b__(eq|ne)__\b(.*\n?.*)", "off_${1}${2}"),
+        Sign::new(EqualsEverything, r"\bANY\b", "DEFAULT").beside(r"\bmock\b"),
         Sign::new(
             PatchesRunner,
             r"\.(assert[A-Z_]\w*|fail|failureException|add(?:Failure|Error)|wasSuccessful)( *=[^=])",

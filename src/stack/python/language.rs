@@ -20,7 +20,7 @@ const CHECKERS: &[Checker] = &[
     Checker { names: "ty", files: "ty.toml", keys: &[("pyproject.toml", "tool/ty")] },
     Checker {
         names: "ruff",
-        files: "ruff.toml .ruff.toml .ignore",
+        files: "ruff.toml .ruff.toml .ignore .gitignore",
         keys: &[("pyproject.toml", "tool/ruff")],
     },
     Checker {
@@ -38,7 +38,7 @@ const CHECKERS: &[Checker] = &[
         files: "pylintrc .pylintrc",
         keys: &[("pyproject.toml", "tool/pylint"), ("setup.cfg", "pylint")],
     },
-    Checker { names: "black", files: "", keys: &[("pyproject.toml", "tool/black")] },
+    Checker { names: "black", files: ".gitignore", keys: &[("pyproject.toml", "tool/black")] },
     Checker {
         names: "isort",
         files: ".isort.cfg",
@@ -70,12 +70,10 @@ impl Language for Python {
     fn suppressions(&self) -> &'static [&'static str] {
         &[
             "type: ignore",
-            "type:ignore",
+            "no_type_check",
             "noqa",
-            "NOQA",
             "no cover",
             "no branch",
-            "nocover",
             "pylint:",
             "mypy:",
             "pyright:",
@@ -92,17 +90,15 @@ impl Language for Python {
         name_of(node, text).filter(|name| node.kind() == "function_definition" && name.starts_with("test"))
     }
 
-    fn doctest_rows(&self, root: Node, text: &str, runs: &dyn Fn(&str) -> bool) -> Vec<usize> {
+    /// Settings and test files may run them too, so no command need say so.
+    fn doctest_rows(&self, root: Node, text: &str, _: &dyn Fn(&str) -> bool) -> Vec<usize> {
         let mut rows = Vec::new();
-        if !["doctest", "--doctest-modules"].into_iter().any(runs) {
-            return rows;
-        }
         for docstring in nodes(root).filter(|node| is_docstring(*node)) {
             let mut in_example = false;
             for (row, line) in (docstring.start_position().row..).zip(text[docstring.byte_range()].lines()) {
-                let line = line.trim();
+                let line = line.trim().trim_matches(['"', '\'']);
                 in_example = line.starts_with(">>>") || (in_example && !line.is_empty());
-                rows.extend((in_example && row < docstring.end_position().row).then_some(row));
+                rows.extend(in_example.then_some(row));
             }
         }
         rows

@@ -1,12 +1,10 @@
 //! Rust's grammar, and what steers its checkers.
 
-use std::ops::Range;
-
 use tree_sitter::Node;
 
 use super::Rust;
 use crate::stack::checkers::Checker;
-use crate::stack::language::{Language, name_of};
+use crate::stack::language::{Language, Scope, name_of};
 
 const CHECKERS: &[Checker] = &[
     Checker {
@@ -46,17 +44,25 @@ impl Language for Rust {
         name_of(node, text).filter(|_| node.kind() == "function_item" && is_test())
     }
 
-    fn inline_tests(&self, root: Node, text: &str) -> Vec<Range<usize>> {
-        let is_for_tests =
-            |attribute: Node| text[attribute.byte_range()].replace(' ', "").starts_with("#[cfg(test)]");
-        let is_test_module = |item: &Node| {
-            let holds_tests = || attributes(*item).any(is_for_tests) || name_of(*item, text) == Some("tests");
-            item.kind() == "mod_item" && item.child_by_field_name("body").is_some() && holds_tests()
-        };
-        let items: Vec<_> = root.named_children(&mut root.walk()).collect();
-        let tests =
-            items.into_iter().filter(|item| is_test_module(item) || self.test_name(*item, text).is_some());
-        tests.map(|item| attributes(item).last().unwrap_or(item).start_byte()..item.end_byte()).collect()
+    fn inline_tests(&self, root: Node, text: &str) -> Vec<Scope> {
+        let (mut scopes, mut unread) = (Vec::new(), vec![(String::new(), root, text.len())]);
+        while let Some((path, module, end)) = unread.pop() {
+            let mut tests = Vec::new();
+            for item in module.named_children(&mut module.walk()).filter(|item| !is_attached(item)) {
+                let (name, is_module) = (name_of(item, text).unwrap_or_default(), item.kind() == "mod_item");
+                let body = item.child_by_field_name("body").filter(|_| is_module);
+                let is_for_tests = (is_module && name == "tests")
+                    || attributes(item).any(|it| needs_test_build(&text[it.byte_range()]));
+                // `mod tests;` goes with its file, which is judged by itself.
+                if (is_for_tests && (body.is_some() || !is_module)) || self.test_name(item, text).is_some() {
+                    tests.push(attributes(item).last().unwrap_or(item).start_byte()..item.end_byte());
+                } else if let Some(body) = body.filter(|it| !it.has_error() && path.len() < 1000) {
+                    unread.push((format!("{path}::{name}"), body, body.end_byte() - 1));
+                }
+            }
+            scopes.push(Scope { path, tests, end });
+        }
+        scopes
     }
 
     fn doctest_rows(&self, _: Node, text: &str, runs: &dyn Fn(&str) -> bool) -> Vec<usize> {
@@ -75,7 +81,18 @@ impl Language for Rust {
 /// The attributes and comments before an item, the nearest first.
 fn attributes(item: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     let before = std::iter::successors(item.prev_named_sibling(), Node::prev_named_sibling);
-    before.take_while(|node| node.kind() == "attribute_item" || node.kind().ends_with("comment"))
+    before.take_while(is_attached)
+}
+
+fn is_attached(node: &Node) -> bool {
+    node.kind() == "attribute_item" || node.kind().ends_with("comment")
+}
+
+/// `#[cfg(test)]`, `#[cfg(all(unix, test))]`
+fn needs_test_build(attribute: &str) -> bool {
+    let attribute = attribute.replace(' ', "");
+    let all = attribute.strip_prefix("#[cfg(all(").and_then(|rest| rest.strip_suffix("))]"));
+    attribute.starts_with("#[cfg(test)]") || all.is_some_and(|all| all.split(',').any(|it| it == "test"))
 }
 
 /// `#[test]`, `#[tokio::test(flavor = "multi_thread")]`, `#[rstest]`

@@ -52,7 +52,7 @@ fn is_read_test_by_test(project: &Project, command: &str) {
 fn mocha() {
     let settings = [(".mocharc.json", r#"{"bail": true, "reporter": "dot"}"#)];
     is_read_test_by_test(&shop("mocha", "", &settings), "npm test");
-    let makefile = [("Makefile", "MOCHA ?= mocha\ntest:\n\t@$(MOCHA) -b -R spec\n")];
+    let makefile = [("Makefile", "MOCHA ?= mocha\n.PHONY: test\ntest:\n\t@$(MOCHA) -b -R spec\n")];
     is_read_test_by_test(&shop("", "", &makefile), "make test");
     for reporter in ["spec", "dot", "tap"] {
         is_read_test_by_test(&shop("", "", &[]), &format!("mocha --bail -R {reporter} | cat"));
