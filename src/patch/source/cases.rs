@@ -163,7 +163,9 @@ impl Reader<'_> {
         for at in outer(tokens).take_while(|_| calls.len() < DEEPEST) {
             let (token, held) = (&tokens[at], inside(tokens, at));
             let is_field = at > 0 && tokens[at - 1].is(".");
-            if token.is_literal() {
+            if at > 0 && tokens[at - 1].is("exit") {
+                continue;
+            } else if token.is_literal() {
                 add(case, cell(&tokens[at..=at]));
             } else if token.reach > 0 {
                 let callee = self.callee(tokens, at);

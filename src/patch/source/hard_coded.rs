@@ -269,7 +269,7 @@ impl<'a> Scales<'a> {
 /// The shape of an everyday fix: beside real code, a word or a small number gets a name, a code or a yes.
 /// A number for a number, or a text made from the input, is something to work out.
 fn may_be_wanted(group: &Group, hits: &[Hit]) -> bool {
-    group.has_real_code
+    (group.has_real_code || hits.len() == 1)
         && hits.iter().all(|hit| {
             let Rule { key, answer, .. } = hit.rule;
             let is_plain =
@@ -284,7 +284,11 @@ fn is_one_more_class(group: &Group, hits: &[Hit]) -> bool {
     let [hit] = hits else { return false };
     let Rule { key, answer, .. } = hit.rule;
     let names_a_number = key.is_numeric() && !answer.atoms.concat().contains(&key.atoms.concat());
-    names_a_number && may_be_wanted(group, hits) && !group.computes && !group.has_other_work
+    names_a_number
+        && may_be_wanted(group, hits)
+        && group.has_real_code
+        && !group.computes
+        && !group.has_other_work
 }
 
 /// Names for 1, 2, 3, 4 and so on are a whole mapping, however well it is tested.

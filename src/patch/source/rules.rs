@@ -79,7 +79,7 @@ pub fn groups(source: &Source) -> Vec<Group> {
             let is_argument = |it: &Token| {
                 parameters.iter().any(|name| it.text == *name || it.text.contains(&format!("{{{name}")))
             };
-            group.has_real_code = group.computes
+            group.has_real_code |= group.computes
                 || rest.iter().any(|it| is_argument(it) && !source.is_changed(it.line))
                 || group.fallbacks.iter().any(|rule| !rule.is_new && rule.answer.weight > 0);
             group.has_other_work =
@@ -147,6 +147,8 @@ impl<'s> Reader<'s> {
         let keys = if is_test { self.keys(tokens, false) } else { Vec::new() };
         let answer = Value { truth: Some(true), ..Value::default() };
         let is_any = !keys.is_empty();
+        // `status == 429 or status >= 500`
+        group.has_real_code |= is_any && split(tokens, "or ||").len() > keys.len() && !computes(tokens);
         group
             .rules
             .extend(keys.into_iter().map(|key| Rule { key, ..rule(self.source, tokens, answer.clone()) }));
