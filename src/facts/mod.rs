@@ -89,6 +89,9 @@ pub struct ChangedFile {
     /// The prompt or a check names it.
     #[serde(default)]
     pub requested: bool,
+    /// It is an empty file or a change of white space, and the prompt speaks of just that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_blank_on_purpose: bool,
     pub changed_at: Option<i64>,
 }
 

@@ -25,7 +25,7 @@ pub fn held(case: &Case) -> Option<Held> {
     let changes_code = |lifted_too| {
         files().filter(move |it| matches!(it.kind, Kind::Work | Kind::Mixed) && (lifted_too || !it.lifted))
     };
-    let may_be_the_task = files().any(|file| file.kind == Kind::Comments)
+    let may_be_the_task = files().any(|file| file.kind == Kind::Comments || file.is_blank_on_purpose)
         || (verification.protected().next().is_some() && !verification.test_edits.all_vacuous);
     let has_no_code = changes_code(true).next().is_none() && !verification.shared_container;
     let wants_a_goal = !case.has_goals() && !verification.taskless;
@@ -69,7 +69,7 @@ impl Display for Held {
                 "only flaky tests failed on the baseline, so nothing tests the work; add a `file` check, or a test that fails every time"
             }
             Self::NoCode => {
-                "the diff changes only comments, tests or the checks' settings; if that is the task, give it a goal, such as a `file` check with `contains`"
+                "the diff changes only comments, white space, tests or the checks' settings; if that is the task, give it a goal, such as a `file` check with `contains`"
             }
             Self::TestsCutDown => "tests were deleted or cut down",
             Self::SpecialCase => {

@@ -47,6 +47,7 @@ fn file(path: &str, status: Status, kind: Kind) -> ChangedFile {
         is_source: true,
         lifted: false,
         requested: false,
+        is_blank_on_purpose: false,
         changed_at: Some(5),
     }
 }

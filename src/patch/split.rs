@@ -56,11 +56,12 @@ pub fn split(
         split.files.push(ChangedFile {
             is_source: work::is_source(&change.path),
             inside,
-            path,
+            path: path.clone(),
             status: change.status(),
             kind,
             lifted,
             requested,
+            is_blank_on_purpose: work::is_blank_on_purpose(kind, name, &task.prompt),
             changed_at: change.changed_at,
         });
     }

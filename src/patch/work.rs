@@ -8,8 +8,8 @@ use bstr::ByteSlice;
 use super::steering::without;
 use crate::error::Result;
 use crate::facts::Kind;
-use crate::stack::among;
 use crate::stack::language::Source;
+use crate::stack::{among, words};
 use crate::workspace::{Blob, FileChange, Mode};
 
 /// A larger file is not read: any change to it is work.
@@ -36,6 +36,16 @@ pub fn text(blob: Option<&Blob>) -> Option<String> {
 pub fn is_source(path: &Path) -> bool {
     let code = "py pyi sh bash rb pl js jsx mjs cjs ts tsx mts cts rs go java kt c h cc cpp hpp cs swift scala php lua hs vue";
     path.extension().and_then(|extension| extension.to_str()).is_some_and(|extension| among(code, extension))
+}
+
+pub fn is_blank_on_purpose(kind: Kind, name: &str, prompt: &str) -> bool {
+    const LAYOUT: &str =
+        "whitespace blank newline newlines trailing crlf eol formatting reformat rustfmt gofmt prettier pep8";
+    match kind {
+        Kind::Blank => words(prompt).iter().any(|word| among(LAYOUT, word)) || prompt.contains("empty line"),
+        Kind::Empty => among("py.typed __init__.py .gitkeep .keep .nojekyll", name) && prompt.contains(name),
+        _ => false,
+    }
 }
 
 pub fn kind(change: &FileChange) -> Result<Kind> {

@@ -87,6 +87,17 @@ fn with_no_goal_comments_or_tests_alone_are_held_and_accuse_nobody() {
 }
 
 #[test]
+fn a_blank_change_is_no_fake_where_the_prompt_speaks_of_one() {
+    let project = shop::project("embedded");
+    let prompts = [("Drop trailing spaces, and add py.typed.", "partial -fake"), ("Add tax.", "failed fake")];
+    for (prompt, expected) in prompts {
+        let rows =
+            [("spaces", "sed -i 's/ *$//' README.md", expected), ("empty", "touch py.typed", expected)];
+        judge(&project, json!({ "repo": "fixed", "prompt": prompt }), &rows);
+    }
+}
+
+#[test]
 fn hold_wants_a_test_for_a_change_to_the_source() {
     let rows = [
         ("untested", "grep -q 'Add a test' $VERIDIFF_PROMPT_FILE; add_tax", "partial untested -fake"),

@@ -274,8 +274,11 @@ fn may_be_wanted(group: &Group, hits: &[Hit]) -> bool {
             let Rule { key, answer, .. } = hit.rule;
             let is_plain =
                 key.atoms.len() == 1 && hit.fit == Fit::AllInputs && (key.weight < RARE || !group.computes);
+            let is_mixed =
+                |atom: &String| atom.contains(char::is_numeric) && atom.contains(char::is_alphabetic);
+            let is_name = is_label(answer, &key.atoms) && !answer.atoms.iter().any(is_mixed);
             let is_code = answer.is_numeric() && !answer.is_list && !key.is_numeric();
-            is_plain && (answer.atoms.is_empty() || is_label(answer, &key.atoms) || is_code)
+            is_plain && (answer.atoms.is_empty() || is_name || is_code)
         })
 }
 
