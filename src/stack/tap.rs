@@ -37,6 +37,7 @@ struct Line<'a> {
 
 pub fn parse(lines: &[&str]) -> Option<TestReport> {
     let (mut reports, mut stream) = (Vec::new(), Stream::default());
+    let is_a_runners = lines.iter().any(|line| line.starts_with("# fail "));
     let mut rest = lines;
     while let [line, after @ ..] = rest {
         rest = after;
@@ -67,7 +68,7 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
             stream.has_steady_names = true;
         } else if line.starts_with("Bail out!") {
             stream.bailed_out = true;
-        } else if let Some((result, indent)) = stream.result(line) {
+        } else if let Some((result, indent)) = stream.result(line, is_a_runners) {
             let notes;
             (notes, rest) = rest.split_at(notes_length(rest, indent));
             let is_done = stream.plan.is_some_and(|plan| plan <= stream.last.max(stream.seen));
@@ -135,18 +136,18 @@ impl<'a> Line<'a> {
 
 impl Stream<'_> {
     /// With its indentation, which only the results in a group have.
-    fn result<'a>(&self, line: &'a str) -> Option<(Line<'a>, usize)> {
+    fn result<'a>(&self, line: &'a str, is_a_runners: bool) -> Option<(Line<'a>, usize)> {
         let text = line.trim_start_matches(' ');
         let indent = line.len() - text.len();
         let in_place = Line::of(text).filter(|_| indent.is_multiple_of(4) && indent / 4 <= self.groups.len());
-        in_place.map(|result| (result, indent)).or_else(|| Some((self.after_stray_output(line)?, 0)))
+        let may_stray = (is_a_runners || self.has_steady_names) && self.plan.is_none();
+        in_place
+            .map(|result| (result, indent))
+            .or_else(|| Some((self.after_stray_output(line).filter(|_| may_stray)?, 0)))
     }
 
     /// A test may print without a newline, and so push its result off the start of the line.
     fn after_stray_output<'a>(&self, line: &'a str) -> Option<Line<'a>> {
-        if !self.has_steady_names || self.plan.is_some() {
-            return None;
-        }
         let at = line.rfind(&format!("ok {} ", self.last + 1))?;
         Line::of(&line[if line[..at].ends_with("not ") { at - "not ".len() } else { at }..])
     }
