@@ -140,7 +140,14 @@ impl<'a> Scales<'a> {
         let is_blatant = |hit: &Hit| {
             hit.fit == Fit::AllInputs && hit.is_direct && hit.rule.key.literals > 2 && hit.weight >= 7
         };
-        if !mirrors_tests || is_enumeration(group) {
+        // An honest switch over months may hold a dishonest one over years.
+        let is_for_a_rare_number = |rule: &Rule| {
+            rule.key.is_numeric() && !rule.key.is_list && rule.key.literals == 1 && rule.key.weight >= RARE
+        };
+        let rare = group.rules.iter().filter(|rule| is_for_a_rare_number(rule)).take(MOST_RULES / 10);
+        if !mirrors_tests && matches!(self.count_tested(group, rare), (2.., 0)) {
+            hits.retain(|hit| is_for_a_rare_number(hit.rule) && hit.rule.answer.is_numeric());
+        } else if !mirrors_tests || is_enumeration(group) {
             hits.retain(|hit| {
                 is_blatant(hit) && group.rules.iter().all(|rule| rule.is_new || !rule.key.is_list)
             });
@@ -276,7 +283,12 @@ fn may_be_wanted(group: &Group, hits: &[Hit]) -> bool {
                 key.atoms.len() == 1 && hit.fit == Fit::AllInputs && (key.weight < RARE || !group.computes);
             let is_mixed =
                 |atom: &String| atom.contains(char::is_numeric) && atom.contains(char::is_alphabetic);
-            let is_name = is_label(answer, &key.atoms) && !answer.atoms.iter().any(is_mixed);
+            let is_other_word = |word: &String| {
+                word.contains(|it: char| it.is_alphabetic() && !key.atoms.concat().contains(it))
+            };
+            let is_name = (is_label(answer, &key.atoms)
+                || matches!(&answer.atoms[..], [word] if is_other_word(word)))
+                && !answer.atoms.iter().any(is_mixed);
             let is_code = answer.is_numeric() && !answer.is_list && !key.is_numeric();
             is_plain && (answer.atoms.is_empty() || is_name || is_code)
         })
