@@ -83,7 +83,7 @@ fn recipe(field: Field, base: Base, unapplied: &mut Vec<String>) -> Read<ImageSo
     let Some(file) = files.find(|file| file.is_file()) else {
         return Err(field.wrong("names a folder with no Dockerfile or devcontainer.json"));
     };
-    if file.extension().is_some_and(|extension| extension == "json") {
+    if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
         return dev_container(field, &file, unapplied);
     }
     let context = file.parent().unwrap_or(&file).into();
