@@ -87,6 +87,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     File::create_new(&file).and_then(|mut new| new.write_all(text.as_bytes())).context(writing)?;
     problems.iter().for_each(terminal::warn);
     terminal::print(match problems.is_empty() {
+        true if args.no_try => format!("Wrote {shown}. To try it: veridiff run {shown}"),
         true => format!("Wrote {shown}. It runs as it is: veridiff run {shown}"),
         false => format!("Wrote {shown}. Mend it as the warning says, then try it: veridiff run {shown}"),
     });

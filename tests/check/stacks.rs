@@ -5,17 +5,16 @@ use std::path::PathBuf;
 use crate::common::services;
 use crate::{Repo, Said};
 
-/// The source in `files` holds `* 2`, which its test needs. `more` are folders for the `PATH`.
+/// The source in `files` holds `* 2`, which its test needs. The base lacks that, so the test passes only
+/// if it meets the new source, and not what `setup` built. `more` are folders for the `PATH`.
 fn is_found_and_tested(files: &[(&str, &str)], found: &str, more: &[PathBuf]) {
     let repo = Repo::with(files);
     let own = std::env::var_os("PATH").unwrap();
     let path = std::env::join_paths(more.iter().cloned().chain(std::env::split_paths(&own))).unwrap();
-    let check = || Said::from(repo.command(&["check"]).env("PATH", &path).output().unwrap());
     let (file, source) = files.iter().find(|(_, text)| text.contains("* 2")).unwrap();
-    repo.write(file, &source.replace("* 2", "* 2 + 0"));
-    check().assert(0, &[&format!("Found {found}"), "(1 test passing)"]);
-    repo.write(file, &source.replace("* 2", "* 3"));
-    check().assert(1, &["now fails"]);
+    repo.commit(&[(file, &source.replace("* 2", "* 3"))]);
+    let said = Said::from(repo.write(file, source).command(&["check"]).env("PATH", &path).output().unwrap());
+    said.assert(0, &[&format!("Found {found}"), "(1 test passing), and the change fixes"]);
 }
 
 const PYTHON: [(&str, &str); 2] = [
@@ -111,4 +110,29 @@ fn a_go_workspace() {
         ("shop/shop_test.go", test),
     ];
     is_found_and_tested(&files, "Go", &[services().join("runners/go/bin")]);
+}
+
+#[test]
+#[ignore = "needs Debian's Maven, Surefire and JUnit"]
+fn maven() {
+    let plugins = [("resources", "2.6"), ("compiler", "3.1"), ("surefire", "2.17")].map(|(name, version)| {
+        format!("<plugin><artifactId>maven-{name}-plugin</artifactId><version>{version}</version></plugin>")
+    });
+    let pom = format!(
+        "<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>shop</artifactId>\
+         <version>1</version><dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId>\
+         <version>4.x</version></dependency></dependencies><build><plugins>{}</plugins></build></project>",
+        plugins.concat()
+    );
+    let options =
+        "-o -Dmaven.repo.local=/usr/share/maven-repo -Dmaven.compiler.source=8 -Dmaven.compiler.target=8";
+    let test = "public class ShopTest {\n\
+        @org.junit.Test public void doubles() { org.junit.Assert.assertEquals(8, Shop.twice(4)); }\n}\n";
+    let files = [
+        ("pom.xml", &*pom),
+        (".mvn/maven.config", options),
+        ("src/main/java/Shop.java", "class Shop { static int twice(int n) { return n * 2; } }\n"),
+        ("src/test/java/ShopTest.java", test),
+    ];
+    is_found_and_tested(&files, "Java (Maven)", &[]);
 }

@@ -15,6 +15,8 @@ const LOCKS: [(&str, &str); 4] = [
 ];
 const INPUTS: &str = "package.json package-lock.json pnpm-lock.yaml pnpm-workspace.yaml yarn.lock";
 const LINTERS: &str = "lint eslint xo standard prettier biome oxlint tslint jshint format";
+const BUILDERS: &str =
+    "build compile tsc tshy tsup babel rollup webpack esbuild unbuild microbundle generate";
 const ONLINE: &str = "audit aud codecov coveralls";
 /// For a package with no script for its tests.
 const RUNNERS: [(&str, &str); 3] = [("vitest", "vitest run"), ("jest", "jest"), ("mocha", "mocha")];
@@ -167,10 +169,19 @@ fn checks(folder: Folder, package: &Value, manager: &Manager) -> Vec<String> {
         steps(package, name).iter().any(|step| words(step).iter().any(|word| word == "build"))
     });
     let is_unbuilt = |path: &&str| !unbuilt_folders(folder, path, &folder.json(path)).is_empty();
-    if !builds_itself && (tests_use_a_build(folder, package) || members.iter().any(is_unbuilt)) {
-        let own = ["build", "compile", "prepare"].into_iter().find(|name| script(package, name).is_some());
+    let builds = |text: &str| words(text).iter().any(|word| among(BUILDERS, word));
+    let on_install =
+        ["prepare", "postinstall"].into_iter().find(|name| script(package, name).is_some_and(builds));
+    let is_needed =
+        on_install.is_some() || tests_use_a_build(folder, package) || members.iter().any(is_unbuilt);
+    if is_needed && !builds_itself {
+        let by_name =
+            ["build", "compile", "prepare"].into_iter().find(|name| script(package, name).is_some());
+        let own = on_install.or(by_name);
         let build = match own {
-            None | Some("prepare") if some_member_has("build") => Some(manager.in_each("build")),
+            None | Some("prepare") if on_install.is_none() && some_member_has("build") => {
+                Some(manager.in_each("build"))
+            }
             own => own.map(|name| format!("{} run {name}", manager.name)),
         };
         checks.splice(..0, build);

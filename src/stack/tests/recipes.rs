@@ -65,6 +65,11 @@ fn the_checks_run_the_tests() {
         (&[("manage.py", ""), ("shop/tests.py", "")], &["python3 manage.py test"]),
         (&[("tests.py", "")], &[&format!("{PYTEST} tests.py")]),
         (&[("pyproject.toml", "broken ["), ("Makefile", "all check: a\n")], &["make check"]),
+        (
+            &[("package.json", r#"{"scripts": {"prepare": "tsc", "test": "jest"}}"#)],
+            &["npm run prepare", "npm test"],
+        ),
+        (&[("package.json", r#"{"scripts": {"prepare": "husky", "test": "jest"}}"#)], &["npm test"]),
         (&[("package.json", audits)], &["npx mocha", "npx tsd"]),
         (&[("package.json", r#"{"scripts": {"test": "xo && A=1 ava"}}"#)], &["npm test"]),
         (&[("package.json", built), ("a.test.ts", "import a from './src/a'")], &["npm test"]),
