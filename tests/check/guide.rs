@@ -25,7 +25,8 @@ fn first_block(heading: &str) -> &'static str {
 }
 
 fn shell(repo: &Repo, folder: &Path, script: &str) -> Command {
-    let path = format!("{}:{}", Path::new(EXE).parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let path =
+        format!("{}:/usr/bin:{}", Path::new(EXE).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
     shell
         .args(["-c", script])
@@ -40,7 +41,7 @@ fn shell(repo: &Repo, folder: &Path, script: &str) -> Command {
 }
 
 #[test]
-#[ignore = "needs pytest or PyPI"]
+#[ignore = "needs Debian's pytest"]
 fn the_first_task_goes_as_it_is_told() {
     let repo = Repo::with(&[]);
     let (folder, mut printed) = (repo.0.path("fares"), String::new());
@@ -77,9 +78,14 @@ fn each_stacks_recipe_is_a_valid_manifest() {
     });
     let tasks: Vec<_> = tasks.collect();
     let manifest = json!({"agents": ["nop"], "defaults": {"repo": ".", "prompt": "-"}, "tasks": tasks});
-    repo.write("veridiff.yaml", &manifest.to_string())
-        .veridiff(&["run", "--dry-run"])
-        .assert(0, &["11 trials"]);
+    // A dry run looks for each tool, and starts none.
+    fs::create_dir(repo.path("bin")).unwrap();
+    for task in &tasks {
+        let _ =
+            std::os::unix::fs::symlink("/bin/false", repo.path("bin").join(task["tools"].as_str().unwrap()));
+    }
+    let mut dry_run = repo.write("veridiff.yaml", &manifest.to_string()).command(&["run", "--dry-run"]);
+    Said::from(dry_run.env("PATH", repo.path("bin")).output().unwrap()).assert(0, &["11 trials"]);
 }
 
 #[test]

@@ -100,19 +100,6 @@ fn a_cargo_workspace() {
 }
 
 #[test]
-#[ignore = "needs Go"]
-fn a_go_workspace() {
-    let test = "package shop\n\nimport \"testing\"\n\nfunc TestDouble(t *testing.T) {\n\tif Double(4) != 8 {\n\t\tt.Fail()\n\t}\n}\n";
-    let files = [
-        ("go.work", "go 1.20\n\nuse (\n\t./shop\n)\n"),
-        ("shop/go.mod", "module example.org/shop\n\ngo 1.20\n"),
-        ("shop/shop.go", "package shop\n\nfunc Double(n int) int { return n * 2 }\n"),
-        ("shop/shop_test.go", test),
-    ];
-    is_found_and_tested(&files, "Go", &[services().join("runners/go/bin")]);
-}
-
-#[test]
 #[ignore = "needs Debian's Maven, Surefire and JUnit"]
 fn maven() {
     let plugins = [("resources", "2.6"), ("compiler", "3.1"), ("surefire", "2.17")].map(|(name, version)| {

@@ -70,6 +70,7 @@ fn the_checks_run_the_tests() {
             &["npm run prepare", "npm test"],
         ),
         (&[("package.json", r#"{"scripts": {"prepare": "husky", "test": "jest"}}"#)], &["npm test"]),
+        (&[("go.work", "go 1.20\nuse ./a\nuse (\n\t./b\n)\n")], &["go test ./a/... ./b/..."]),
         (&[("package.json", audits)], &["npx mocha", "npx tsd"]),
         (&[("package.json", r#"{"scripts": {"test": "xo && A=1 ava"}}"#)], &["npm test"]),
         (&[("package.json", built), ("a.test.ts", "import a from './src/a'")], &["npm test"]),
