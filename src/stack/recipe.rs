@@ -13,7 +13,7 @@ use crate::manifest::read_text;
 /// No project that lies in one of these is the repository's own.
 const ASIDE: &str = "examples example samples docs doc fixtures vendor third_party node_modules benches \
     benchmarks fuzz templates";
-/// How far below a folder with no project of its own one is looked for.
+/// How far below a folder with no project of its own one is looked for, where nothing changed.
 const DEEPEST: usize = 2;
 
 /// One stack's way with one project. Commands start in the project's folder.
@@ -67,7 +67,7 @@ impl Survey<'_> {
         let outermost = found.first().map(|recipe| recipe.folder.clone());
 
         let is_changed = |folder: &str| changed.iter().any(|path| inside(folder, path).is_some());
-        let below = self.folders_below(outermost.as_deref().unwrap_or(folder)).into_iter();
+        let below = self.folders_below(outermost.as_deref().unwrap_or(folder), changed).into_iter();
         for path in below.filter(|path| !is_in_tests(path) && (outermost.is_none() || is_changed(path))) {
             for recipe in (Folder { survey: self, path }).recipes().into_iter().filter(has_tests) {
                 if !found.iter().any(|outer| outer.also_tests(&recipe)) {
@@ -83,10 +83,12 @@ impl Survey<'_> {
         std::iter::once(found).chain(above).find(|recipes| !recipes.is_empty()).unwrap_or_default()
     }
 
-    fn folders_below(&self, folder: &str) -> BTreeSet<&str> {
+    fn folders_below(&self, folder: &str, changed: &[String]) -> BTreeSet<&str> {
+        let ways = changed.iter().flat_map(|path| Path::new(path).ancestors());
+        let changed: BTreeSet<_> = ways.filter_map(|path| inside(folder, path.to_str()?)).collect();
         let is_near = |inner: &str| {
             let is_own = |name: &str| !among(ASIDE, name) && !name.starts_with('.');
-            inner.split('/').count() <= DEEPEST && inner.split('/').all(is_own)
+            (inner.split('/').count() <= DEEPEST || changed.contains(inner)) && inner.split('/').all(is_own)
         };
         let folders = self.files.iter().filter_map(|file| Some(file.rsplit_once('/')?.0));
         folders.filter(|path| inside(folder, path).is_some_and(is_near)).collect()

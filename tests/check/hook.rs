@@ -39,6 +39,8 @@ fn an_agent_is_sent_back_with_the_reason_until_its_work_holds() {
     assert!(
         ["doubles now fails", "not ok 1"].iter().all(|it| answer["reason"].as_str().unwrap().contains(it))
     );
+    repo.commit(&[]);
+    assert_only_tells(&stop(&repo, "a", true), "doubles now fails");
     assert_eq!(stop(repo.write("shop.sh", FIXED), "a", true), Value::Null);
 }
 

@@ -114,3 +114,23 @@ fn init_writes_a_manifest_that_runs_and_leaves_out_red_tests() {
     repo.veridiff(&["init", "lint.yaml", "--run", "echo 'a: b'; false"])
         .assert(0, &["fails today: a: b", "Mend it"]);
 }
+
+#[test]
+#[ignore = "needs npm"]
+fn a_changed_project_is_found_at_any_depth_and_a_red_suite_hides_no_other() {
+    let package = r#"{"scripts": {"test": "node --test red.js && node --test green.js"}}"#;
+    let test = |body| format!("require('node:test')('works', () => {{ {body} }});\n");
+    let (red, green) = (test("throw 1"), test(""));
+    let repo =
+        Repo::with(&[("a/b/c/package.json", package), ("a/b/c/red.js", &red), ("a/b/c/green.js", &green)]);
+    repo.write("a/b/c/notes.md", "Notes.\n").check(&[]).assert(0, &["in a/b/c/", "(1 test passing)"]);
+}
+
+#[test]
+fn the_work_cannot_choose_its_own_dev_container() {
+    let manifest = "defaults: {image: {dockerfile: devcontainer.json}, checks: [run: 'true']}";
+    let repo = Repo::with(&[("veridiff.yaml", manifest), ("devcontainer.json", r#"{"image": "ours"}"#)]);
+    repo.write("devcontainer.json", r#"{"image": "theirs"}"#);
+    // With a run folder that cannot be made, no image is ever asked for.
+    repo.check(&["--out", "/dev/null/run"]).assert(2, &["changes devcontainer.json"]);
+}

@@ -45,7 +45,9 @@ fn a_branch_is_compared_with_where_it_left_the_default_branch() {
             (&fork.clone().into(), vec!["notes.md", "shop.sh"])
         );
     }
-    repo.result(&["--base", "HEAD~1"], "complete");
+    repo.write("stray.txt", "1\n").result(&[], "failed");
+    repo.write("notes.md", "More.\n").check(&[]).assert(0, &["not this branch's commits", &fork[..10]]);
+    repo.reset().result(&["--base", "HEAD~1"], "complete");
     repo.git(&["switch", "-q", "main"]);
     repo.write("shop.sh", FIXED);
     repo.result(&["--head", "work"], "failed");

@@ -14,6 +14,7 @@ use crate::cache::{Cache, key};
 use crate::cli::progress::Progress;
 use crate::cli::{Exit, terminal};
 use crate::error::{Context, Problem, Result, blocking_here};
+use crate::workspace::existing::Repository;
 
 /// How often an agent is sent back before its user has the word again.
 const MOST_RETURNS: u32 = 3;
@@ -38,6 +39,7 @@ struct Stop {
 #[derive(Default, Serialize, Deserialize)]
 struct Last {
     work: String,
+    base: String,
     /// Unset if the work was good.
     shortfall: Option<String>,
     returns: u32,
@@ -61,13 +63,14 @@ async fn answer(args: &Args) -> Result<Option<Value>> {
     let project = project.filter(|project| stop.cwd.as_deref().is_none_or(|cwd| is_part_of(cwd, project)));
     let here = project.or(stop.cwd.clone()).unwrap_or(".".into());
     let path = args.path.as_ref().map_or(here.clone(), |path| here.join(path));
+    let top = blocking_here(|| Repository::around(&path))?.top;
+    let note = cache.note("hook", &key(&(&stop.session_id, top)));
+    let last: Option<Last> = blocking_here(|| serde_json::from_slice(&fs::read(&note).ok()?).ok());
+    // Work that fell short is still that work once it is committed.
+    let open = last.as_ref().filter(|last| last.shortfall.is_some()).map(|last| last.base.clone());
+    let args = &Args { base: args.base.clone().or(open), ..args.clone() };
     let Ok(ready) = super::ready(args, &path, &cache, &progress).await? else { return Ok(None) };
-
-    let note = cache.note("hook", &key(&(&stop.session_id, &ready.work.repository.top)));
-    let (last, work) = blocking_here(|| {
-        let last: Option<Last> = fs::read(&note).ok().and_then(|it| serde_json::from_slice(&it).ok());
-        ready.patch.digest().map(|digest| (last, key(&(digest, &ready.settings.plan))))
-    })?;
+    let work = key(&(blocking_here(|| ready.patch.digest())?, &ready.settings.plan));
     if let Some(last) = last.as_ref().filter(|last| last.work == work) {
         return Ok(last.shortfall.as_deref().filter(|_| stop.stop_hook_active).map(to_user));
     }
@@ -81,7 +84,12 @@ async fn answer(args: &Args) -> Result<Option<Value>> {
     let falls_short = judged.exit != Exit::Success;
     // With no record of its own, it cannot know how often the agent has been sent back.
     let returns = if stop.stop_hook_active { last.map_or(MOST_RETURNS, |last| last.returns) } else { 0 };
-    let now = Last { work, shortfall: falls_short.then(|| said.clone()), returns: returns + 1 };
+    let now = Last {
+        work,
+        base: ready.work.base.commit.clone(),
+        shortfall: falls_short.then(|| said.clone()),
+        returns: returns + 1,
+    };
     blocking_here(|| {
         fs::create_dir_all(note.with_file_name(""))?;
         Ok::<_, Problem>(fs::write(&note, serde_json::to_vec(&now)?)?)

@@ -29,7 +29,7 @@ use crate::workspace::{Patch, Sources};
 const KEPT: &str = "checks";
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// The repository, or a project's folder in it [default: here]
     path: Option<PathBuf>,

@@ -66,6 +66,14 @@ impl Written {
     pub fn complete(&self, args: &Args, work: &Work, tree: &Path, patch: &Patch) -> Result<Settings> {
         let (folder, is_on_host) = (&work.repository.folder, self.task.image == ImageSource::Host);
         let changed: Vec<_> = patch.files.iter().map(|file| file.name()).collect();
+        // That file is read from the working tree, where the work could name any image in it.
+        let names_container = args.manifest.is_none() && self.defaults.to_string().contains("devcontainer");
+        if let Some(path) = changed.iter().find(|it| names_container && it.ends_with("devcontainer.json")) {
+            return Err(Problem::new(format!(
+                "the work changes {path}, which chooses the image that would judge it"
+            ))
+            .help(format!("read that change, and if you trust it, add --manifest {MANIFEST}")));
+        }
         let are_guessed = run_checks(&self.task).next().is_none();
         let needs_setup = are_guessed && is_on_host && self.task.setup.is_none();
         let survey = Survey { top: tree, files: &self.files, host_has: &is_on_path };
@@ -143,8 +151,10 @@ impl Written {
         // The work could have changed these too.
         let mut paths: Vec<_> =
             task.hidden.iter_mut().chain(task.mounts.iter_mut().map(|it| &mut it.host)).collect();
-        if let ImageSource::Built(build) = &mut task.image {
-            paths.extend([&mut build.dockerfile, &mut build.context]);
+        for image in task.services.iter_mut().flat_map(|it| &mut it.image).chain([&mut task.image]) {
+            if let ImageSource::Built(build) = image {
+                paths.extend([&mut build.dockerfile, &mut build.context]);
+            }
         }
         for path in paths.into_iter().filter(|_| args.manifest.is_none()) {
             if let Some(at_base) =
@@ -162,7 +172,10 @@ impl Written {
     }
 
     fn warnings(&self, work: &Work, recipes: &[Recipe], changed: &[String]) -> Vec<Problem> {
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(work.left_out.as_ref().map(|fork| {
+            Problem::new("only what is uncommitted is judged, and not this branch's commits")
+                .help(format!("to judge them too, add --base {:.10}", fork.commit))
+        }));
         let is_tested = |path: &&String| recipes.iter().any(|it| recipe::inside(&it.folder, path).is_some());
         if let Some(path) = changed.iter().find(|path| !recipes.is_empty() && !is_tested(path)) {
             let warning =

@@ -14,6 +14,8 @@ pub struct Work {
     pub base: Revision,
     /// Unset for the working tree.
     pub head: Option<Revision>,
+    /// Where the branch began, if its commits are no part of the work and nobody said so.
+    pub left_out: Option<Revision>,
     changes: Changes,
 }
 
@@ -35,21 +37,30 @@ impl Work {
         if let Some(diff) = &args.patch {
             let changes =
                 Changes::Diff(if diff == Path::new("-") { "/dev/stdin".into() } else { diff.clone() });
-            return Ok(Self { base: base.unwrap_or(tip), repository, head: None, changes });
+            return Ok(Self { base: base.unwrap_or(tip), repository, head: None, left_out: None, changes });
         }
         let mut paths = if args.head.is_some() { BTreeSet::new() } else { repository.uncommitted(cache)? };
+        let mut left_out = None;
         let base = match base {
             Some(base) => match repository.fork_point(base.clone(), &tip) {
                 // Going back to an older commit is a change too.
                 fork if fork.commit == tip.commit && args.head.is_some() => base,
                 fork => fork,
             },
-            None if !paths.is_empty() => tip.clone(),
-            None => repository.default_base(&tip).unwrap_or(tip.clone()),
+            None => match repository.default_base(&tip).filter(|fork| fork.commit != tip.commit) {
+                // A stray new file must not take the branch's commits out of the work.
+                Some(fork) if repository.files_at(&tip)?.iter().all(|it| !paths.contains(Path::new(it))) => {
+                    fork
+                }
+                fork => {
+                    left_out = fork;
+                    tip.clone()
+                }
+            },
         };
         paths.extend(repository.changed_between(&base, &tip)?);
         let head = args.head.is_some().then_some(tip);
-        Ok(Self { repository, base, head, changes: Changes::At(paths) })
+        Ok(Self { repository, base, head, left_out, changes: Changes::At(paths) })
     }
 
     pub fn is_empty(&self) -> bool {

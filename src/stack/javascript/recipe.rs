@@ -195,7 +195,7 @@ fn steps<'a>(package: &'a Value, name: &str) -> Vec<&'a str> {
     texts.flat_map(|text| text.split("&&")).map(str::trim).collect()
 }
 
-/// A linter that comes first, and is red, would keep every test from running. So each step becomes a check.
+/// A linter or a suite that comes first, and is red, would keep tests from running. So each step becomes a check.
 /// A step that only talks to a server is left out.
 fn apart_from_linters(package: &Value, name: &str, manager: &Manager) -> Option<Vec<String>> {
     let steps = steps(package, name);
@@ -207,11 +207,13 @@ fn apart_from_linters(package: &Value, name: &str, manager: &Manager) -> Option<
             && !step.contains([';', '|', '$', '(', '\n'])
             && step.matches(['"', '\'']).count().is_multiple_of(2)
     };
-    let last_test = steps.iter().rposition(|step| shell::parse(step).iter().any(expects_tests))?;
+    let tests = |step: &&str| shell::parse(step).iter().any(expects_tests);
+    let last_test = steps.iter().rposition(tests)?;
     let is_online = |step: &&str| words(step).iter().any(|word| among(ONLINE, word));
     let offline =
         || steps.iter().enumerate().filter(|(at, step)| *at <= last_test || !is_online(step)).map(|it| it.1);
-    let is_in_the_way = steps[..last_test].iter().any(lints) || offline().count() < steps.len();
+    let is_in_the_way =
+        steps[..last_test].iter().any(|step| lints(step) || tests(step)) || offline().count() < steps.len();
     (is_in_the_way && offline().all(stands_alone)).then(|| offline().map(|step| manager.exec(step)).collect())
 }
 
