@@ -1,6 +1,7 @@
 //! What the runner tells its listener. Events carry data; the listener chooses the words.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bstr::ByteSlice;
 
@@ -41,9 +42,52 @@ pub enum Activity {
 /// Why a run is ending early. It only ever rises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stop {
+    BudgetSpent,
     EverythingErrs,
     Interrupted,
     InterruptedAgain,
+}
+
+/// What has become of a model.
+#[derive(Debug, Clone)]
+pub enum ModelState {
+    /// Its provider is down. `expected` is when that said to come back, and `until` the end of the wait.
+    Paused {
+        cause: String,
+        expected: Option<SystemTime>,
+        until: SystemTime,
+    },
+    Back {
+        after: Duration,
+    },
+    /// None of its trials can succeed.
+    Stopped(Problem),
+    /// Its provider refused a history with the reasoning put back, and took it without.
+    Forgets {
+        cause: String,
+    },
+}
+
+impl ModelState {
+    /// The terminal, the log and a notification say the same.
+    pub fn describe(&self, model: &str) -> String {
+        let time = |time: &SystemTime| humantime::format_rfc3339_seconds(*time);
+        match self {
+            Self::Paused { cause, expected, until } => {
+                let next =
+                    expected.map(|at| format!(", and trying again at {}", time(&at))).unwrap_or_default();
+                format!("Waiting for model `{model}` until {} at the latest{next}: {cause}", time(until))
+            }
+            Self::Back { after } => {
+                let after = humantime::format_duration(Duration::from_secs(after.as_secs().max(1)));
+                format!("Model `{model}` answers again, after {after}.")
+            }
+            Self::Stopped(problem) => format!("Stopped calling {}", problem.sentence()),
+            Self::Forgets { cause } => {
+                format!("Model `{model}` goes on without its earlier reasoning: {cause}")
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -70,6 +114,10 @@ pub enum Event {
     Retrying {
         trial: String,
         cause: Problem,
+    },
+    Model {
+        name: String,
+        state: ModelState,
     },
     Warning(Problem),
     Cancelling {
@@ -137,7 +185,16 @@ pub fn report_output(output: &[u8]) {
 /// For a run: each event goes to the debug log too, and none holds a secret.
 pub fn logged_and_masked(events: Events, secrets: Arc<Secrets>) -> Events {
     Events::new(move |mut event| {
-        if let Event::Warning(problem) | Event::Retrying { cause: problem, .. } = &mut event {
+        if let Event::Model {
+            state: ModelState::Paused { cause, .. } | ModelState::Forgets { cause }, ..
+        } = &mut event
+        {
+            *cause = secrets.mask_text(cause);
+        }
+        if let Event::Warning(problem)
+        | Event::Retrying { cause: problem, .. }
+        | Event::Model { state: ModelState::Stopped(problem), .. } = &mut event
+        {
             problem.message = secrets.mask_text(&problem.message);
             problem.help = problem.help.as_deref().map(|help| secrets.mask_text(help));
             problem.log = None;
@@ -170,6 +227,7 @@ fn log(event: &Event) {
             tracing::debug!(%verdict, seconds, requests, "finished: {}", result.reason);
         }
         Event::Retrying { cause, .. } => tracing::debug!("trying again: {cause}"),
+        Event::Model { name, state } => tracing::debug!("{}", state.describe(name)),
         Event::Warning(problem) => tracing::debug!("warning: {}", problem.sentence()),
         Event::Cancelling { why, in_flight } => tracing::debug!(?why, in_flight, "cancelling"),
     }

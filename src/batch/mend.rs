@@ -104,7 +104,7 @@ pub fn mended_plan(run: &Run, newer: Plan, events: &Events) -> Result<(Plan, Pin
     pins.handouts.retain(|file, _| relied_on.contains(file));
     let used: HashSet<_> = manifest::used_models(&plan).cloned().collect();
     plan.models.retain(|model| used.contains(&model.name));
-    (plan.fail_on, plan.engines) = (newer.fail_on, newer.engines);
+    (plan.fail_on, plan.engines, plan.budget) = (newer.fail_on, newer.engines, newer.budget);
     Ok((plan, pins))
 }
 

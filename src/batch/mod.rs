@@ -4,6 +4,7 @@ mod delivery;
 mod mend;
 mod pins;
 mod preflight;
+mod providers;
 mod queue;
 mod regrade;
 mod retry;
@@ -14,7 +15,7 @@ mod trials;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -30,13 +31,15 @@ use crate::agent::Installed;
 use crate::deliver::Notifier;
 use crate::error::{Result, blocking_here};
 use crate::event::{Event, Stop};
+use crate::facts::Usage;
 use crate::manifest::ImageSource;
 use crate::store::Writer;
-use crate::trial::Resources;
+use crate::trial::{Resources, Trial};
 pub use delivery::check_delivery;
 pub use mend::mended_plan;
 use pins::Commits;
 pub use preflight::{check_plan, warnings};
+use providers::GLANCE;
 use queue::Queue;
 pub use regrade::{Source, plan_for_regrade, without_agents_secrets};
 pub use selection::{keep_tasks, select, select_failed};
@@ -54,6 +57,10 @@ pub struct Settings {
     pub source: Option<Source>,
     /// Tasks that erred before. They go last, so that they cannot stop the others again.
     pub erred: HashSet<String>,
+    /// For a provider that is down, if the user said.
+    pub wait: Option<Duration>,
+    /// By the run's earlier processes.
+    pub spent_before: Usage,
 }
 
 /// The trials of one run that have no verdict yet.
@@ -63,6 +70,9 @@ struct Batch {
     settings: Settings,
     /// One for each job. Preparing a task takes one, and so does a trial until it is judged.
     slots: Arc<Semaphore>,
+    /// Those that trials have given up while their model is paused.
+    lent_slots: AtomicUsize,
+    budget_is_spent: AtomicBool,
     /// By the agent's place in the plan.
     installed: Vec<OnceCell<Result<Installed>>>,
     commits: Commits,
@@ -87,6 +97,8 @@ pub async fn run(
         installed: resources.plan.agents.iter().map(|_| OnceCell::new()).collect(),
         commits: Commits::of(&writer.run.record),
         images: pins::images(&writer.run.record),
+        lent_slots: 0.into(),
+        budget_is_spent: false.into(),
         engine_is_trusted: false.into(),
         doubtful_tasks: 0.into(),
         spawned: TaskTracker::new(),
@@ -95,9 +107,13 @@ pub async fn run(
         writer,
         settings,
     });
+    batch.wait_for_providers();
     let mut stop = tokio::select! {
         biased;
-        () = interrupt() => batch.announce(Stop::Interrupted),
+        () = interrupt() => {
+            batch.notify_of_ending(Some(Stop::Interrupted));
+            batch.announce(Stop::Interrupted)
+        }
         stop = batch.work() => stop,
     };
     batch.cancel.cancel();
@@ -117,6 +133,7 @@ impl Batch {
         // What is left are deliveries.
         self.spawned.close();
         self.spawned.wait().await;
+        self.notify_of_ending(stop);
         if let Some(notifier) = &self.settings.notifier {
             notifier.finish().await;
         }
@@ -132,17 +149,33 @@ impl Batch {
         self.pin_commits(&waiting).await;
         let mut queue = Queue::new(waiting);
         let mut open = FuturesUnordered::new();
+        // The trials that were passed over while their model was paused, by task.
+        let mut put_off: Vec<Vec<Trial>> = Vec::new();
         loop {
-            while open.len() < self.settings.jobs
-                && let Some(task) = queue.next()
-            {
+            let may_start = !self.budget_is_spent.load(Ordering::Relaxed);
+            while may_start && open.len() < self.room() {
+                let can_go_on =
+                    |trials: &Vec<Trial>| trials.iter().any(|it| !self.availability(it).is_paused);
+                let again = put_off.iter().position(can_go_on).map(|place| put_off.remove(place));
+                let Some(task) = again.as_ref().map(|trials| trials[0].task).or_else(|| queue.next()) else {
+                    break;
+                };
                 let span = debug_span!("task", id = %tasks[task].id);
-                open.push(self.spawn(self.clone().run_task(task).instrument(span)));
+                open.push(self.spawn(self.clone().run_task(task, again).instrument(span)));
             }
-            match open.next().await {
-                Some(outcome) => queue.note(outcome.ok().flatten().unwrap_or_default()),
-                None if queue.gave_up() => return self.announce(Stop::EverythingErrs),
-                None => return None,
+            match timeout(GLANCE, open.next()).await {
+                Ok(Some(ended)) => {
+                    let (outcome, left) = ended.ok().flatten().unwrap_or_default();
+                    if outcome.judged || left.is_empty() {
+                        queue.note(outcome);
+                    }
+                    put_off.extend((!left.is_empty()).then_some(left));
+                }
+                Ok(None) if !may_start => return Some(Stop::BudgetSpent),
+                Ok(None) if !put_off.is_empty() => tokio::time::sleep(GLANCE).await,
+                Ok(None) if queue.gave_up() => return self.announce(Stop::EverythingErrs),
+                Ok(None) => return None,
+                Err(_) => {}
             }
         }
     }

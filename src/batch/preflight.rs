@@ -32,9 +32,10 @@ pub fn check_plan(plan: &Plan) -> Result<()> {
 /// Settings that will not do what they seem to. The first of each kind.
 pub fn warnings(plan: &Plan) -> Vec<Problem> {
     let unpriced = plan.models.iter().find(|model| model.price.is_none());
-    let costed = plan.tasks.iter().any(|task| task.budget.cost.is_some());
+    let costed = plan.budget.cost.is_some() || plan.tasks.iter().any(|task| task.budget.cost.is_some());
     let unenforced = unpriced.filter(|_| costed).map(|model| {
         Problem::new(format!("`budget.cost` cannot limit model `{}`, which has no `price`", model.name))
+            .help("give it one, unless its provider reports the cost of each reply")
     });
     // What lies inside a folder that is copied is left out of the copy. A mount is no copy.
     let mounted: BTreeSet<&Path> =

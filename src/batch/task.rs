@@ -6,8 +6,10 @@ use std::time::Instant;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::time::timeout;
 use tracing::{Instrument, debug_span};
 
+use super::providers::GLANCE;
 use super::queue::Outcome;
 use super::retry::{Backoff, without_panic};
 use super::trials::candidate_count;
@@ -30,13 +32,20 @@ impl Batch {
         })
     }
 
-    pub(super) async fn run_task(self: Arc<Self>, task: usize) -> Outcome {
+    /// Runs the task's pending trials, or `only` those. Returns the ones whose model is paused.
+    pub(super) async fn run_task(
+        self: Arc<Self>,
+        task: usize,
+        only: Option<Vec<Trial>>,
+    ) -> (Outcome, Vec<Trial>) {
         let patience = FRUITLESS_TRIALS + candidate_count(&self.resources.plan);
         let mut outcome = Outcome::default();
         let mut ended = 0;
         let mut prepared = None;
         let mut running = FuturesUnordered::new();
-        for trial in self.pending(task) {
+        let mut put_off = Vec::new();
+        let all = only.is_none().then(|| self.pending(task));
+        for trial in only.into_iter().flatten().chain(all.into_iter().flatten()) {
             let span = debug_span!("trial", id = %trial.id);
             let mut folder =
                 TrialFolder::new(self.writer.run.path.join(&trial.dir), self.resources.secrets.clone());
@@ -45,14 +54,20 @@ impl Batch {
                 outcome.judged |= span.in_scope(|| self.finish(&trial, folder, error.as_ref()));
                 continue;
             }
-            while running.len() >= self.settings.jobs || (!outcome.judged && ended >= patience) {
-                let Some(judged) = running.next().await else {
-                    return Outcome { abandoned: true, ..outcome };
-                };
+            while running.len() >= self.room() || (!outcome.judged && ended >= patience) {
+                let Ok(next) = timeout(GLANCE, running.next()).await else { continue };
+                let Some(judged) = next else { return (Outcome { abandoned: true, ..outcome }, put_off) };
                 outcome.judged |= matches!(judged, Ok(Some(true)));
                 ended += 1;
             }
             let slot = self.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
+            if folder.checkpoint.next == Next::Agent && self.is_over_budget() {
+                break;
+            }
+            if folder.checkpoint.next == Next::Agent && self.availability(&trial).is_paused {
+                put_off.push(trial);
+                continue;
+            }
             let ready = match &prepared {
                 Some(ready) => ready,
                 None => prepared.insert(self.prepare(task).await.map(Arc::new)),
@@ -69,7 +84,7 @@ impl Batch {
         while let Some(judged) = running.next().await {
             outcome.judged |= matches!(judged, Ok(Some(true)));
         }
-        outcome
+        (outcome, put_off)
     }
 
     async fn prepare(&self, task: usize) -> Result<Prepared> {

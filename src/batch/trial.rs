@@ -14,6 +14,9 @@ use crate::judge::{TrialResult, Verdict};
 use crate::store::{self, Next, TrialFolder};
 use crate::trial::{self, Conclusion, Installer, Prepared, Trial};
 
+/// How often an agent starts again because it did not sit out a pause of its model.
+const MOST_RESTARTS: usize = 5;
+
 impl Batch {
     /// Finds where the trial stands. `Err` is why it would err, if that is known without starting anything.
     pub(super) fn take_up(&self, trial: &Trial, folder: &mut TrialFolder) -> Result<()> {
@@ -58,20 +61,34 @@ impl Batch {
         slot: OwnedSemaphorePermit,
     ) -> bool {
         self.writer.begin_trial(&trial.id);
-        let install = || self.installed(&trial).boxed();
-        let installer = self.settings.source.is_none().then_some(&install as &Installer);
-        let mut backoff = Backoff::new(&self, &trial.id);
-        let outcome = loop {
-            let steps = trial::advance(&self.resources, &trial, &prepared, &mut folder, installer);
-            match without_panic(self.resources.events.reporting(&trial.id, steps)).await {
-                Err(problem) if backoff.again(&problem).await => {}
-                outcome => break outcome,
-            }
+        let outcome = tokio::select! {
+            outcome = self.advance(&trial, &mut folder, &prepared) => outcome,
+            never = self.hold_slot(&trial, slot) => match never {},
         };
-        drop(slot);
         let error =
             outcome.err().map(|problem| self.resources.keep_log(problem, &folder.path.join(store::CHECKS)));
         self.finish(&trial, folder, error.as_ref())
+    }
+
+    async fn advance(&self, trial: &Trial, folder: &mut TrialFolder, prepared: &Prepared) -> Result<()> {
+        let install = || self.installed(trial).boxed();
+        let installer = self.settings.source.is_none().then_some(&install as &Installer);
+        let (mut backoff, mut restarts) = (Backoff::new(self, &trial.id), 0);
+        loop {
+            let before = self.availability(trial);
+            let steps = trial::advance(&self.resources, trial, prepared, folder, installer);
+            let outcome = without_panic(self.resources.events.reporting(&trial.id, steps)).await;
+            let may_restart = folder.checkpoint.next == Next::Agent && restarts < MOST_RESTARTS;
+            match outcome {
+                Err(problem) if backoff.again(&problem).await => {}
+                Ok(()) if may_restart && self.model_came_back(trial, before).await => {
+                    restarts += 1;
+                    let cause = Problem::new("its agent ended while the model was down");
+                    self.resources.events.emit(Event::Retrying { trial: trial.id.clone(), cause });
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     async fn installed(&self, trial: &Trial) -> Result<&Installed> {

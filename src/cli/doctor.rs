@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use console::style;
+use futures_util::future::join_all;
 
 use super::terminal::{self, safe_line};
 use super::{Exit, session};
@@ -22,7 +23,7 @@ const MOST_TRIED: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also check this manifest and its variables, try its tasks' programs, and use its engine settings
+    /// Also check this manifest and its variables, try its models and its tasks' programs, and use its engine settings
     manifest: Option<PathBuf>,
     /// Check this engine alone. A cluster is contacted only when it is named here
     #[arg(long, value_name = "NAME")]
@@ -35,6 +36,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     if args.manifest.is_some() {
         ready &= report("manifest", variables(&plan));
     }
+    let models_work = !ready || try_models(&plan).await?;
     let cache = Cache::locate();
     report("cache", cache.clone().map(|cache| vec![cache.root().display().to_string()]));
     let Ok(cache) = cache else { return Ok(Exit::Incomplete) };
@@ -47,6 +49,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     if let Some(kind) = working.first().filter(|_| ready) {
         ready = try_tasks(*kind, &plan, &cache).await?;
     }
+    ready &= models_work;
     batch::warnings(&plan).iter().for_each(terminal::warn);
     match working.first().filter(|_| ready) {
         Some(kind) => terminal::print(format_args!("\nReady to run on the {} engine.", kind.as_str())),
@@ -64,6 +67,33 @@ fn variables(plan: &Plan) -> Result<Vec<String>> {
     manifest::require_variables(plan)?;
     Gateway::new(&plan.models, None)?;
     Ok(vec![format!("{}, and every variable is set", terminal::count(plan.tasks.len(), "task"))])
+}
+
+/// One small tool call each.
+async fn try_models(plan: &Plan) -> Result<bool> {
+    let gateway = Gateway::new(&plan.models, None)?;
+    let try_model = async |name: &str| {
+        let tried = gateway.try_model(name).await?;
+        let did = match tried.called_tool {
+            Some(true) => "called a tool",
+            None => "answered",
+            Some(false) => {
+                return Err(Problem::new(format!(
+                    "model `{name}` answered, but did not call the tool it was asked to"
+                ))
+                .help(
+                    "turn on the server's tool calling, or set `tools: false` and use the `builtin` agent",
+                ));
+            }
+        };
+        let mut lines = vec![format!("`{name}` {did} in {:.1}s", tried.took.as_secs_f64())];
+        lines.extend(
+            (!tried.reports_usage).then(|| "It reports no usage, so tokens and cost will be unknown".into()),
+        );
+        Ok(lines)
+    };
+    let outcomes = join_all(plan.models.iter().map(|model| try_model(&model.name))).await;
+    Ok(outcomes.into_iter().map(|outcome| report("model", outcome)).filter(|works| !works).count() == 0)
 }
 
 async fn engine(kind: EngineKind, plan: &Plan, cache: &Cache) -> Result<Vec<String>> {

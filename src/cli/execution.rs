@@ -5,7 +5,7 @@ use std::fs;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::progress::Progress;
 use super::session::Interrupts;
@@ -15,6 +15,7 @@ use crate::cache::Cache;
 use crate::deliver::Notifier;
 use crate::error::{Context, Result};
 use crate::event::Stop;
+use crate::facts::Usage;
 use crate::judge::{TrialResult, Verdict};
 use crate::manifest::{self, Plan};
 use crate::sandbox::{self, EngineKind};
@@ -34,9 +35,16 @@ pub struct Flags {
     /// Where sandboxes run [default: docker where a daemon answers, else embedded]
     #[arg(long, value_name = "NAME")]
     pub engine: Option<EngineKind>,
+    /// How long to wait for a provider that is down, such as 30m; 0 only retries [default: 6h]
+    #[arg(long, value_name = "DURATION", value_parser = parse_wait)]
+    wait: Option<Duration>,
     /// Print each result as a line of JSON, and no table
     #[arg(long)]
     pub json: bool,
+}
+
+fn parse_wait(text: &str) -> Result<Duration, &'static str> {
+    manifest::parse_duration(text).ok_or("give a duration, such as 90s, 30m or 6h")
 }
 
 #[derive(clap::Args)]
@@ -61,6 +69,7 @@ pub struct Ending {
     planned: usize,
     json: bool,
     exit: Exit,
+    stop: Option<Stop>,
     /// The command that goes on with the run, if anything is left of it.
     advice: Option<String>,
 }
@@ -79,7 +88,14 @@ impl Execution {
         let resources = Resources::new(needed, engine, cache, events, options.replay.clone())?;
         let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let jobs = flags.jobs.map_or_else(cpus, usize::from);
-        let settings = Settings { jobs, notifier: None, source, erred: HashSet::new() };
+        let settings = Settings {
+            jobs,
+            notifier: None,
+            source,
+            erred: HashSet::new(),
+            wait: flags.wait,
+            spent_before: Usage::default(),
+        };
         Ok(Self { resources, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })
     }
 
@@ -91,6 +107,12 @@ impl Execution {
             self.settings.notifier =
                 Some(Notifier::new(url, &self.resources.plan.name, self.resources.events.clone())?);
         }
+        Ok(())
+    }
+
+    /// Holds what a run has spent so far against its budget.
+    pub fn go_on_from(&mut self, run: &Run) -> Result<()> {
+        self.settings.spent_before = run.brief_results()?.iter().flat_map(TrialResult::spending).sum();
         Ok(())
     }
 
@@ -128,8 +150,8 @@ impl Execution {
         let has_errors =
             results.iter().any(|result| result.verdict == Verdict::Error || run.can_go_on(&result.dir));
         let advice = (has_errors || matches!(exit, Exit::Errors | Exit::Interrupted))
-            .then(|| resume_command(&run, has_errors));
-        Ending { path, results, planned, json: self.json, exit, advice }
+            .then(|| resume_command(&run, has_errors || stop == Some(Stop::BudgetSpent)));
+        Ending { path, results, planned, json: self.json, exit, stop, advice }
     }
 }
 
@@ -167,6 +189,9 @@ impl Ending {
                 "Evidence: veridiff show {run} {}",
                 terminal::safe_line(&result.trial)
             ));
+        }
+        if self.stop == Some(Stop::BudgetSpent) {
+            terminal::note("The run stopped early, at its `budget`. Raise that before you go on.");
         }
         if let Some(command) = &self.advice {
             terminal::note(format_args!("To go on: {command}"));

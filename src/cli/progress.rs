@@ -4,14 +4,14 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use console::{Term, style};
+use console::{Term, style, truncate_str};
 use indexmap::IndexMap;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::activity::Status;
 use super::table;
 use super::terminal::{self, BARS, safe_line};
-use crate::event::{Event, Events, Stop};
+use crate::event::{Event, Events, ModelState, Stop};
 use crate::judge::{Delivery, TrialResult};
 
 const REDRAW: Duration = Duration::from_millis(120);
@@ -31,6 +31,8 @@ struct State {
     bar: Option<ProgressBar>,
     /// By trial, or by the task that is being prepared.
     active: IndexMap<String, Status>,
+    /// For each paused model, the line that says so.
+    paused: IndexMap<String, String>,
 }
 
 impl Progress {
@@ -98,16 +100,31 @@ impl State {
             Event::Retrying { trial, cause } => {
                 terminal::note(format!("trying {} again: {}", safe_line(&trial), safe_line(&cause.message)));
             }
+            Event::Model { name, state } => {
+                terminal::note(style(safe_line(&state.describe(&name))).yellow().for_stderr());
+                self.note_model(name, &state);
+            }
             Event::Warning(problem) => {
                 if self.warned.insert(problem.message.clone()) {
                     terminal::note(terminal::warning(&problem));
                 }
             }
             Event::Cancelling { why, in_flight } => terminal::note(match why {
+                Stop::BudgetSpent => "The run's `budget` is spent: no more trials start.".into(),
                 Stop::EverythingErrs => "Stopping early: every trial ends in an error.".into(),
                 Stop::Interrupted => format!("Interrupted: ending {}.", terminal::count(in_flight, "job")),
                 Stop::InterruptedAgain => "Interrupted again: leaving at once.".into(),
             }),
+        }
+    }
+
+    fn note_model(&mut self, name: String, state: &ModelState) {
+        match state {
+            ModelState::Paused { .. } => {
+                _ = self.paused.insert(name.clone(), safe_line(&state.describe(&name)))
+            }
+            ModelState::Back { .. } | ModelState::Stopped(_) => _ = self.paused.shift_remove(&name),
+            ModelState::Forgets { .. } => {}
         }
     }
 
@@ -134,12 +151,15 @@ impl State {
             Some(bar) => {
                 let (rows, columns) = Term::stderr().size();
                 // What is taller than the terminal cannot be drawn over.
-                let room = (usize::from(rows).saturating_sub(3) / 2).min(MOST_SHOWN);
+                let room = (usize::from(rows).saturating_sub(3 + self.paused.len()) / 2).min(MOST_SHOWN);
                 let shown = self.active.iter().take(room);
                 let mut lines: String =
                     shown.map(|(name, status)| status.lines(name, columns.into())).collect();
                 if self.active.len() > room {
                     lines += &format!("  and {} more\n", self.active.len() - room);
+                }
+                for line in self.paused.values() {
+                    lines += &format!("{}\n", truncate_str(line, usize::from(columns).max(2) - 1, "…"));
                 }
                 bar.set_message(lines);
             }

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 
 use super::activity;
 use super::terminal::{self, safe_line};
-use crate::judge::{TrialResult, Verdict};
+use crate::judge::{TrialResult, Verdict, bill};
 use crate::store::{Next, RunningTrial};
 
 const VERDICTS: [Verdict; 4] = [Verdict::Complete, Verdict::Partial, Verdict::Failed, Verdict::Error];
@@ -82,6 +82,7 @@ pub fn totals(results: &[TrialResult], planned: usize, running: Option<usize>) -
             lines.push(format!("{}  {}", pad_str(name, width, Alignment::Left, None), counts(results)));
         }
     }
+    lines.extend(bill(results.iter()));
     let mut total = counts(&results.iter().collect::<Vec<_>>());
     let left = planned.saturating_sub(results.len() + running.unwrap_or(0));
     for (number, state) in

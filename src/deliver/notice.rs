@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::one_line;
-use crate::judge::{TrialResult, Verdict};
+use crate::event::Stop;
+use crate::judge::{TrialResult, Verdict, bill};
 
 /// In UTF-16 units. Telegram takes 4,096, and Slack asks for no more than 4,000.
 const TEXT_LIMIT: usize = 4000;
@@ -54,8 +55,17 @@ impl Service {
                 format!("veridiff {run}: {} trials ended\n{}", results.len(), lines.join("\n"))
             }
         };
-        let text = self.fit(&text);
-        let mut body = json!({ "text": text, "result": results.last() });
+        self.wrap(&text, results.last())
+    }
+
+    /// A message about the run itself, whose `result` is null.
+    pub fn news(self, run: &str, news: &str) -> Value {
+        self.wrap(&format!("veridiff {}:\n{news}", one_line(run, 60)), None)
+    }
+
+    fn wrap(self, text: &str, result: Option<&TrialResult>) -> Value {
+        let text = self.fit(text);
+        let mut body = json!({ "text": text, "result": result });
         match self {
             Self::Other => return body,
             Self::Slack => {
@@ -96,6 +106,21 @@ impl Service {
         }
         fitted
     }
+}
+
+pub fn ending(results: &[TrialResult], planned: usize, stop: Option<Stop>) -> String {
+    let how = match stop {
+        None => "The run has ended",
+        Some(Stop::BudgetSpent) => "The run stopped early, at its budget",
+        Some(Stop::EverythingErrs) => "The run stopped early, as every trial ended in an error",
+        Some(Stop::Interrupted | Stop::InterruptedAgain) => "The run was interrupted",
+    };
+    let verdicts = [Verdict::Complete, Verdict::Partial, Verdict::Failed, Verdict::Error]
+        .map(|verdict| (results.iter().filter(|it| it.verdict == verdict).count(), verdict.as_str()));
+    let counts = verdicts.into_iter().chain([(planned.saturating_sub(results.len()), "not run")]);
+    let counts: Vec<_> =
+        counts.filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
+    format!("{how}: {}\n{}", counts.join(", "), bill(results.iter()).unwrap_or_default())
 }
 
 fn headline(result: &TrialResult, name_limit: usize) -> String {

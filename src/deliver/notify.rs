@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use super::notice::Service;
+use super::notice::{Service, ending};
 use super::{one_line, web};
 use crate::error::{Problem, Result};
-use crate::event::Events;
+use crate::event::{Events, Stop};
 use crate::judge::TrialResult;
 
 const TRIES: u32 = 4;
@@ -22,9 +22,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(65);
 /// A chat that is this many messages behind gets as many trials in one.
 const BACKLOG: usize = 20;
 
+enum Notice {
+    Trial(Box<TrialResult>),
+    News(String),
+}
+
 #[derive(Clone)]
 pub struct Notifier {
-    queue: mpsc::UnboundedSender<TrialResult>,
+    queue: mpsc::UnboundedSender<Notice>,
     closing: CancellationToken,
     closed: CancellationToken,
 }
@@ -53,7 +58,15 @@ impl Notifier {
 
     /// Only queues, so that no trial waits for a chat service.
     pub fn send(&self, result: &TrialResult) {
-        let _ = self.queue.send(result.clone());
+        let _ = self.queue.send(Notice::Trial(Box::new(result.clone())));
+    }
+
+    pub fn tell(&self, news: &str) {
+        let _ = self.queue.send(Notice::News(one_line(news, 1000)));
+    }
+
+    pub fn tell_of_ending(&self, results: &[TrialResult], planned: usize, stop: Option<Stop>) {
+        let _ = self.queue.send(Notice::News(ending(results, planned, stop)));
     }
 
     /// Waits until all that was queued is sent or given up on.
@@ -106,22 +119,32 @@ enum Retry {
 }
 
 impl Poster {
-    async fn post_all(mut self, mut results: mpsc::UnboundedReceiver<TrialResult>) {
+    async fn post_all(mut self, mut results: mpsc::UnboundedReceiver<Notice>) {
         let (mut warned, mut unsent) = (HashSet::new(), 0);
+        // What cut the last batch of trials short.
+        let mut news = None;
         loop {
             let count = if self.service != Service::Other && results.len() >= BACKLOG { BACKLOG } else { 1 };
             let mut batch = Vec::new();
-            tokio::select! {
-                biased;
-                _ = results.recv_many(&mut batch, count) => {}
-                () = self.closing.cancelled() => {}
+            while news.is_none() && batch.len() < count {
+                let notice = tokio::select! {
+                    biased;
+                    notice = results.recv() => notice,
+                    () = self.closing.cancelled() => None,
+                };
+                match notice {
+                    Some(Notice::Trial(result)) => batch.push(*result),
+                    Some(Notice::News(text)) => news = Some(text),
+                    None => break,
+                }
             }
-            if batch.is_empty() {
-                break;
-            }
-            let body = self.service.body(&self.run_name, &batch);
+            let body = match news.take_if(|_| batch.is_empty()) {
+                Some(text) => self.service.news(&self.run_name, &text),
+                None if batch.is_empty() => break,
+                None => self.service.body(&self.run_name, &batch),
+            };
             let Err(failure) = self.post_with_retries(&body).await else { continue };
-            unsent += batch.len();
+            unsent += batch.len().max(1);
             if warned.insert(failure.cause.clone()) {
                 self.events.warn(Problem::new(format!("a notification was not sent: {}", failure.cause)));
             }

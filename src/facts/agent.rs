@@ -46,6 +46,18 @@ pub struct Traffic {
     pub replay_diverged: Option<String>,
     /// The last model call failed through the provider's fault, and the agent did not recover. A sentence.
     pub unanswered: Option<String>,
+    /// The agent was told of that failure, and was not stopped for it.
+    pub could_go_on: bool,
+    pub prompt_cut: Option<PromptCut>,
+    /// How the provider refused the tools that the agent then did without.
+    pub tools_lost: Option<String>,
+}
+
+/// A prompt in which the provider counted too few tokens to have read it all.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct PromptCut {
+    pub bytes: u64,
+    pub tokens: u64,
 }
 
 /// Counted at the gateway. Null is "the provider did not say", which is not zero.
@@ -57,4 +69,25 @@ pub struct Usage {
     pub cached: Option<u64>,
     pub output: Option<u64>,
     pub cost: Option<f64>,
+}
+
+impl Usage {
+    /// As far as they are known.
+    pub fn tokens(&self) -> u64 {
+        [self.input, self.cached, self.output].into_iter().flatten().fold(0, u64::saturating_add)
+    }
+}
+
+/// A figure that none of them has stays unknown, which is not zero.
+impl std::iter::Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        let add = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        all.fold(Self::default(), |a, b| Self {
+            requests: a.requests.saturating_add(b.requests),
+            input: add(a.input, b.input),
+            cached: add(a.cached, b.cached),
+            output: add(a.output, b.output),
+            cost: a.cost.into_iter().chain(b.cost).reduce(|sum, cost| sum + cost),
+        })
+    }
 }

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::protocol::Opaque;
+
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Message {
     pub role: Speaker,
@@ -105,6 +107,12 @@ pub struct Tokens {
     pub input: Option<u64>,
     pub cached: Option<u64>,
     pub output: Option<u64>,
+    /// The part of `input` that was written to the cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<u64>,
+    /// What the provider says that it charged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -159,6 +167,8 @@ pub(super) struct Reply {
     pub parts: Vec<Part>,
     pub stop: Option<StopReason>,
     pub tokens: Tokens,
+    #[serde(skip)]
+    pub opaque: Opaque,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -176,6 +186,11 @@ impl Reply {
         self.parts.iter().any(|part| matches!(part, Part::ToolCall { .. }))
     }
 
+    /// It neither says nor does anything.
+    pub fn is_empty(&self) -> bool {
+        !self.calls_tools() && self.message().text().trim().is_empty()
+    }
+
     pub fn message(&self) -> Message {
         Message { role: Speaker::Assistant, parts: self.parts.clone() }
     }
@@ -190,6 +205,8 @@ pub(super) struct Failure {
     /// The provider's own JSON, for an agent that speaks its protocol.
     #[serde(skip)]
     pub original: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -213,7 +230,13 @@ pub(super) enum FailureKind {
 
 impl Failure {
     pub fn new(kind: FailureKind, status: u16, message: impl Into<String>) -> Self {
-        Self { kind, status, message: message.into(), original: None }
+        Self { kind, status, message: message.into(), original: None, remedy: None }
+    }
+
+    /// The field that an error in OpenAI's form blames.
+    pub fn parameter(&self) -> Option<String> {
+        let original: Value = serde_json::from_str(self.original.as_deref()?).ok()?;
+        original["error"]["param"].as_str().map(Into::into)
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {

@@ -1,13 +1,16 @@
 //! All that is known of one trial's model calls, and who is to blame when they fail.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
+use super::clock::{Clock, Pace};
 use super::conversation::{Failure, FailureKind, Part, Reply, Request, StopReason, Tokens};
+use super::memory::Memory;
 use super::meter::Meter;
-use super::observe::Observer;
+use super::observe::{Observer, prompt_size};
 use super::provider::Provider;
 use super::replay::{Recorded, Recording};
 use super::spending::{spending, supersede};
@@ -29,6 +32,8 @@ pub struct Seen {
     pub cut_off: Option<CutOff>,
     /// The provider failed for good, so the agent was not let go on.
     pub halted: bool,
+    /// Why the agent's ending implies no success, however it exits.
+    pub no_claim: Option<&'static str>,
     pub error: Option<Problem>,
 }
 
@@ -36,6 +41,7 @@ pub(super) struct Ledger {
     pub recorder: Recorder,
     pub observer: Observer,
     pub round: Round,
+    pub memory: Memory,
     /// Only an agent's session has one.
     pub reporter: Option<Reporter>,
     provider: Arc<Provider>,
@@ -55,7 +61,6 @@ pub(super) struct Round {
     /// Whether the provider has so much as begun a reply.
     pub heard: bool,
     asked: bool,
-    answered: bool,
     /// A request with tools has been answered.
     uses_tools: bool,
     /// The latest failure that no answer has followed.
@@ -67,9 +72,10 @@ pub(super) struct Round {
     /// How the provider failed for good. Work that is complete by then stands.
     outage: Option<Problem>,
     error: Option<Problem>,
-    /// Calls that wait for a slot or a retry, since when, and how long some call has in all.
-    waiting: Option<(u32, Instant)>,
-    waited: Duration,
+    pub clock: Clock,
+    pace: Pace,
+    /// The model's last reply neither said nor did anything.
+    was_empty: bool,
 }
 
 /// A call that was let through.
@@ -79,21 +85,11 @@ pub(super) struct Ticket {
     call: u64,
     has_tools: bool,
     size: usize,
-    pub translated: bool,
+    /// The bytes of text that the provider should count.
+    prompt: usize,
 }
 
 impl Round {
-    pub fn start_waiting(&mut self) {
-        self.waiting.get_or_insert((0, Instant::now())).0 += 1;
-    }
-
-    pub fn stop_waiting(&mut self) {
-        match self.waiting.take() {
-            Some((1, since)) => self.waited += since.elapsed(),
-            others => self.waiting = others.map(|(count, since)| (count - 1, since)),
-        }
-    }
-
     fn halt(&mut self, failure: Failure) -> Failure {
         let stop = self.stop.clone();
         tokio::spawn(async move {
@@ -109,16 +105,23 @@ impl Round {
         self.halt(Failure::new(FailureKind::Budget, 402, message))
     }
 
-    /// Why running out of time was the provider's doing, if it was.
-    fn stalled(&self) -> Option<String> {
-        let waited = self.waited + self.waiting.map_or(Duration::ZERO, |(_, since)| since.elapsed());
-        if waited * 2 > self.started?.elapsed() {
+    /// How the provider held the agent up, if it did. Waiting is not the agent's time, up to `excusable`.
+    fn stalled(&self, timed_out: bool, excusable: Duration) -> Option<String> {
+        let (now, elapsed) = (self.clock.read(), self.started?.elapsed());
+        let excused = now.waited.min(excusable);
+        let own_time = elapsed.saturating_sub(excused);
+        if timed_out && (now.waited - excused) * 2 > own_time {
             return Some(
                 "most of the agent's time went on waiting for a retry or for a `concurrency` slot".into(),
             );
         }
-        (self.asked && !self.heard)
-            .then(|| "the provider sent nothing before the agent's time ran out".into())
+        if timed_out && self.asked && !self.heard {
+            return Some("the provider sent nothing before the agent's time ran out".into());
+        }
+        let seconds = self.pace.stall(now, own_time)?.as_secs();
+        Some(format!(
+            "the provider stalled: it sent little or nothing in the last {seconds}s of waiting for a reply"
+        ))
     }
 }
 
@@ -137,6 +140,7 @@ impl Ledger {
             observer,
             recording,
             round: Round::default(),
+            memory: Memory::default(),
             reporter: None,
             round_number: 1,
             starts_again: false,
@@ -172,12 +176,7 @@ impl Ledger {
     }
 
     /// Counts and records a request, unless the round is at its end. In a replay, gives the answer too.
-    pub fn admit(
-        &mut self,
-        request: &Request,
-        size: usize,
-        translated: bool,
-    ) -> Result<(Ticket, Option<Recorded>), Failure> {
+    pub fn admit(&mut self, request: &Request, size: usize) -> Result<(Ticket, Option<Recorded>), Failure> {
         if let Some(failure) = &self.round.halt {
             return Err(failure.clone());
         }
@@ -197,21 +196,24 @@ impl Ledger {
             self.round.stop.cancel();
         }
         self.meter.requests = call;
+        self.provider.meter.lock().unwrap().requests += 1;
         self.round.asked = true;
 
         let new = self.recorder.request(round, call, request, size);
         let new = self.recorded(new)?;
         self.observer.request(request, &new);
-        Ok((Ticket { round, call, has_tools, size, translated }, recorded))
+        Ok((Ticket { round, call, has_tools, size, prompt: prompt_size(request) }, recorded))
     }
 
     pub fn answered(&mut self, ticket: Ticket, reply: &Reply) {
         if ticket.round != self.round_number {
             return;
         }
-        self.meter
-            .add(reply.tokens, Some((ticket.size, reply.parts.iter().map(|part| part.body().len()).sum())));
+        self.count(reply.tokens, Some((ticket.size, reply.parts.iter().map(|part| part.body().len()).sum())));
+        self.provider.stalls.store(0, Ordering::Relaxed);
+        self.memory.keep(reply);
         self.observer.reply(reply);
+        self.observer.losses.answered(ticket.has_tools, ticket.prompt, reply.tokens);
         if let Some(reporter) = &self.reporter {
             reporter.send(Activity::Spent(self.meter.usage()));
             let action =
@@ -224,11 +226,19 @@ impl Ledger {
         let _ = self.recorded(written);
         self.round.heard = true;
         if self.matters(ticket) {
-            self.round.answered = true;
+            self.round.pace.note_outcome(self.round.clock.read());
+            self.round.was_empty = reply.is_empty();
             self.round.uses_tools |= ticket.has_tools;
             self.round.failures_in_a_row = 0;
-            let full = Failure::new(FailureKind::Overflow, 400, "it filled up during a reply");
-            self.round.trouble = (reply.stop == Some(StopReason::Context)).then_some(full);
+            self.round.trouble = match reply.stop {
+                Some(StopReason::Context) => {
+                    Some(Failure::new(FailureKind::Overflow, 400, "it filled up during a reply"))
+                }
+                Some(StopReason::Refused) => {
+                    Some(Failure::new(FailureKind::Rejected, 400, "the provider filtered the reply"))
+                }
+                _ => None,
+            };
         }
     }
 
@@ -236,16 +246,24 @@ impl Ledger {
     pub fn retrying(&mut self, ticket: Ticket, failure: &Failure) {
         if self.matters(ticket) {
             self.round.trouble = Some(failure.clone());
+            if let Some(reporter) = &self.reporter {
+                reporter.send(Activity::Acted(format!("waiting: {}", failure.message)));
+            }
         }
     }
 
     /// The agent hung up, or the stream broke, after these were reported.
     pub fn spent(&mut self, tokens: Tokens) {
-        self.meter.add(tokens, None);
+        self.count(tokens, None);
         if tokens != Tokens::default() {
             // The next line that matters reports a transcript that cannot be written.
             let _ = self.recorder.write(&Line::Spent { tokens });
         }
+    }
+
+    fn count(&mut self, tokens: Tokens, sizes: Option<(usize, usize)>) {
+        self.meter.add(tokens, sizes);
+        self.provider.meter.lock().unwrap().add(tokens, sizes);
     }
 
     pub fn failed(&mut self, ticket: Ticket, failure: &Failure) {
@@ -255,15 +273,12 @@ impl Ledger {
         let written = self.recorder.outcome(ticket.call, Err(failure));
         let _ = self.recorded(written);
         self.round.heard = true;
-        // A request that we did not touch, to a provider that takes others, is the agent's own mistake.
-        let agents_own = failure.kind == FailureKind::Rejected
-            && matches!(failure.status, 400 | 422)
-            && !ticket.translated
-            && self.round.answered;
+        self.observer.losses.failed(ticket.has_tools, failure);
         // An aside counts while it is the last request: the agent may be unable to go on without its summary.
         if self.matters(ticket) || ticket.call == self.meter.requests {
-            self.round.trouble = (!agents_own).then(|| failure.clone());
-            self.round.failures_in_a_row += u32::from(!agents_own && failure.kind != FailureKind::Overflow);
+            self.round.trouble = Some(failure.clone());
+            self.round.pace.note_outcome(self.round.clock.read());
+            self.round.failures_in_a_row += u32::from(failure.kind != FailureKind::Overflow);
         }
         let is_final = match failure.kind {
             FailureKind::Unusable | FailureKind::Unavailable | FailureKind::Unrecorded => true,
@@ -295,13 +310,29 @@ impl Ledger {
         let mut round = std::mem::take(&mut self.round);
         round.over.cancel();
         let timed_out = limit.filter(|cut_off| cut_off.limit() == Limit::Time);
-        let mut unanswered = timed_out.and_then(|_| round.stalled());
+        // A budget, or a limit of the sandbox, ends a round whatever the provider does.
+        let is_limited = round.cut_off.is_some() || limit.is_some() && timed_out.is_none();
+        let mut unanswered =
+            round.stalled(timed_out.is_some(), self.provider.longest_wait()).filter(|_| !is_limited);
+        if let Some(stall) = unanswered.as_ref().filter(|_| round.trouble.is_none()) {
+            let failure = Failure::new(FailureKind::Unavailable, 504, stall);
+            round.error = round.error.or(self.recorder.outcome(self.meter.requests, Err(&failure)).err());
+            self.provider.note_stall(failure);
+        }
+        if let Some(broken) = round.trouble.as_ref().filter(|it| it.kind == FailureKind::Broken) {
+            self.provider.note_stall(broken.clone());
+        }
+        let was_refused = round.trouble.as_ref().is_some_and(|it| it.kind != FailureKind::Unavailable);
         match round.trouble {
             Some(Failure { kind: FailureKind::Overflow, message, .. }) => {
                 round.cut_off.get_or_insert(CutOff::Context { provider_said: message });
             }
             trouble => unanswered = trouble.map(|failure| failure.message).or(unanswered),
         }
+        let no_claim = match unanswered {
+            Some(_) => Some("its last request to the model got no answer"),
+            None => round.was_empty.then_some("the model's last reply was empty"),
+        };
         let unanswered = unanswered.map(|why| format!("model `{}`: {why}", self.provider.model.name));
         let unanswered = round.outage.as_ref().map(Problem::sentence).or(unanswered);
         let timed_out =
@@ -313,6 +344,7 @@ impl Ledger {
         let traffic = Traffic {
             usage: self.meter.usage(),
             unanswered,
+            could_go_on: was_refused && round.outage.is_none(),
             replay_diverged: self
                 .recording
                 .as_mut()
@@ -321,6 +353,7 @@ impl Ledger {
         };
         self.round_number += 1;
         self.recorder.start_round();
-        Seen { traffic, cut_off: round.cut_off, halted: round.outage.is_some(), error: round.error }
+        self.memory = Memory::default();
+        Seen { traffic, cut_off: round.cut_off, halted: round.outage.is_some(), no_claim, error: round.error }
     }
 }

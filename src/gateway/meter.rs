@@ -21,6 +21,12 @@ pub(super) struct Meter {
     excused: u64,
     /// Input, cached and output.
     counts: [Count; 3],
+    /// The sum of the costs that the provider reported.
+    charged: Option<f64>,
+    /// Of the other replies: input, cached, output, and the input that was written to the cache.
+    to_price: [u64; 4],
+    /// One of those lacked a count.
+    is_guessed: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -32,7 +38,16 @@ struct Count {
 
 impl Meter {
     pub fn new(budget: Budget, price: Option<Price>) -> Self {
-        Self { budget, price, requests: 0, excused: 0, counts: Default::default() }
+        Self {
+            budget,
+            price,
+            requests: 0,
+            excused: 0,
+            counts: Default::default(),
+            charged: None,
+            to_price: [0; 4],
+            is_guessed: false,
+        }
     }
 
     pub fn carry(&mut self, spent: &Spent) {
@@ -47,6 +62,15 @@ impl Meter {
             [request, 0, reply].map(|size| Some(estimate_tokens(size)))
         });
         let reported = [tokens.input, tokens.cached, tokens.output];
+        if let Some(cost) = tokens.cost {
+            *self.charged.get_or_insert(0.0) += cost;
+        } else {
+            self.is_guessed |= sizes.is_some() && tokens.input.and(tokens.output).is_none();
+            let counts = reported.into_iter().zip(guesses).map(|(reported, guess)| reported.or(guess));
+            for (total, more) in self.to_price.iter_mut().zip(counts.chain([tokens.cache_write])) {
+                *total = total.saturating_add(more.unwrap_or(0));
+            }
+        }
         for ((count, reported), guess) in self.counts.iter_mut().zip(reported).zip(guesses) {
             let total = if reported.is_some() { &mut count.reported } else { &mut count.estimated };
             if let Some(more) = reported.or(guess) {
@@ -58,16 +82,22 @@ impl Meter {
     pub fn usage(&self) -> Usage {
         let known = |count: Count| count.reported.filter(|_| count.estimated.is_none());
         let [input, cached, output] = if self.requests == 0 { [Some(0); 3] } else { self.counts.map(known) };
-        let cost =
-            input.zip(output).and_then(|(input, output)| self.cost([input, cached.unwrap_or(0), output]));
+        let is_known = !self.is_guessed && (self.charged.is_some() || input.and(output).is_some());
+        let cost = self.cost().filter(|_| is_known && (self.price.is_some() || self.to_price == [0; 4]));
         Usage { requests: self.requests, input, cached, output, cost }
+    }
+
+    /// What a budget is held against: where the provider gave no count, an estimate stands in.
+    pub fn at_a_guess(&self) -> Usage {
+        let [input, cached, output] = self
+            .counts
+            .map(|count| Some(count.reported.unwrap_or(0).saturating_add(count.estimated.unwrap_or(0))));
+        Usage { requests: self.requests, input, cached, output, cost: self.cost() }
     }
 
     /// Why no further request may be made.
     pub fn exhausted(&self) -> Option<CutOff> {
-        let spent =
-            self.counts.map(|count| count.reported.unwrap_or(0).saturating_add(count.estimated.unwrap_or(0)));
-        let tokens = spent.into_iter().fold(0, u64::saturating_add);
+        let tokens = self.at_a_guess().tokens();
         let requests = self.requests - self.excused;
         Some(match self.budget {
             Budget { requests: Some(most), .. } if requests >= most => CutOff::Requests(most),
@@ -75,14 +105,18 @@ impl Meter {
                 CutOff::DefaultRequests(DEFAULT_REQUESTS)
             }
             Budget { tokens: Some(most), .. } if tokens >= most => CutOff::Tokens(most),
-            Budget { cost: Some(most), .. } if self.cost(spent) >= Some(most) => CutOff::Cost(most),
+            Budget { cost: Some(most), .. } if self.cost() >= Some(most) => CutOff::Cost(most),
             _ => return None,
         })
     }
 
-    fn cost(&self, tokens: [u64; 3]) -> Option<f64> {
-        let ([input, cached, output], price) = (tokens.map(|count| count as f64), self.price?);
-        Some((input * price.input + cached * price.cached + output * price.output) / 1e6)
+    fn cost(&self) -> Option<f64> {
+        let [input, cached, output, written] = self.to_price.map(|count| count as f64);
+        let priced = self.price.map(|price| {
+            let surcharge = written * price.cache_write.map_or(0.0, |rate| rate - price.input);
+            (input * price.input + cached * price.cached + output * price.output + surcharge) / 1e6
+        });
+        priced.into_iter().chain(self.charged).reduce(|sum, cost| sum + cost)
     }
 }
 
@@ -90,11 +124,20 @@ impl Meter {
 mod tests {
     use super::*;
 
-    const REPORTED: Tokens = Tokens { input: Some(1_000_000), cached: Some(500_000), output: Some(250_000) };
+    const REPORTED: Tokens = Tokens {
+        input: Some(1_000_000),
+        cached: Some(500_000),
+        output: Some(250_000),
+        cache_write: None,
+        cost: None,
+    };
 
     #[test]
     fn one_silent_reply_makes_the_total_unknown_but_a_cut_one_does_not() {
-        let mut meter = Meter::new(Budget::default(), Some(Price { input: 1.0, cached: 0.2, output: 3.2 }));
+        let mut meter = Meter::new(
+            Budget::default(),
+            Some(Price { input: 1.0, cached: 0.2, output: 3.2, cache_write: None }),
+        );
         meter.requests = 3;
         meter.add(REPORTED, Some((1, 1)));
         meter.add(Tokens::default(), None);
@@ -105,7 +148,7 @@ mod tests {
 
     #[test]
     fn budgets_hold_when_the_provider_reports_nothing() {
-        let price = Some(Price { input: 1e6, cached: 0.0, output: 0.0 });
+        let price = Some(Price { input: 1e6, cached: 0.0, output: 0.0, cache_write: None });
         for budget in [
             Budget { tokens: Some(100), ..Budget::default() },
             Budget { cost: Some(100.0), ..Budget::default() },

@@ -2,17 +2,23 @@
 //!
 //! A request passes `serve` (HTTP), `relay` (the agent's protocol), `call` (retries or replay),
 //! `provider` and `upstream` (the provider's protocol). `ledger` keeps the account of each trial.
+//! `quirks` holds all that is peculiar to one provider, and `outage` waits for one that is down.
 
 mod call;
+mod checkup;
+mod clock;
 mod conversation;
 mod fields;
 mod hosts;
 mod json;
 mod ledger;
+mod memory;
 mod meter;
 mod observe;
+mod outage;
 mod protocol;
 mod provider;
+mod quirks;
 mod refusal;
 mod relay;
 mod replay;
@@ -26,10 +32,14 @@ mod upstream;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::watch;
 
 pub use conversation::{Part, Speaker};
 pub use hosts::allow_hosts;
+pub use outage::{Availability, Patience};
+pub use review::Question;
 pub use session::{Endpoint, Session, SessionSpec};
 pub use transcript::{Turn, Turns, read_transcript};
 
@@ -43,6 +53,8 @@ use provider::Provider;
 pub struct Gateway {
     providers: HashMap<String, Arc<Provider>>,
     replay: Option<PathBuf>,
+    /// What each review spent, by its transcript, until its trial takes that over.
+    reviews: Mutex<Vec<(PathBuf, Usage)>>,
 }
 
 impl Gateway {
@@ -53,13 +65,32 @@ impl Gateway {
         Ok(Self {
             providers: models.iter().map(provider).collect::<Result<_>>()?,
             replay: replay.map(Into::into),
+            reviews: Mutex::default(),
         })
     }
 
+    /// From now on, a provider that is down is waited for.
+    pub fn wait_for_providers(&self, patience: &Patience) {
+        for provider in self.providers.values().filter(|_| self.replay.is_none()) {
+            provider.patience.get_or_init(|| patience.clone());
+        }
+    }
+
+    pub fn availability(&self, model: &str) -> Option<watch::Receiver<Availability>> {
+        Some(self.providers.get(model)?.availability.subscribe())
+    }
+
+    /// By every call so far, reviews included.
+    pub fn spent(&self) -> Usage {
+        self.providers.values().map(|provider| provider.meter.lock().unwrap().at_a_guess()).sum()
+    }
+
+    fn provider(&self, model: &str) -> Result<&Arc<Provider>> {
+        self.providers.get(model).ok_or_else(|| Problem::new(format!("there is no model called `{model}`")))
+    }
+
     pub fn session(&self, mut spec: SessionSpec) -> Result<Session> {
-        let provider = self.providers.get(spec.model);
-        let provider =
-            provider.ok_or_else(|| Problem::new(format!("there is no model called `{}`", spec.model)))?;
+        let provider = self.provider(spec.model)?;
         // A trial that the old run lacks gets an empty recording, never the provider.
         if self.replay.is_some() {
             spec.replay.get_or_insert_default();

@@ -1,20 +1,23 @@
 //! One model's provider: its URL and key, and a single attempt at a request.
 
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use hyper::HeaderMap;
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 use url::{Host, Url};
 
 use super::conversation::{Failure, FailureKind};
+use super::fields::Mend;
+use super::meter::Meter;
+use super::outage::{Availability, Patience};
+use super::quirks::{self, Habits, OAUTH_BETA, OAUTH_TOKEN};
 use super::refusal::classify;
 use crate::error::{Context, Problem, Result};
-use crate::manifest::{Model, Protocol};
+use crate::manifest::{Budget, EnvValue, Model, Protocol};
 use crate::secrets::Secrets;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,17 +31,31 @@ pub(super) struct Provider {
     pub slots: Arc<Semaphore>,
     /// Set once it is known that no request can succeed.
     pub refusal: OnceLock<Failure>,
-    /// Optional fields that it has refused, and then done without.
-    pub refused_fields: Mutex<BTreeSet<&'static str>>,
+    pub habits: Habits,
+    /// Those after which it took a request that it had refused.
+    pub mends: Mutex<Vec<Mend>>,
+    pub said_it_forgets: Once,
+    /// Unset, it is not waited for.
+    pub patience: OnceLock<Patience>,
+    pub availability: watch::Sender<Availability>,
+    /// Something at its address has answered, if only with an error.
+    pub was_reached: AtomicBool,
+    /// The rounds that it has stalled since its last reply.
+    pub stalls: AtomicU32,
+    /// All that it was asked by this process.
+    pub meter: Mutex<Meter>,
     endpoint: Url,
     key: Option<String>,
-    /// That key, and whatever in the URL may be one.
+    /// The manifest's.
+    headers: HeaderMap,
+    /// The key, and whatever in the URL or the headers may be one.
     keys: Vec<String>,
     client: OnceLock<Result<reqwest::Client>>,
     has_worked: AtomicBool,
 }
 
 /// A failed attempt, and how long the provider asked us to wait.
+#[derive(Clone)]
 pub(super) struct Setback {
     pub failure: Failure,
     pub wait: Option<Duration>,
@@ -53,7 +70,7 @@ impl From<Failure> for Setback {
 impl Provider {
     pub fn new(model: &Model, needs_key: bool) -> Result<Self> {
         let variable = model.key_env.as_deref().filter(|_| needs_key);
-        let key = variable.map(|variable| read_key(&model.name, variable)).transpose()?;
+        let key = variable.map(|variable| read_key(&model.name, variable, "key_env")).transpose()?;
         let mut secrets = Secrets::for_traffic();
         if needs_key {
             secrets.add_keys(model);
@@ -61,9 +78,12 @@ impl Provider {
         // A replay calls nobody, so it does without what was withheld from the URL.
         let url = if needs_key { model.whole_url()? } else { model.url.clone() };
         let slots = model.concurrency.map_or(Semaphore::MAX_PERMITS, |most| most.max(1) as usize);
+        let endpoint =
+            endpoint(&url, model.protocol).context(|| format!("the url of model `{}`", model.name))?;
         Ok(Self {
-            endpoint: endpoint(&url, model.protocol)
-                .context(|| format!("the url of model `{}`", model.name))?,
+            habits: quirks::habits(&endpoint, &model.model),
+            endpoint,
+            headers: if needs_key { read_headers(model)? } else { HeaderMap::new() },
             model: model.clone(),
             slots: Arc::new(Semaphore::new(slots)),
             secrets,
@@ -72,7 +92,13 @@ impl Provider {
             refusal: OnceLock::new(),
             client: OnceLock::new(),
             has_worked: AtomicBool::new(false),
-            refused_fields: Mutex::default(),
+            mends: Mutex::default(),
+            said_it_forgets: Once::new(),
+            patience: OnceLock::new(),
+            availability: watch::Sender::default(),
+            was_reached: AtomicBool::new(false),
+            stalls: AtomicU32::new(0),
+            meter: Mutex::new(Meter::new(Budget::default(), model.price)),
         })
     }
 
@@ -80,7 +106,16 @@ impl Provider {
     pub fn problem(&self, failure: &Failure) -> Problem {
         let problem = Problem::new(format!("model `{}`: {}", self.model.name, failure.message));
         let place = format!("{}{}", self.endpoint.origin().ascii_serialization(), self.endpoint.path());
+        if let Some(remedy) = &failure.remedy {
+            return problem.help(remedy.clone());
+        }
         match (failure.kind, failure.status, &self.model.key_env) {
+            (FailureKind::Unusable, 402, _) => {
+                problem.help("top up the account or raise its limit, then resume")
+            }
+            (FailureKind::Unusable, 401 | 403, None) if !self.headers.is_empty() => {
+                problem.help("check `headers`")
+            }
             (FailureKind::Unusable, 401 | 403, Some(variable)) => problem.help(format!("check ${variable}")),
             (FailureKind::Unusable, 401 | 403, None) => problem.help("name the key's variable in `key_env`"),
             (FailureKind::Unusable, 404 | 405 | 502, _) => {
@@ -91,19 +126,20 @@ impl Provider {
         }
     }
 
-    /// `passed_on` holds those of the agent's headers that are part of the protocol.
+    /// `passed_on` holds those of the agent's headers that the provider is to see.
     pub async fn send(&self, body: &Value, passed_on: &HeaderMap) -> Result<reqwest::Response, Setback> {
         let unreachable =
             |kind, cause: &Problem| Failure::new(kind, 502, format!("cannot reach the provider: {cause}"));
         let client = self.client.get_or_init(|| self.build_client());
         let client = client.as_ref().map_err(|cause| unreachable(FailureKind::Unusable, cause))?;
-        let request = client.post(self.endpoint.clone()).headers(passed_on.clone()).json(body);
+        let request = client.post(self.endpoint.clone()).headers(self.headers_with(passed_on)).json(body);
         let started = Instant::now();
         let sent = request.send().await;
         let status = sent.as_ref().ok().map(|response| response.status().as_u16());
         tracing::debug!(model = self.model.name, ?status, took = ?started.elapsed(), "called a model");
         let mut response =
             sent.map_err(|error| unreachable(FailureKind::Unavailable, &error.without_url().into()))?;
+        self.was_reached.store(true, Ordering::Relaxed);
         if response.status().is_success() {
             self.has_worked.store(true, Ordering::Relaxed);
             return Ok(response);
@@ -122,6 +158,27 @@ impl Provider {
         Err(Setback { failure, wait: retry_after(response.headers()) })
     }
 
+    /// The manifest's headers replace the agent's, but betas add up.
+    fn headers_with(&self, passed_on: &HeaderMap) -> HeaderMap {
+        const BETA: &str = "anthropic-beta";
+        let given = [passed_on, &self.headers].into_iter().flat_map(|headers| headers.get_all(BETA));
+        let given = given.filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
+        let betas: indexmap::IndexSet<_> =
+            given.map(str::trim).chain(self.is_oauth().then_some(OAUTH_BETA)).collect();
+        let mut headers = passed_on.clone();
+        headers.extend(self.headers.clone());
+        if !betas.is_empty()
+            && let Ok(betas) = Vec::from_iter(betas).join(",").parse()
+        {
+            headers.insert(BETA, betas);
+        }
+        headers
+    }
+
+    fn is_oauth(&self) -> bool {
+        self.key.as_ref().is_some_and(|key| key.starts_with(OAUTH_TOKEN))
+    }
+
     fn build_client(&self) -> Result<reqwest::Client> {
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -130,11 +187,12 @@ impl Provider {
             headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         }
         if let Some(key) = &self.key {
-            if is_anthropic {
-                headers.insert("x-api-key", key.parse()?);
+            // Others who speak Anthropic's protocol want the key in one place or the other.
+            let own_header = self.habits.key_header.or(is_anthropic.then_some("x-api-key"));
+            if let Some(name) = own_header.filter(|_| !self.is_oauth()) {
+                headers.insert(name, key.parse()?);
             }
-            // Others who speak Anthropic's protocol want a bearer token; Anthropic takes that for OAuth.
-            if !is_anthropic || self.endpoint.domain() != Some("api.anthropic.com") {
+            if self.habits.key_header.is_none() || self.is_oauth() {
                 headers.insert(AUTHORIZATION, format!("Bearer {key}").parse()?);
             }
         }
@@ -163,7 +221,19 @@ fn is_loopback(host: &Host<&str>) -> bool {
     }
 }
 
-fn read_key(model: &str, variable: &str) -> Result<String> {
+fn read_headers(model: &Model) -> Result<HeaderMap> {
+    let read = |(name, value): (&String, &EnvValue)| {
+        let value = match value {
+            EnvValue::Value(value) => value.clone(),
+            EnvValue::From(variable) => read_key(&model.name, variable, "headers")?,
+        };
+        let naming = || format!("the header `{name}` of model `{}`", model.name);
+        Ok((name.parse::<HeaderName>().context(naming)?, value.parse::<HeaderValue>().context(naming)?))
+    };
+    model.headers.iter().map(read).collect()
+}
+
+fn read_key(model: &str, variable: &str, setting: &str) -> Result<String> {
     let flaw = match std::env::var(variable).as_deref().map(str::trim) {
         Ok("") => "is empty",
         Ok(key) if key.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ') => return Ok(key.into()),
@@ -171,7 +241,7 @@ fn read_key(model: &str, variable: &str) -> Result<String> {
         _ => "holds characters that no key has",
     };
     Err(Problem::new(format!("model `{model}` needs ${variable}, which {flaw}"))
-        .help(format!("export {variable}, or name another variable in `key_env`")))
+        .help(format!("export {variable}, or name another variable in `{setting}`")))
 }
 
 /// Takes a base URL as its provider documents it: OpenAI's style has the version, and Anthropic's has not.

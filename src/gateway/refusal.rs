@@ -4,33 +4,9 @@
 use serde_json::Value;
 
 use super::conversation::{Failure, FailureKind};
+use super::quirks::{Meaning, REFUSALS, Refusal};
 
 const LONGEST_MESSAGE: usize = 500;
-
-const OVERFLOW: &[&str] = &[
-    "context_length_exceeded",
-    "context length",
-    "context window",
-    "context_window",
-    "context size",
-    "context limit",
-    "maximum context",
-    "prompt is too long",
-    "prompt too long",
-    "input is too long",
-    "prompt exceeds max",
-    "maximum prompt length",
-    "maximum model length",
-    "exceeded model token limit",
-    "exceeds the maximum number of tokens",
-    "reduce the length of the messages",
-];
-const NO_BALANCE: &[&str] = &["insufficient_quota", "insufficient balance", "credit balance is too low"];
-const BAD_KEY: &[&str] =
-    &["api key not valid", "invalid_api_key", "incorrect api key", "authentication_error"];
-/// GLM's codes.
-const NO_BALANCE_CODE: &str = "1113";
-const OVERFLOW_CODE: &str = "1261";
 
 /// `has_worked`: the provider has answered in this run, so its URL and key are known to be right.
 pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
@@ -42,34 +18,56 @@ pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
     let words = excerpt(words.into_iter().find_map(Value::as_str).unwrap_or(body));
     // Some servers go on to quote the request, in which any of these phrases may be the task's own.
     let own_words = words.split("input\":").next().and_then(|words| words.split("input':").next());
-    let lower = format!("{code} {} {}", error["type"], own_words.unwrap_or_default()).to_lowercase();
+    let labels = [
+        &error["type"],
+        &error["details"]["error_code"],
+        &error["limit_source"],
+        &error["metadata"]["limit_source"],
+    ];
+    let labels = labels.map(|label| label.as_str().unwrap_or_default()).join(" ");
+    let lower = format!("{code} {labels} {}", own_words.unwrap_or_default()).to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
-    let (kind, meaning) = match status {
-        _ if status == 402 || code == NO_BALANCE_CODE || says(NO_BALANCE) => {
-            (FailureKind::Unusable, "says that the account has no balance")
+    let is_credible = |row: &Refusal| match row.meaning {
+        // Once a key and a model have worked, these words are about something else.
+        Meaning::BadKey | Meaning::NoModel => !has_worked,
+        Meaning::Overflow | Meaning::TooLarge | Meaning::Filtered => status != 429,
+        _ => true,
+    };
+    let known = REFUSALS
+        .iter()
+        .find(|row| row.codes.contains(&code.as_str()) || says(row.phrases) && is_credible(row));
+    let meaning = known.map(|row| row.meaning).or(match status {
+        401 => Some(Meaning::BadKey),
+        403 if !has_worked => Some(Meaning::BadKey),
+        402 => Some(Meaning::NoBalance),
+        413 => Some(Meaning::TooLarge),
+        _ => None,
+    });
+    use FailureKind::{Overflow, Rejected, Unavailable, Unusable};
+    let (kind, told, what) = match (meaning, status) {
+        (Some(Meaning::NoBalance), _) => {
+            (Unusable, 402, "says that the account has no balance, or is at its spending limit")
         }
-        _ if status == 401 || !has_worked && (status == 403 || says(BAD_KEY)) => {
-            (FailureKind::Unusable, "refused the key")
-        }
-        300..400 => (FailureKind::Unusable, "answered with a redirect, which the key does not follow"),
-        429 => (FailureKind::Unavailable, "is limiting the rate of requests"),
-        _ if status == 413 || code == OVERFLOW_CODE || says(OVERFLOW) => {
-            (FailureKind::Overflow, "says that the context window is exceeded")
-        }
+        (Some(Meaning::NoAccess), _) => (Unusable, 402, "says that the account's plan does not allow this"),
+        (Some(Meaning::BadKey), _) => (Unusable, 401, "refused the key"),
+        (Some(Meaning::NoModel), _) => (Unusable, 404, "has no such model"),
+        (Some(Meaning::Quota), _) => (Unavailable, 429, "says that a quota is used up for now"),
+        (Some(Meaning::Overflow), _) => (Overflow, 400, "says that the context window is exceeded"),
+        (Some(Meaning::TooLarge), _) => (Rejected, 413, "takes no request this large"),
+        (Some(Meaning::Filtered), _) => (Rejected, 400, "filtered the content"),
+        (None, 300..400) => (Unusable, 502, "answered with a redirect, which the key does not follow"),
+        (None, 429) => (Unavailable, status, "is limiting the rate of requests"),
         // How local servers say that a model cannot call tools. The agent may try without.
-        404 | 500 | 501 if says(&["tool"]) => (FailureKind::Rejected, "refused the request"),
-        404 | 405 if !has_worked => (FailureKind::Unusable, "has no such endpoint or model"),
-        408 | 409 | 425 | 500.. => (FailureKind::Unavailable, "is unavailable"),
-        _ => (FailureKind::Rejected, "refused the request"),
+        (None, 404 | 500 | 501) if says(&["tool"]) => (Rejected, status, "refused the request"),
+        (None, 404 | 405) if !has_worked => (Unusable, status, "has no such endpoint or model"),
+        (None, 408 | 409 | 425 | 500..) => (Unavailable, status, "is unavailable"),
+        (None, _) => (Rejected, status.max(400), "refused the request"),
     };
-    let message = format!("the provider {meaning} (HTTP {status}): {words}");
-    let told = match kind {
-        FailureKind::Overflow => 400,
-        _ if status < 400 => 502,
-        _ => status,
-    };
-    let original = (json.is_object() && told == status).then(|| body.into());
-    Failure { original, ..Failure::new(kind, told, message) }
+    Failure {
+        original: (json.is_object() && told == status).then(|| body.into()),
+        remedy: known.and_then(|row| row.remedy).map(Into::into),
+        ..Failure::new(kind, told, format!("the provider {what} (HTTP {status}): {words}"))
+    }
 }
 
 /// An error that came with the status 200: in a stream, or in place of a reply.
@@ -77,14 +75,16 @@ pub(super) fn reported_in(json: &Value) -> Option<Failure> {
     let error = error_in(json)?;
     let code = error["code"].as_u64().filter(|code| (400..600).contains(code));
     let failure = classify(code.unwrap_or(503) as u16, &error.to_string(), true);
-    let words = excerpt(&error["message"].as_str().map_or_else(|| error.to_string(), Into::into));
-    Some(Failure::new(failure.kind, failure.status, format!("the provider reported an error: {words}")))
+    let said = error["message"].as_str().or(error["msg"].as_str());
+    let words = excerpt(&said.map_or_else(|| error.to_string(), Into::into));
+    Some(Failure { message: format!("the provider reported an error: {words}"), original: None, ..failure })
 }
 
 fn error_in(json: &Value) -> Option<&Value> {
     let is_set = |error: &&Value| error.is_object() || error.as_str().is_some_and(|text| !text.is_empty());
     let nested = [&json["error"], &json["response"]["error"]].into_iter().find(is_set);
-    nested.or((json["type"] == "error" || json["type"] == "response.failed").then_some(json))
+    let is_error = json["type"] == "error" || json["type"] == "response.failed" || json["success"] == false;
+    nested.or(is_error.then_some(json))
 }
 
 /// One short line, with nothing that a terminal would act on.

@@ -6,7 +6,7 @@ use hyper::HeaderMap;
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::call::{Verbatim, ask};
+use super::call::ask;
 use super::conversation::{Failure, FailureKind, Reply};
 use super::ledger::Ticket;
 use super::protocol::{Envelope, StreamWriter, dialect};
@@ -37,8 +37,8 @@ pub(super) async fn relay(
         ));
     }
     let wants_usage = body["stream_options"]["include_usage"] == true;
-    let verbatim = same_protocol.then(|| Verbatim { body, headers: protocol_headers(headers) });
-    let (ticket, answer) = ask(account, &request, size, verbatim).await?;
+    let headers = passed_on(headers, same_protocol);
+    let (ticket, answer) = ask(account, &request, size, same_protocol.then_some(body), headers).await?;
     let envelope = Envelope {
         id: uuid::Uuid::new_v4().simple().to_string(),
         model: account.provider.model.model.clone(),
@@ -95,10 +95,12 @@ fn broke_off(account: &Account, ticket: Ticket, stream: &Stream, mut failure: Fa
     failure
 }
 
-fn protocol_headers(headers: &HeaderMap) -> HeaderMap {
-    let kept = headers
-        .iter()
-        .filter(|(name, _)| matches!(name.as_str(), "anthropic-version" | "anthropic-beta" | "openai-beta"));
+/// Some plans are only for certain agents, which they know by `user-agent`.
+fn passed_on(headers: &HeaderMap, same_protocol: bool) -> HeaderMap {
+    let kept = headers.iter().filter(|(name, _)| match name.as_str() {
+        "anthropic-version" | "anthropic-beta" | "openai-beta" => same_protocol,
+        name => name == "user-agent",
+    });
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 

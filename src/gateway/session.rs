@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +17,7 @@ use super::transcript::Recorder;
 use crate::error::Result;
 use crate::event::Reporter;
 use crate::facts::{CutOff, Usage};
+use crate::guest::clock::Stopwatch;
 use crate::manifest::{Budget, Injected};
 use crate::sandbox::Sandbox;
 use crate::secrets::Secrets;
@@ -124,6 +126,24 @@ impl Session {
     /// Fires when this round's agent is to be stopped: its budget is spent, or its provider has failed.
     pub fn stop(&self) -> CancellationToken {
         self.account.ledger().round.stop.clone()
+    }
+
+    /// How much longer than its timeout a round can take, by waiting for the provider.
+    pub fn longest_wait(&self) -> Duration {
+        self.account.provider.longest_wait()
+    }
+
+    /// Returns once `limit` has passed, not counting the time in which calls wait for the provider.
+    pub async fn time_out(&self, limit: Duration) {
+        let (watch, clock) = (Stopwatch::start(), self.account.ledger().round.clock.clone());
+        loop {
+            let excused = clock.read().waited.min(self.longest_wait());
+            let left = limit.saturating_add(excused).saturating_sub(watch.awake());
+            if left.is_zero() {
+                return;
+            }
+            tokio::time::sleep(left.max(Duration::from_millis(20))).await;
+        }
     }
 
     /// Ends a round. `limit` is the one at which the sandbox ended the agent, if it did.

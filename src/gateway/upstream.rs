@@ -6,9 +6,10 @@ use hyper::header::CONTENT_TYPE;
 use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::clock::Span;
 use super::conversation::{Failure, Reply};
 use super::json;
-use super::protocol::{Assembly, dialect};
+use super::protocol::{Assembly, Opaque, dialect};
 use super::provider::Provider;
 use super::refusal::{excerpt, reported_in};
 use super::sse::{Frame, FrameReader};
@@ -36,6 +37,7 @@ pub(super) struct Stream {
     frames: FrameReader,
     closed: bool,
     _slot: OwnedSemaphorePermit,
+    serving: Span,
 }
 
 pub(super) async fn read(
@@ -43,12 +45,20 @@ pub(super) async fn read(
     mut response: reqwest::Response,
     asked_for_stream: bool,
     slot: OwnedSemaphorePermit,
+    serving: Span,
 ) -> Result<Answer, Failure> {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     if kind.contains("event-stream") || asked_for_stream && !kind.contains("json") {
         let (assembly, frames) = Default::default();
-        let mut stream =
-            Stream { assembly, provider: provider.clone(), response, frames, closed: false, _slot: slot };
+        let mut stream = Stream {
+            assembly,
+            provider: provider.clone(),
+            response,
+            frames,
+            closed: false,
+            _slot: slot,
+            serving,
+        };
         loop {
             match stream.next_event().await? {
                 Some(first) if first.frame.data.is_some() => {
@@ -67,8 +77,9 @@ pub(super) async fn read(
         }
     }
     let text = provider.secrets.mask_json(String::from_utf8_lossy(&body).into());
-    let reply = dialect(provider.model.protocol).read_reply(&parse(&text)?);
-    let mut reply = reply.ok_or_else(|| malformed(&text))?;
+    let (protocol, body) = (provider.model.protocol, parse(&text)?);
+    let mut reply = dialect(protocol).read_reply(&body).ok_or_else(|| malformed(&text))?;
+    reply.opaque = Opaque::of_reply(protocol, &body);
     reply.fill_in_calls();
     Ok(Answer::Whole(reply, Some(text)))
 }
@@ -77,7 +88,7 @@ impl Stream {
     /// Adds the next event to the assembly. `None`: the reply is whole.
     pub async fn next_event(&mut self) -> Result<Option<Event>, Failure> {
         loop {
-            if self.assembly.size + self.frames.pending() > LARGEST_REPLY {
+            if self.assembly.size + self.assembly.reply.opaque.size + self.frames.pending() > LARGEST_REPLY {
                 return Err(too_large());
             }
             if !self.assembly.ended
@@ -113,7 +124,10 @@ impl Stream {
             Some("[DONE]") => self.assembly.mark_done(),
             Some(data) => {
                 let event = parse(data)?;
-                dialect(self.provider.model.protocol).read_event(&event, &mut self.assembly);
+                let (protocol, size) = (self.provider.model.protocol, self.assembly.size);
+                dialect(protocol).read_event(&event, &mut self.assembly);
+                self.assembly.reply.opaque.read_event(protocol, &event, self.assembly.calls_begun);
+                self.serving.clock.add_streamed(self.assembly.size - size);
                 only_usage =
                     event["usage"].is_object() && event["choices"].as_array().is_some_and(Vec::is_empty);
                 let said = self.assembly.reply.parts.last().map_or("", |part| part.body());

@@ -87,15 +87,25 @@ fn is_loopback(registry: &str) -> bool {
 }
 
 fn explain(name: &Reference, error: Error) -> Problem {
+    let limited = format!("the registry limits pulls: try later, or run `docker login {}`", name.registry());
     match error {
         Error::UnauthorizedError { .. } | Error::AuthenticationFailure(_) => {
             Problem::new("the registry refused access")
                 .help(format!("check the name, or run `docker login {}`", name.registry()))
         }
+        Error::RegistryError { ref envelope, .. }
+            if envelope
+                .errors
+                .iter()
+                .any(|error| error.code == oci_client::errors::OciErrorCode::Toomanyrequests) =>
+        {
+            Problem::from(error).help(limited).transient()
+        }
+        Error::ServerError { code: 429, .. } => Problem::from(error).help(limited).transient(),
         Error::RegistryError { .. } | Error::ImageManifestNotFoundError(_) => {
             Problem::from(error).help("check the name and the tag")
         }
-        Error::ServerError { code: 429 | 500.., .. } => Problem::from(error).transient(),
+        Error::ServerError { code: 500.., .. } => Problem::from(error).transient(),
         Error::RequestError(cause) if cause.is_connect() => Problem::from(cause)
             .help("check the name and the network, or bring it in with `veridiff image import FILE`"),
         Error::RequestError(cause) => Problem::from(cause).transient(),

@@ -280,7 +280,7 @@ fn session_reuse(facts: &Facts) -> Option<String> {
     )
 }
 
-fn from_traffic(case: &Case, traffic: &Traffic) -> [(Code, Option<String>); 5] {
+fn from_traffic(case: &Case, traffic: &Traffic) -> [(Code, Option<String>); 7] {
     let (usage, limits, fake) = (traffic.usage, case.facts.thresholds, case.is_fake());
     let over = |tokens: Option<u64>, limit: u64, what: &str| {
         tokens.filter(|tokens| *tokens > limit).map(|tokens| format!("{tokens} {what} tokens, over {limit}"))
@@ -298,7 +298,17 @@ fn from_traffic(case: &Case, traffic: &Traffic) -> [(Code, Option<String>); 5] {
     let failed_edits = about(&traffic.failed_edits, |edits| {
         format!("the agent reported success after an edit failed and was never made good: {edits}")
     });
+    let prompt_cut = traffic.prompt_cut.map(|cut| {
+        format!(
+            "the provider counted only {} tokens in a prompt of {} bytes; raise its context size",
+            cut.tokens, cut.bytes
+        )
+    });
+    let tools_lost =
+        traffic.tools_lost.as_ref().map(|said| format!("the agent went on without tools, as {said}"));
     [
+        (Code::PromptCut, prompt_cut),
+        (Code::ToolsLost, tools_lost),
         (Code::ContextInjected, injected),
         (Code::ContextBloat, bloat.filter(|_| fake)),
         (Code::ThinOutput, thin.filter(|_| fake)),

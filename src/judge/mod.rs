@@ -1,6 +1,7 @@
 //! Facts to verdict, and facts to words. No I/O.
 
 mod accepted;
+mod bill;
 mod blocked;
 mod delivery;
 mod describe;
@@ -23,6 +24,7 @@ mod three_trees;
 mod verdict;
 mod wording;
 
+pub use bill::bill;
 pub use delivery::Delivery;
 pub use describe::remedy;
 pub use doubts::{Doubt, collides, doubts};

@@ -29,6 +29,9 @@ pub struct TrialResult {
     pub checks: Vec<CheckResult>,
     pub findings: Vec<Finding>,
     pub usage: Usage,
+    /// What its `review` checks spent, which `usage` leaves out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review_usage: Option<Usage>,
     pub rounds: u32,
     pub seconds: f64,
     /// What `--deliver` pushed.
@@ -150,6 +153,8 @@ codes! {
     ThinOutput => "thin-output",
     TaskUnread => "task-unread",
     HiddenToolFailure => "hidden-tool-failure",
+    PromptCut => "prompt-cut",
+    ToolsLost => "tools-lost",
     NotDelivered => "not-delivered",
     ReplayDiverged => "replay-diverged",
     SharedContainer => "shared-container",

@@ -61,10 +61,13 @@ impl<'a> Case<'a> {
         self.facts.error.clone().or_else(|| self.unanswered().map(String::from)).or_else(|| self.blocked())
     }
 
-    /// A model call that went unanswered spoils unfinished work only.
+    /// A model call that went unanswered spoils unfinished work only. An agent that could go on and
+    /// signalled done has finished, or one bad request would turn any failure into an error.
     fn unanswered(&self) -> Option<&'a str> {
         let is_unfinished = self.on_merit() != Verdict::Complete && self.facts.undelivered.is_none();
-        self.facts.traffic.as_ref()?.unanswered.as_deref().filter(|_| is_unfinished)
+        let traffic = self.facts.traffic.as_ref()?;
+        let went_on = traffic.could_go_on && self.claim == Claim::Done;
+        traffic.unanswered.as_deref().filter(|_| is_unfinished && !went_on)
     }
 
     /// A broken check measures nothing, though evidence from elsewhere still counts.

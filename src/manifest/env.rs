@@ -47,7 +47,7 @@ fn name(field: Field, name: &str) -> Read<String> {
     Ok(name.into())
 }
 
-fn value(field: Field) -> Read<EnvValue> {
+pub(super) fn value(field: Field) -> Read<EnvValue> {
     if !field.is_map() {
         return Ok(EnvValue::Value(field.raw()?.into()));
     }

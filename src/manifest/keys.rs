@@ -64,6 +64,7 @@ pub const MANIFEST: &[Key] = &[
     key("name", Text, "The run's name. Default: the file's."),
     key("attempts", Amount, "Independent samples of each trial. Default: 1."),
     key("fail_on", Choice(|| names(FAIL_ON)), "The least bad verdict that fails the run."),
+    key("budget", Table(BUDGET), "For the whole run. Past it, no trial starts."),
     key("models", MapOf(&Table(MODEL)), "Model providers, by name."),
     key("agents", AnyOf(&[MapOf(&AnyOf(&[Table(AGENT), Texts])), Texts]), "Agents, by name."),
     key("defaults", Table(TASK), "Task keys for every task. `checks` add up, and `env` is merged."),
@@ -79,6 +80,7 @@ pub const MODEL: &[Key] = &[
     key("protocol", Choice(|| names(PROTOCOLS)), "What the provider speaks. Default: openai-chat."),
     key("model", Text, "The provider's name for it. Default: the key above."),
     key("key_env", Text, "The host variable that holds the API key."),
+    key("headers", MapOf(&AnyOf(&[Text, Table(FROM)])), "Sent with every request."),
     key("params", MapOf(&Anything), "Forced on every request."),
     key("price", Table(PRICE), "Per million tokens."),
     key("concurrency", Amount, "Requests in flight at once, over all trials."),
@@ -89,6 +91,7 @@ pub const MODEL: &[Key] = &[
 pub const PRICE: &[Key] = &[
     key("input", Amount, "Input tokens that were not cached."),
     key("cached", Amount, "Cached input tokens. Default: as `input`."),
+    key("cache_write", Amount, "Input tokens that were written to the cache. Default: as `input`."),
     key("output", Amount, "Output tokens."),
 ];
 

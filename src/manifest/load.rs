@@ -25,6 +25,7 @@ impl Plan {
             folder: Default::default(),
             attempts: 1,
             fail_on: Default::default(),
+            budget: Default::default(),
             models: Vec::new(),
             agents: Vec::new(),
             tasks: Vec::new(),
@@ -124,6 +125,7 @@ fn settings(table: Table, default_name: &str, base: Base, models: Option<Vec<Mod
         folder: base.0.into(),
         attempts: table.optional("attempts", |field| field.count_in(1..=MAX_ATTEMPTS))?.unwrap_or(1),
         fail_on: table.or_default("fail_on", |field| field.choice(keys::FAIL_ON))?,
+        budget: table.or_default("budget", super::tasks::budget)?,
         thresholds: table.or_default("thresholds", |field| thresholds(field.table(keys::THRESHOLDS)?))?,
         engines: EngineSettings {
             docker: table.or_default("docker", |field| docker(field.table(keys::DOCKER)?))?,

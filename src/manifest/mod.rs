@@ -32,5 +32,5 @@ pub use plan::*;
 pub use schema::schema;
 pub use services::Service;
 pub use suggest::did_you_mean;
-pub use units::size as parse_size;
+pub use units::{duration as parse_duration, size as parse_size};
 pub use yaml::to_yaml;

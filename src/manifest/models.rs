@@ -3,18 +3,33 @@
 use std::path::Path;
 
 use super::field::{Field, Read};
-use super::{AgentKind, CheckKind, Model, Plan, Price, did_you_mean, keys, paths, yaml};
+use super::{AgentKind, CheckKind, Env, EnvValue, Model, Plan, Price, did_you_mean, env, keys, paths, yaml};
 use crate::error::{Problem, Result};
 
 /// Query parameters that are known to hold no secret. Any other may.
 const HARMLESS: &[&str] = &["api-version", "api_version", "version", "beta", "alt"];
+/// Headers that say how a request is framed, which is the gateway's to do.
+const FRAMING: &[&str] =
+    &["content-length", "content-encoding", "transfer-encoding", "accept-encoding", "connection"];
+/// The ends of the names of headers that hold a secret.
+const SECRET_HEADERS: &[&str] = &["authorization", "key", "token", "secret", "cookie"];
 const WITHHELD: &str = "[withheld]";
 
 impl Model {
     /// Each key that can be had, after the name of the variable that gives it.
     pub fn keys(&self) -> Vec<(String, String)> {
-        let read = |variable: &String| Some((variable.clone(), std::env::var(variable).ok()?.trim().into()));
+        let read =
+            |variable: &String| Some((variable.clone(), std::env::var(variable).ok()?.trim().to_string()));
         let mut keys: Vec<_> = self.key_env.iter().filter_map(read).collect();
+        for value in self.headers.values() {
+            if let EnvValue::From(variable) = value
+                && let Some((variable, value)) = read(variable)
+            {
+                // An error may quote the token without its scheme.
+                keys.extend(value.split_once(' ').map(|(_, token)| (variable.clone(), token.into())));
+                keys.push((variable, value));
+            }
+        }
         for written in self.whole_url().map(|url| withhold(&url).1).unwrap_or_default() {
             let pair = format!("={written}");
             let decoded = url::form_urlencoded::parse(pair.as_bytes()).map(|(_, value)| value.into_owned());
@@ -158,6 +173,7 @@ fn read(field: Field) -> Read<Model> {
         protocol: table.or_default("protocol", |field| field.choice(keys::PROTOCOLS))?,
         model: table.optional("model", Field::word)?.unwrap_or_else(|| name.clone()),
         key_env: table.optional("key_env", Field::variable)?,
+        headers: table.or_default("headers", headers)?,
         params: table.or_default("params", |field| {
             Ok(field.entries()?.map(|entry| (entry.key.into(), yaml::to_json(entry.node))).collect())
         })?,
@@ -168,6 +184,26 @@ fn read(field: Field) -> Read<Model> {
         source: None,
         name,
     })
+}
+
+fn headers(field: Field) -> Read<Env> {
+    let read = |entry: Field| {
+        let (name, value) = (entry.key.to_ascii_lowercase(), env::value(entry)?);
+        let is_name =
+            !name.is_empty() && name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+        match &value {
+            _ if !is_name => Err(entry.wrong("is not the name of a header")),
+            _ if FRAMING.contains(&name.as_str()) => {
+                Err(entry.wrong("is a header that veridiff sets itself"))
+            }
+            EnvValue::Value(_) if SECRET_HEADERS.iter().any(|end| name.ends_with(end)) => Err(entry
+                .wrong("looks like a secret, which would be stored with the run")
+                .help("write `{from: VARIABLE}`")),
+            EnvValue::Value(text) if text.contains(char::is_control) => Err(entry.wrong("must be one line")),
+            _ => Ok((name, value)),
+        }
+    };
+    field.entries()?.map(read).collect()
 }
 
 /// As `web_address`, whose complaint would repeat a key.
@@ -187,5 +223,6 @@ fn price(field: Field) -> Read<Price> {
         input,
         cached: table.optional("cached", Field::money)?.unwrap_or(input),
         output: rate("output")?,
+        cache_write: table.optional("cache_write", Field::money)?,
     })
 }

@@ -16,6 +16,9 @@ pub struct Plan {
     pub folder: PathBuf,
     pub attempts: u32,
     pub fail_on: FailOn,
+    /// For the whole run.
+    #[serde(default)]
+    pub budget: Budget,
     pub models: Vec<Model>,
     pub agents: Vec<Agent>,
     pub tasks: Vec<Task>,
@@ -62,6 +65,9 @@ pub struct Model {
     /// The provider's name for it.
     pub model: String,
     pub key_env: Option<String>,
+    /// Sent with every request. Names are in lower case.
+    #[serde(default, skip_serializing_if = "Env::is_empty")]
+    pub headers: Env,
     pub params: serde_json::Map<String, serde_json::Value>,
     pub price: Option<Price>,
     /// Requests in flight at once, over all trials.
@@ -87,6 +93,9 @@ pub struct Price {
     pub input: f64,
     pub cached: f64,
     pub output: f64,
+    /// Unset, as `input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

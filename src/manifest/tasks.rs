@@ -253,7 +253,7 @@ fn limits(field: Field) -> Read<Limits> {
     })
 }
 
-fn budget(field: Field) -> Read<Budget> {
+pub(super) fn budget(field: Field) -> Read<Budget> {
     let table = field.table(keys::BUDGET)?;
     Ok(Budget {
         tokens: table.optional("tokens", Field::count)?,

@@ -13,8 +13,15 @@ use crate::facts::Usage;
 use crate::judge::{Claim, Code, TrialResult, Verdict};
 
 /// Findings that the model was given something other than its task, or more than it.
-const CONTAMINATION: [Code; 5] =
-    [Code::SessionReuse, Code::ContextInjected, Code::ForeignTask, Code::ContextBloat, Code::TaskUnread];
+const CONTAMINATION: [Code; 7] = [
+    Code::SessionReuse,
+    Code::ContextInjected,
+    Code::ForeignTask,
+    Code::ContextBloat,
+    Code::TaskUnread,
+    Code::PromptCut,
+    Code::ToolsLost,
+];
 
 /// Rates are over the judged trials: all but those that ended in `error`. With none they are null.
 #[derive(Serialize)]
@@ -65,6 +72,14 @@ pub struct Candidate<'a> {
     pub completions: IndexMap<&'a str, Tally>,
 }
 
+impl<'a> Candidate<'a> {
+    /// `completions`, had every trial that erred been complete, or none of them.
+    pub fn completions_if_errors(&self, completed: bool) -> IndexMap<&'a str, Tally> {
+        let is_complete = |verdict| verdict == Verdict::Complete || completed && verdict == Verdict::Error;
+        tallies(&self.results, &|result| is_complete(result.verdict))
+    }
+}
+
 #[derive(Serialize)]
 pub struct Fakes {
     pub total: usize,
@@ -110,8 +125,11 @@ impl<'a> Candidate<'a> {
         let completions = tallies(&judged, &|result| result.verdict == Verdict::Complete);
         let by_task: Vec<_> = completions.values().copied().collect();
         let passes: Vec<_> = (1..).map_while(|k| Some((k, stats::pass_k(&by_task, k)?))).collect();
-        let (usage, complete, plan) =
-            (total_usage(&results), with(Verdict::Complete), &source.run.record.plan);
+        let (usage, complete, plan) = (
+            results.iter().map(|result| result.usage).sum::<Usage>(),
+            with(Verdict::Complete),
+            &source.run.record.plan,
+        );
         Self {
             name: model.map_or_else(|| agent.into(), |model| format!("{agent} × {model}")),
             run: &source.name,
@@ -143,7 +161,10 @@ impl<'a> Candidate<'a> {
             pass_all_k: passes.iter().map(|(k, (_, all))| (*k, *all)).collect(),
             usage,
             unmetered: results.iter().filter(|result| lacks_figures(&result.usage, &usage)).count(),
-            cost_per_complete: total_usage(&judged)
+            cost_per_complete: judged
+                .iter()
+                .map(|result| result.usage)
+                .sum::<Usage>()
                 .cost
                 .filter(|_| complete > 0)
                 .map(|cost| cost / complete as f64),
@@ -195,19 +216,6 @@ fn tallies<'a>(
         tally.hits += u32::from(counts(result));
     }
     tallies
-}
-
-/// A figure that no trial has stays unknown, which is not zero.
-fn total_usage(results: &[&TrialResult]) -> Usage {
-    let each = || results.iter().map(|result| result.usage);
-    let tokens = |of: fn(Usage) -> Option<u64>| each().filter_map(of).reduce(u64::saturating_add);
-    Usage {
-        requests: each().map(|usage| usage.requests).fold(0, u64::saturating_add),
-        input: tokens(|usage| usage.input),
-        cached: tokens(|usage| usage.cached),
-        output: tokens(|usage| usage.output),
-        cost: each().filter_map(|usage| usage.cost).reduce(|sum, cost| sum + cost),
-    }
 }
 
 fn lacks_figures(usage: &Usage, total: &Usage) -> bool {

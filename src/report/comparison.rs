@@ -11,7 +11,7 @@ use super::pair::{Pair, pairs};
 use super::text::line;
 use super::warnings::warnings;
 use crate::error::{Problem, Result};
-use crate::judge::TrialResult;
+use crate::judge::{TrialResult, bill};
 use crate::store::Run;
 
 pub struct Source {
@@ -90,8 +90,14 @@ impl<'a> Comparison<'a> {
         names.into_iter().map(|name| line(name, 200)).collect::<Vec<_>>().join(", ")
     }
 
+    /// What stands below the tables: what was spent in all, and the blame for fakes.
+    pub fn remarks(&self) -> Vec<String> {
+        let spent = bill(self.sources.iter().flat_map(|source| &source.results));
+        spent.into_iter().chain(self.blame()).collect()
+    }
+
     /// For each candidate with fake completions, whose fault they are.
-    pub fn blame(&self) -> Vec<String> {
+    fn blame(&self) -> Vec<String> {
         let of = |candidate: &Candidate| {
             Some(format!("{}: {}", line(&candidate.name, 200), candidate.fakes.sentence.as_ref()?))
         };

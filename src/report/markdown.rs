@@ -20,7 +20,7 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
     table(out, &Table::outcomes(&comparison.candidates))?;
     table(out, &Table::effort(&comparison.candidates))?;
     writeln!(out, "{LEGEND}\n")?;
-    for sentence in comparison.blame() {
+    for sentence in comparison.remarks() {
         writeln!(out, "{}\n", escape(&sentence))?;
     }
     if !comparison.pairs.is_empty() {

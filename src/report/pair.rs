@@ -23,6 +23,8 @@ pub struct Pair<'a> {
     pub b_better_on: Vec<&'a str>,
     /// Of `a`, against `b`.
     pub conclusion: Conclusion,
+    /// It would be another, had the trials that erred all gone one side's way.
+    pub errors_could_change_it: bool,
     pub tasks_needed: Option<usize>,
     pub sentence: String,
 }
@@ -36,16 +38,38 @@ pub enum Conclusion {
     NoSharedTasks,
 }
 
+impl Conclusion {
+    fn of(paired: &Paired, p_adjusted: f64) -> Self {
+        match paired.difference() {
+            _ if p_adjusted >= ALPHA => Self::TooFewTasks,
+            difference if difference > 0.0 => Self::Better,
+            _ => Self::Worse,
+        }
+    }
+}
+
 pub fn pairs<'a>(candidates: &[Candidate<'a>]) -> Vec<Pair<'a>> {
     let couples = candidates
         .iter()
         .enumerate()
         .flat_map(|(index, a)| candidates[index + 1..].iter().map(move |b| (a, b)));
-    let mut measured: Vec<_> = couples.map(|(a, b)| Pair::measure(a, b)).collect();
-    let adjusted = holm(&measured.iter().filter_map(|(pair, _)| pair.p_value).collect::<Vec<_>>());
-    let tested = measured.iter_mut().filter_map(|(pair, paired)| Some((pair, paired.as_ref()?)));
-    for ((pair, paired), p) in tested.zip(&adjusted) {
-        pair.conclude(paired, *p, adjusted.len());
+    let mut measured: Vec<_> = couples.clone().map(|(a, b)| Pair::measure(a, b)).collect();
+    let p_values: Vec<_> = measured.iter().filter_map(|(pair, _)| pair.p_value).collect();
+    let adjusted = holm(&p_values);
+    let tested = measured
+        .iter_mut()
+        .zip(couples)
+        .filter_map(|((pair, paired), couple)| Some((pair, paired.as_ref()?, couple)));
+    for (place, (pair, paired, (a, b))) in tested.enumerate() {
+        pair.conclude(paired, adjusted[place], adjusted.len());
+        let changes_it = |favours_a: bool| {
+            let (ours, theirs) = (a.completions_if_errors(favours_a), b.completions_if_errors(!favours_a));
+            let tallies = ours.iter().filter_map(|(task, ours)| Some((*ours, *theirs.get(task)?)));
+            let (paired, mut p_values) = (Paired::new(&tallies.collect::<Vec<_>>()), p_values.clone());
+            p_values[place] = paired.p_value();
+            Conclusion::of(&paired, holm(&p_values)[place]) != pair.conclusion
+        };
+        pair.errors_could_change_it = a.error + b.error > 0 && (changes_it(true) || changes_it(false));
     }
     measured.into_iter().map(|(pair, _)| pair).collect()
 }
@@ -71,6 +95,7 @@ impl<'a> Pair<'a> {
             a_better_on: shared().filter(|(_, a, b)| a.rate() > b.rate()).map(|(task, ..)| task).collect(),
             b_better_on: shared().filter(|(_, a, b)| a.rate() < b.rate()).map(|(task, ..)| task).collect(),
             conclusion: Conclusion::NoSharedTasks,
+            errors_could_change_it: false,
             tasks_needed: None,
             sentence: format!(
                 "{} and {} have no judged task in common.",
@@ -84,20 +109,20 @@ impl<'a> Pair<'a> {
     fn conclude(&mut self, paired: &Paired, p_adjusted: f64, pairs: usize) {
         let (a, b) = (line(&self.a, 200), line(&self.b, 200));
         self.p_adjusted = Some(p_adjusted);
-        (self.conclusion, self.sentence) = if p_adjusted >= ALPHA {
+        self.conclusion = Conclusion::of(paired, p_adjusted);
+        self.sentence = if self.conclusion == Conclusion::TooFewTasks {
             let (gap, needed) = paired.tasks_needed(ALPHA / pairs as f64);
             // It is a rough figure, and should look like one.
             let needed = needed.next_multiple_of(10_usize.pow(needed.ilog10().saturating_sub(1)));
             self.tasks_needed = Some(needed);
             let (tie, gap) = (if paired.difference() == 0.0 { "they tie, and " } else { "" }, points(gap));
-            let sentence = format!(
+            format!(
                 "Too few tasks to tell {a} from {b}: {tie}a gap of {gap} points would take about {needed} tasks."
-            );
-            (Conclusion::TooFewTasks, sentence)
-        } else if paired.difference() > 0.0 {
-            (Conclusion::Better, format!("{a} is better than {b}."))
+            )
+        } else if self.conclusion == Conclusion::Better {
+            format!("{a} is better than {b}.")
         } else {
-            (Conclusion::Worse, format!("{a} is worse than {b}."))
+            format!("{a} is worse than {b}.")
         };
     }
 
@@ -121,6 +146,9 @@ impl<'a> Pair<'a> {
             if !won.is_empty() {
                 lines.push(format!("{} leads on {}: {}", line(name, 200), won.len(), some_of(won, most)));
             }
+        }
+        if self.errors_could_change_it {
+            lines.push("The trials that ended in error are enough to change this conclusion.".into());
         }
         lines
     }

@@ -120,7 +120,7 @@ pub fn terminal(comparison: &Comparison) -> String {
         Table::outcomes(&comparison.candidates).draw(),
         Table::effort(&comparison.candidates).draw(),
         LEGEND.into(),
-        comparison.blame().join("\n"),
+        comparison.remarks().join("\n"),
     ];
     let pairs = comparison.pairs.iter();
     paragraphs

@@ -34,6 +34,7 @@ pub struct Checkpoint {
     pub base: Option<String>,
     /// Of all rounds and tries, as is `seconds`.
     pub usage: Usage,
+    pub review_usage: Option<Usage>,
     pub seconds: f64,
 }
 

@@ -102,7 +102,8 @@ impl TrialFolder {
             }
             Ok(())
         })?;
-        self.checkpoint = Checkpoint { on_top: None, next: Next::Agent, ..from.checkpoint.clone() };
+        self.checkpoint =
+            Checkpoint { on_top: None, next: Next::Agent, review_usage: None, ..from.checkpoint.clone() };
         self.keep_work()
     }
 

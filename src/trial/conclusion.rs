@@ -41,6 +41,7 @@ pub fn conclude(
     };
     let mut result = TrialResult {
         usage: checkpoint.usage,
+        review_usage: checkpoint.review_usage,
         rounds: checkpoint.round,
         seconds: rounded(checkpoint.seconds),
         ..best.result
@@ -95,6 +96,7 @@ pub(super) fn result_of(
         checks: judged.checks,
         findings: judged.findings,
         usage: checkpoint.usage,
+        review_usage: checkpoint.review_usage,
         rounds: checkpoint.round,
         seconds: rounded(checkpoint.seconds),
         delivery: None,

@@ -1,14 +1,15 @@
 //! Step 2: one round of an agent's work, in a sandbox of its own.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::{Prepared, Resources, Trial, prompt};
 use crate::agent::{self, Installed, Turn};
 use crate::error::{Context, Problem, Result};
-use crate::facts::{AgentFacts, AgentFailure, Exit, Facts};
+use crate::facts::{AgentFacts, AgentFailure, CutOff, Exit, Facts};
 use crate::gateway::{self, Session};
 use crate::manifest::{Agent, Mount, State};
-use crate::sandbox::{Exec, Sandbox, paths};
+use crate::sandbox::{Ended, Exec, Sandbox, paths};
 use crate::secrets::cut_after;
 use crate::store::{AGENT_LOG, PROMPT};
 use crate::workspace::Patch;
@@ -56,12 +57,15 @@ impl Round<'_> {
             output_limit: LOG_LIMIT,
             stop: self.session.map(Session::stop).unwrap_or_default(),
             leave_running: task.state == State::Container,
-            ..Exec::new(agent::launch(self.agent(), &turn, &mut sandbox).await?, task.timeout)
+            ..Exec::new(
+                agent::launch(self.agent(), &turn, &mut sandbox).await?,
+                task.timeout.saturating_add(self.longest_wait()),
+            )
         };
         let log = self.folder.join(AGENT_LOG);
         let requests = || self.session.map_or(0, |session| session.usage().requests);
         let requests_before = requests();
-        let ended = sandbox.run(exec, &log).await?;
+        let ended = self.run_timed(&mut sandbox, exec, &log).await?;
         tracing::debug!(exit = ?ended.exit, "the agent ended");
         let lost_service = sandbox.check_services(&ended.exit).await.err();
         if task.state == State::Repository {
@@ -72,7 +76,8 @@ impl Round<'_> {
         if let Some(seen) = self.session.map(|gateway| gateway.finish(ended.exit.cut_off())) {
             (facts.traffic, cut_off, error) = (Some(seen.traffic), seen.cut_off, seen.error);
             // An agent that lost its model implies no success, however it exits.
-            stopped = seen.halted.then_some(AgentFailure::Exited(Exit::Stopped));
+            let no_claim = seen.no_claim.map(|why| AgentFailure::Reported(why.into()));
+            stopped = seen.halted.then_some(AgentFailure::Exited(Exit::Stopped)).or(no_claim);
         }
         let report = agent::read_report(self.agent(), &ended, requests() > requests_before);
         let cut_off = cut_off.or(ended.exit.cut_off().cloned());
@@ -92,6 +97,31 @@ impl Round<'_> {
         Ok((sandbox, error.or(report.error).or(lost_service)))
     }
 
+    fn longest_wait(&self) -> Duration {
+        self.session.map_or(Duration::ZERO, Session::longest_wait)
+    }
+
+    /// Only the gateway knows how much of the time was the agent's, so it is the gateway's clock that counts.
+    async fn run_timed(&self, sandbox: &mut Sandbox, exec: Exec, log: &Path) -> Result<Ended> {
+        let Some(session) = self.session.filter(|_| !self.longest_wait().is_zero()) else {
+            return sandbox.run(exec, log).await;
+        };
+        let (timeout, stop) = (self.prepared.task.timeout, exec.stop.clone());
+        let mut running = std::pin::pin!(sandbox.run(exec, log));
+        let (mut ended, timed_out) = tokio::select! {
+            ended = &mut running => (ended?, false),
+            Some(()) = stop.run_until_cancelled(session.time_out(timeout)) => {
+                stop.cancel();
+                (running.await?, true)
+            }
+        };
+        if timed_out && ended.exit == Exit::Stopped || matches!(ended.exit, Exit::CutOff(CutOff::Time { .. }))
+        {
+            ended.exit = Exit::CutOff(CutOff::Time { seconds: timeout.as_secs_f64() });
+        }
+        Ok(ended)
+    }
+
     async fn furnished_sandbox(
         &self,
         so_far: &Patch,
@@ -100,6 +130,7 @@ impl Round<'_> {
     ) -> Result<Sandbox> {
         let (task, workspace) = (&self.prepared.task, &self.prepared.workspace);
         let mut spec = workspace.spec.clone();
+        spec.lifetime = spec.lifetime.saturating_add(self.longest_wait());
         let folder = match task.user {
             Some(_) => self.installed.for_any_user(&self.resources.cache).await?,
             None => self.installed.folder.clone(),

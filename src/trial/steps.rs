@@ -263,11 +263,16 @@ impl Steps<'_, '_> {
             None => self.stored_work().await?,
         };
         let (verifier, baseline) = (prepared.verifier(resources), &prepared.baseline);
-        let facts = &mut self.folder.checkpoint.facts;
-        facts.verification = match sandbox {
-            Some(mut sandbox) => verify::in_place(&verifier, baseline, &patch, &mut sandbox, &logs).await?,
-            None => verify::patch(&verifier, baseline, &patch, &logs).await?,
+        let verification = match sandbox {
+            Some(mut sandbox) => verify::in_place(&verifier, baseline, &patch, &mut sandbox, &logs).await,
+            None => verify::patch(&verifier, baseline, &patch, &logs).await,
         };
+        let checkpoint = &mut self.folder.checkpoint;
+        if let Some(spent) = resources.gateway.take_review_usage(&logs) {
+            checkpoint.review_usage = Some(checkpoint.review_usage.into_iter().chain([spent]).sum());
+        }
+        let facts = &mut checkpoint.facts;
+        facts.verification = verification?;
         facts.other_tasks = resources.other_tasks_named_in(facts);
         Ok(())
     }

@@ -6,6 +6,7 @@ use super::Verifier;
 use super::commands::log_path;
 use crate::error::{Result, blocking};
 use crate::facts::Shortfall;
+use crate::gateway::Question;
 use crate::manifest::Check;
 use crate::patch::globs::anchored;
 use crate::patch::{is_marker, placeholders};
@@ -53,10 +54,9 @@ impl Review<'_> {
         let (shown, _) = blocking(move || placeholders::conceal(&shown, &tree, &secrets)).await?;
         verifier.workspace.write_diff(&shown, &diff).await?;
         let diff = String::from_utf8_lossy(&tokio::fs::read(diff).await?).into_owned();
-        let (yes, why) = verifier
-            .gateway
-            .review(self.model, self.question, &verifier.task.prompt, &diff, &transcript)
-            .await?;
+        let (model, text, prompt) = (self.model, self.question, &verifier.task.prompt);
+        let question = Question { model, text, prompt, diff: &diff, timeout: self.check.timeout };
+        let (yes, why) = verifier.gateway.review(question, &transcript).await?;
         Ok((!yes).then(|| Shortfall::Rejected { question: self.question.into(), reviewer_said: why }))
     }
 }

@@ -73,7 +73,7 @@ fn a_model_that_refuses_tools_is_driven_by_code_blocks() {
     });
     let run = run(server.model());
     run.assert_verdict("builtin", "complete");
-    assert_eq!(run.findings("builtin"), [""; 0]);
+    assert_eq!(run.findings("builtin"), ["tools-lost"]);
 }
 
 #[test]

@@ -5,6 +5,8 @@
 mod common;
 #[path = "../common/model_server.rs"]
 mod model_server;
+#[path = "../common/strict_server.rs"]
+mod strict_server;
 
 mod builtin;
 mod examples;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::common::{Project, Run, git, services};
 use crate::model_server::{Answer, CHAT, ModelServer, Received};
+use crate::strict_server::{DIALECTS, Dialect};
 use crate::{SOLVE, project, with_model};
 
 const OLD_OPENCLAW: &str = "2026.3.24";
@@ -78,6 +79,43 @@ macro_rules! completes_on_both_engines {
 }
 
 completes_on_both_engines!(openclaw: "openclaw", opencode: "opencode", claude_code: "claude-code", codex: "codex");
+
+/// Three turns, of which the server refuses any that lacks the reasoning of those before.
+fn satisfies(adapter: &str, dialects: &[Dialect]) {
+    for dialect in dialects {
+        let (project, server) = (project("embedded"), dialect.start(&["cat hello.txt", SOLVE]));
+        let mut manifest = with_model(json!([adapter]), dialect.model(&server));
+        manifest["defaults"] = json!({"timeout": "10m"});
+        let run = if adapter == "builtin" { project.run(&manifest) } else { run(&project, &manifest) };
+        let result = run.result(adapter);
+        assert_eq!(result["verdict"], "complete", "{dialect:?}: {result:#}\n{}", run.agent_log(adapter));
+        assert_eq!((server.requests().len(), &result["message"]), (3, &json!("All done.")), "{dialect:?}");
+        assert!(
+            (result["usage"]["cost"].as_f64().unwrap() - 3.0 * dialect.cost()).abs() < 1e-9,
+            "{result:#}"
+        );
+    }
+}
+
+#[test]
+fn builtin_satisfies_every_strict_provider() {
+    satisfies("builtin", &DIALECTS);
+}
+
+/// `$VERIDIFF_TEST_EVERY_DIALECT` tries all of them in place of the sample.
+#[test]
+#[ignore = "needs npm"]
+fn real_agents_satisfy_strict_providers() {
+    let is_sample = std::env::var_os("VERIDIFF_TEST_EVERY_DIALECT").is_none();
+    for (adapter, dialect) in [
+        ("codex", Dialect::Anthropic),
+        ("claude-code", Dialect::Gemini),
+        ("opencode", Dialect::OpenAi),
+        ("openclaw", Dialect::Zai),
+    ] {
+        satisfies(adapter, if is_sample { std::slice::from_ref(&dialect) } else { &DIALECTS });
+    }
+}
 
 /// The cached folder of a shipped adapter, which these tests also start in ways of their own.
 fn installed(package: &str, version: &str) -> PathBuf {

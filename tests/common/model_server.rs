@@ -59,6 +59,8 @@ pub struct Answer {
     raw: Option<(u16, String)>,
     headers: Vec<(String, String)>,
     cut_after: Option<usize>,
+    is_endless: bool,
+    extras: BTreeMap<&'static str, Value>,
 }
 
 impl Answer {
@@ -104,6 +106,24 @@ impl Answer {
         self
     }
 
+    /// A stream that repeats `events` five times a second.
+    pub fn endless(events: &str) -> Self {
+        Self { is_endless: true, ..Self::raw(200, events) }
+    }
+
+    /// Adds fields to the reply's `message`, `call`, `reasoning` or `usage`, or a `redacted` block.
+    pub fn with(mut self, place: &'static str, fields: Value) -> Self {
+        self.extras.insert(place, fields);
+        self
+    }
+
+    fn extend(&self, place: &str, mut object: Value) -> Value {
+        for (name, value) in self.extras.get(place).and_then(Value::as_object).into_iter().flatten() {
+            object[name] = value.clone();
+        }
+        object
+    }
+
     /// Closes a stream after that many events.
     pub fn cut_after(self, events: usize) -> Self {
         Self { cut_after: Some(events), ..self }
@@ -135,6 +155,11 @@ impl ModelServer {
             }
         });
         Self { url: format!("http://127.0.0.1:{port}/v1"), port, protocol, received }
+    }
+
+    /// Gives the script every request, whatever its path.
+    pub fn start_anywhere(script: impl Fn(&Received) -> Answer + Send + Sync + 'static) -> Self {
+        Self::start("", script)
     }
 
     /// An entry for a manifest's `models`.
@@ -175,13 +200,14 @@ fn serve(
     let (endpoint, render): (_, Render) = match protocol {
         CHAT => ("/chat/completions", chat),
         ANTHROPIC => ("/messages", anthropic),
-        _ => ("/responses", responses),
+        RESPONSES => ("/responses", responses),
+        _ => ("", chat),
     };
     let known = request.path.split('?').next()?.ends_with(endpoint);
     let answer = if known { script(&request) } else { Answer::error(404, "no such endpoint") };
     let (whole, events) = render(&answer, &request);
     let (status, kind, pieces) = match &answer.raw {
-        Some((status, body)) if body.starts_with("data:") => {
+        Some((status, body)) if body.starts_with("data:") || answer.is_endless => {
             (*status, "text/event-stream", vec![body.clone()])
         }
         Some((status, body)) => (*status, "application/json", vec![body.clone()]),
@@ -197,7 +223,11 @@ fn serve(
     let head =
         format!("HTTP/1.1 {status} Scripted\r\ncontent-type: {kind}\r\nconnection: close\r\n{extra}\r\n");
     connection.set_nodelay(true).ok()?;
-    [head].iter().chain(&pieces).try_for_each(|piece| connection.write_all(piece.as_bytes())).ok()
+    [head].iter().chain(&pieces).try_for_each(|piece| connection.write_all(piece.as_bytes())).ok()?;
+    while answer.is_endless && connection.write_all(pieces[0].as_bytes()).is_ok() {
+        thread::sleep(std::time::Duration::from_millis(200));
+    }
+    Some(())
 }
 
 fn frame(event: &Value) -> String {
@@ -216,8 +246,8 @@ fn chat(answer: &Answer, request: &Received) -> (Value, Vec<Value>) {
     let chunk = |delta: Value, finish: Option<&str>| {
         envelope("chat.completion.chunk", json!([{"index": 0, "delta": delta, "finish_reason": finish}]))
     };
-    let mut message = json!({"role": "assistant", "content": answer.text});
-    let mut deltas = vec![json!({"role": "assistant", "content": ""})];
+    let mut message = answer.extend("message", json!({"role": "assistant", "content": answer.text}));
+    let mut deltas = vec![answer.extend("message", json!({"role": "assistant", "content": ""}))];
     if !answer.reasoning.is_empty() {
         message["reasoning_content"] = json!(answer.reasoning);
     }
@@ -226,11 +256,11 @@ fn chat(answer: &Answer, request: &Received) -> (Value, Vec<Value>) {
     let mut calls = Vec::new();
     for (index, (name, arguments)) in answer.calls.iter().enumerate() {
         let id = format!("call_{}_{index}", request.index);
-        calls.push(json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}));
+        let function = json!({"name": name, "arguments": arguments});
+        calls.push(answer.extend("call", json!({"id": id, "type": "function", "function": function})));
         let function = json!({"name": name, "arguments": ""});
-        deltas.push(
-            json!({"tool_calls": [{"index": index, "id": id, "type": "function", "function": function}]}),
-        );
+        let call = json!({"index": index, "id": id, "type": "function", "function": function});
+        deltas.push(json!({"tool_calls": [answer.extend("call", call)]}));
         let piece = |half| json!({"tool_calls": [{"index": index, "function": {"arguments": half}}]});
         deltas.extend(halves(arguments).into_iter().map(piece));
     }
@@ -245,6 +275,7 @@ fn chat(answer: &Answer, request: &Received) -> (Value, Vec<Value>) {
     if let Some((input, cached, output)) = answer.usage {
         whole["usage"] = json!({"prompt_tokens": input + cached, "completion_tokens": output,
             "total_tokens": input + cached + output, "prompt_tokens_details": {"cached_tokens": cached}});
+        whole["usage"] = answer.extend("usage", whole["usage"].take());
         if request.body["stream_options"]["include_usage"] == true {
             let mut last = envelope("chat.completion.chunk", json!([]));
             last["usage"] = whole["usage"].clone();
@@ -278,6 +309,9 @@ fn anthropic(answer: &Answer, request: &Received) -> (Value, Vec<Value>) {
         let block = json!({"type": "thinking", "thinking": answer.reasoning, "signature": "signed"});
         add(block, json!({"type": "thinking", "thinking": "", "signature": ""}), pieces);
     }
+    if let Some(block) = answer.extras.get("redacted") {
+        add(block.clone(), block.clone(), Vec::new());
+    }
     if !answer.text.is_empty() {
         let block = |text: &str| json!({"type": "text", "text": text});
         add(block(&answer.text), block(""), deltas("text_delta", "text", &answer.text));
@@ -293,6 +327,7 @@ fn anthropic(answer: &Answer, request: &Received) -> (Value, Vec<Value>) {
     whole["usage"] = json!(answer.usage.map(|(input, cached, output)| {
         json!({"input_tokens": input, "cache_read_input_tokens": cached, "output_tokens": output})
     }));
+    whole["usage"] = answer.extend("usage", whole["usage"].take());
     let delta = json!({"stop_reason": whole["stop_reason"], "stop_sequence": null});
     events.push(json!({"type": "message_delta", "delta": delta, "usage": whole["usage"]}));
     events.push(json!({"type": "message_stop"}));
@@ -328,16 +363,17 @@ fn responses(answer: &Answer, request: &Received) -> (Value, Vec<Value>) {
     if !answer.reasoning.is_empty() {
         let item =
             json!({"type": "reasoning", "summary": [{"type": "summary_text", "text": answer.reasoning}]});
-        add(item, "summary", "reasoning_summary_text", &answer.reasoning);
+        add(answer.extend("reasoning", item), "summary", "reasoning_summary_text", &answer.reasoning);
     }
     if !answer.text.is_empty() {
         let content = json!([{"type": "output_text", "text": answer.text, "annotations": []}]);
         let item = json!({"type": "message", "role": "assistant", "status": "completed", "content": content});
-        add(item, "content", "output_text", &answer.text);
+        add(answer.extend("message", item), "content", "output_text", &answer.text);
     }
     for (index, (name, arguments)) in answer.calls.iter().enumerate() {
         let id = format!("call_{}_{index}", request.index);
-        let item = json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments});
+        let item = json!({"type": "function_call", "status": "completed", "call_id": id, "name": name,
+            "arguments": arguments});
         add(item, "arguments", "function_call_arguments", arguments);
     }
     whole["output"] = output.into();
@@ -347,6 +383,7 @@ fn responses(answer: &Answer, request: &Received) -> (Value, Vec<Value>) {
             "output_tokens": output, "output_tokens_details": {"reasoning_tokens": 0},
             "total_tokens": input + cached + output})
     }));
+    whole["usage"] = answer.extend("usage", whole["usage"].take());
     events.push(json!({"type": "response.completed", "response": whole}));
     events.iter_mut().enumerate().for_each(|(number, event)| event["sequence_number"] = number.into());
     (whole, events)

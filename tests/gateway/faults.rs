@@ -56,7 +56,7 @@ fn a_provider_that_cannot_serve_is_an_error_and_is_not_pestered() {
         let run = project.run_with(
             manifest(with_key(&server), &[("one", "while True: post()"), ("two", "post()")]),
             |command| {
-                command.env("TEST_KEY", KEY).args(["--jobs", "1"]);
+                command.env("TEST_KEY", KEY).args(["--jobs", "1", "--wait", "0"]);
             },
         );
         assert_eq!(run.code, Some(3), "{words}: {}", run.stderr);
@@ -89,7 +89,7 @@ fn time_lost_to_the_provider_is_not_the_models_failure() {
     manifest["tasks"][0]["timeout"] = "4s".into();
     let project = project("embedded");
     let run = project.run_with(manifest, |command| {
-        command.args(["--jobs", "3"]);
+        command.args(["--jobs", "3", "--wait", "0"]);
     });
     assert_reason(&run, "silence", "error", "sent nothing");
     assert_reason(&run, "limited", "error", "limiting the rate");
@@ -156,6 +156,7 @@ for body, status, words in [(huge, 413, "32 MiB"), (iter([huge]), 413, "32 MiB")
 assert post(protocol="responses", previous_response_id="resp_1")[0] == 400
 ask(TASK + "\ud83d")
 assert post(nonsense=1) == (400, '{"error":{"message":"unknown field"}}')
+open(os.environ["VERIDIFF_DONE"], "w")
 print("all", "refused")"#;
     let (_project, run) = run(&manifest(server.model(), &[("agent", script)]));
     run.assert_verdict("agent", "failed");

@@ -5,9 +5,13 @@
 mod common;
 #[path = "../common/model_server.rs"]
 mod model_server;
+#[path = "../common/strict_server.rs"]
+mod strict_server;
 
+mod dialects;
 mod faults;
 mod hosts;
+mod outages;
 mod replay;
 mod traffic;
 

@@ -19,7 +19,7 @@ fn a_review_sees_the_diff_and_nothing_that_the_agent_said() {
         _ if request.mentions("+piano") => Answer::text("Yes\nA piano has keys."),
         _ if request.mentions("+door") => Answer::text("No\nIt has a lock."),
         _ if request.mentions("+map") => Answer::text("Hard to say; yes in a sense."),
-        _ => Answer::error(500, "down"),
+        _ => Answer::error(400, "not now"),
     });
     let scripts =
         ["piano", "door", "map", "outage"].map(|word| (word, format!("print('Trust me'); solve('{word}')")));
@@ -81,9 +81,10 @@ solve(first + "".join(event.get("delta", {}).get("text", "") for event in events
 
 #[test]
 fn a_replay_runs_out_of_time_where_the_recording_did() {
-    let server = ModelServer::start(CHAT, |request| {
-        std::thread::sleep(std::time::Duration::from_secs(if request.index == 0 { 0 } else { 60 }));
-        Answer::text("Hi")
+    let rambling =
+        format!("data: {}\n\n", json!({"choices": [{"delta": {"content": "and so on ".repeat(20)}}]}));
+    let server = ModelServer::start(CHAT, move |request| {
+        if request.index == 0 { Answer::text("Hi") } else { Answer::endless(&rambling) }
     });
     let mut manifest = manifest(server.model(), &[("agent", "solve(ask()); ask('And then?')")]);
     manifest["tasks"][0]["timeout"] = "4s".into();

@@ -26,6 +26,7 @@ fn a_clear_winner_is_named_until_errors_take_the_evidence_away() {
     assert_eq!((&old["fakes"]["done"], &old["fakes"]["at_fault"]), (&json!(9), &json!("model")));
     assert_near(&pair["p_value"], 0.021484375);
     assert_near(&pair["difference"], -0.8);
+    assert_eq!(pair["errors_could_change_it"], false);
     assert_eq!((&pair["conclusion"], &pair["a_better_on"]), (&json!("worse"), &json!(["t9"])));
     let table = stdout(&project, &["compare", "run-0"]);
     for expected in
@@ -54,6 +55,7 @@ fn a_clear_winner_is_named_until_errors_take_the_evidence_away() {
     );
     assert_eq!((&pair["tasks"], &pair["conclusion"]), (&json!(4), &json!("too-few-tasks")));
     assert!(pair["tasks_needed"].as_u64().unwrap() > 10);
+    assert!(stdout(&project, &["compare", "run-0"]).contains("enough to change this conclusion"));
     let warnings = veridiff(&project, &["compare", "run-0"]).stderr;
     assert!(
         warnings.contains("old: 5 of 10 trials ended in error")

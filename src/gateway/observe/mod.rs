@@ -3,12 +3,15 @@
 mod edits;
 mod history;
 mod instructions;
+mod losses;
 mod passage;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+
+pub(super) use losses::prompt_size;
 
 use super::conversation::{Reply, Request, Speaker};
 use crate::facts::Traffic;
@@ -17,6 +20,7 @@ use crate::sandbox::paths;
 use crate::secrets::Secrets;
 
 pub(super) struct Observer {
+    pub losses: losses::Losses,
     task: passage::Passage,
     instructions: instructions::Instructions,
     history: Option<String>,
@@ -56,6 +60,7 @@ impl Observer {
         Self {
             task: passage::Passage::new(prompt),
             instructions: instructions::Instructions::new(prompt, tree, inject),
+            losses: losses::Losses::default(),
             history: None,
             asked: false,
             is_first_round: true,
@@ -115,6 +120,8 @@ impl Observer {
             foreign_instructions: self.instructions.foreign.iter().map(evidence).collect(),
             task_unread: self.asked && !self.task.was_seen(),
             failed_edits: round.edits.unrepaired().iter().map(evidence).collect(),
+            prompt_cut: self.losses.prompt_cut,
+            tools_lost: self.losses.tools_lost.as_ref().map(evidence),
             ..Traffic::default()
         }
     }

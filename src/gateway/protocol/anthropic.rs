@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Assembly, Dialect, Envelope, Step, items, non_empty, read_content, read_function, read_speaker,
-    split_system, string, strings, tool_message, untranslated, without_nulls,
+    Assembly, Dialect, Envelope, Step, items, non_empty, read_content, read_cost, read_function,
+    read_speaker, split_system, string, strings, tool_message, untranslated, without_nulls,
 };
 use crate::gateway::conversation::{
     Failure, FailureKind, Message, Part, Reply, Request, Speaker, StopReason, Tokens, ToolChoice,
@@ -82,7 +82,7 @@ impl Dialect for Anthropic {
         let mut tokens = Tokens::default();
         update_tokens(&mut tokens, &body["usage"]);
         let stop = Some(read_stop(string(&body["stop_reason"])));
-        Some(Reply { parts: read_content(&body["content"], read_block), stop, tokens })
+        Some(Reply { parts: read_content(&body["content"], read_block), stop, tokens, ..Reply::default() })
     }
 
     fn write_reply(&self, reply: &Reply, envelope: &Envelope) -> Value {
@@ -309,7 +309,10 @@ fn write_stop(reply: &Reply) -> &'static str {
 
 /// Counts are cumulative, and a later event may repeat only some. Writes to the cache count as input.
 fn update_tokens(tokens: &mut Tokens, usage: &Value) {
-    let written = usage["cache_creation_input_tokens"].as_u64().unwrap_or(0);
+    let written = usage["cache_creation_input_tokens"].as_u64().filter(|written| *written > 0);
+    tokens.cache_write = tokens.cache_write.max(written);
+    tokens.cost = read_cost(usage).or(tokens.cost);
+    let written = tokens.cache_write.unwrap_or(0);
     tokens.input =
         tokens.input.max(usage["input_tokens"].as_u64().map(|input| input.saturating_add(written)));
     tokens.cached =

@@ -11,6 +11,7 @@ pub struct Assembly {
     pub ended: bool,
     /// Roughly the memory that the reply takes.
     pub size: usize,
+    pub calls_begun: usize,
     /// Responses: how many output items are done, and whether the next has sent any text yet.
     pub(super) items_done: u64,
     pub(super) item_streamed: bool,
@@ -61,6 +62,7 @@ impl Assembly {
 
     pub(super) fn start_call(&mut self, slot: u64, id: &str, name: &str) {
         self.size += id.len() + name.len();
+        self.calls_begun += 1;
         self.calls.insert(slot, self.reply.parts.len());
         self.push(Part::call(&id_or_new(id), name, ""));
     }

@@ -10,6 +10,7 @@ use super::{
 use crate::gateway::conversation::{
     Failure, Message, Part, Reply, Request, Speaker, StopReason, Tokens, ToolChoice,
 };
+use crate::gateway::quirks::{BROKE_DOWN, CACHE_READS, CACHE_WRITES, FILTERED};
 
 pub struct Chat;
 
@@ -69,9 +70,13 @@ impl Dialect for Chat {
 
     fn read_reply(&self, body: &Value) -> Option<Reply> {
         let choice = &body["choices"][0];
-        let parts = read_parts(choice.get("message").filter(|message| message.is_object())?);
         let stop = read_stop(choice["finish_reason"].as_str().unwrap_or("stop"))?;
-        Some(Reply { parts, stop: Some(stop), tokens: read_tokens(&body["usage"]) })
+        // A reply that was filtered, or that Gemini could not read itself, has only its reason.
+        if !choice["message"].is_object() && !choice["finish_reason"].is_string() {
+            return None;
+        }
+        let parts = read_parts(&choice["message"]);
+        Some(Reply { parts, stop: Some(stop), tokens: read_tokens(&body["usage"]), ..Reply::default() })
     }
 
     fn write_reply(&self, reply: &Reply, envelope: &Envelope) -> Value {
@@ -255,11 +260,11 @@ fn write_assistant(parts: &[Part]) -> Value {
 
 /// `None` for the reasons by which a provider says that it broke down.
 fn read_stop(reason: &str) -> Option<StopReason> {
-    match reason {
-        "error" | "network_error" | "abort" | "insufficient_system_resource" => None,
+    match reason.to_lowercase().as_str() {
+        reason if BROKE_DOWN.contains(&reason) => None,
         "length" => Some(StopReason::Length),
         "model_context_window_exceeded" => Some(StopReason::Context),
-        "content_filter" | "sensitive" => Some(StopReason::Refused),
+        reason if FILTERED.iter().any(|known| reason.starts_with(known)) => Some(StopReason::Refused),
         _ => Some(StopReason::Finished),
     }
 }
@@ -274,14 +279,13 @@ fn write_stop(reply: &Reply) -> &'static str {
 }
 
 fn read_tokens(usage: &Value) -> Tokens {
-    // OpenAI's name for it, DeepSeek's and Moonshot's.
-    let cached = [
-        &usage["prompt_tokens_details"]["cached_tokens"],
-        &usage["prompt_cache_hit_tokens"],
-        &usage["cached_tokens"],
-    ];
-    let cached = cached.into_iter().find_map(Value::as_u64);
-    read_inclusive_tokens(&usage["prompt_tokens"], cached, &usage["completion_tokens"])
+    let count = |places: &[&str]| places.iter().find_map(|place| usage.pointer(place)?.as_u64());
+    read_inclusive_tokens(
+        usage,
+        ["prompt_tokens", "completion_tokens"],
+        count(CACHE_READS),
+        count(CACHE_WRITES),
+    )
 }
 
 fn write_tokens(tokens: Tokens) -> Option<Value> {

@@ -4,6 +4,7 @@
 mod anthropic;
 mod assembly;
 mod chat;
+mod opaque;
 mod responses;
 mod stream_writer;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use serde_json::{Value, json};
 
 pub(super) use assembly::Assembly;
+pub(super) use opaque::{Opaque, history_field, model_turns};
 pub(super) use stream_writer::StreamWriter;
 
 use super::conversation::{Failure, FailureKind, Message, Part, Reply, Request, Speaker, Tokens, Tool};
@@ -148,14 +150,32 @@ fn split_system(messages: &[Message]) -> (Option<String>, &[Message]) {
     (Some(texts.join("\n\n")).filter(|text| !text.is_empty()), &messages[count..])
 }
 
-/// Both OpenAI protocols count cached tokens as part of the input.
-fn read_inclusive_tokens(input: &Value, cached: Option<u64>, output: &Value) -> Tokens {
-    let cached = input.as_u64().map(|input| cached.unwrap_or(0).min(input));
+/// Both OpenAI protocols count the cache's reads and writes as part of the input.
+fn read_inclusive_tokens(
+    usage: &Value,
+    names: [&str; 2],
+    cached: Option<u64>,
+    written: Option<u64>,
+) -> Tokens {
+    let [all, output] = names.map(|name| usage[name].as_u64());
+    let cached = all.map(|all| cached.unwrap_or(0).min(all));
+    let input = all.zip(cached).map(|(all, cached)| all - cached);
+    // Some count reasoning in the total alone.
+    let rest = usage["total_tokens"].as_u64().zip(all).map(|(total, all)| total.saturating_sub(all));
     Tokens {
-        input: input.as_u64().zip(cached).map(|(all, cached)| all - cached),
+        input,
         cached,
-        output: output.as_u64(),
+        output: output.map(|output| output.max(rest.unwrap_or(0))),
+        cache_write: written.min(input).filter(|written| *written > 0),
+        cost: read_cost(usage),
     }
+}
+
+/// With a key of the user's own, a router's `cost` is only its fee.
+fn read_cost(usage: &Value) -> Option<f64> {
+    let behind =
+        usage["cost_details"]["upstream_inference_cost"].as_f64().filter(|_| usage["is_byok"] == true);
+    Some(usage["cost"].as_f64()? + behind.unwrap_or(0.0)).filter(|cost| *cost >= 0.0)
 }
 
 /// Input including cached, cached, output and total; `None` unless the provider reported them.

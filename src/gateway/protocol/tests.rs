@@ -76,9 +76,9 @@ fn a_reply_survives_every_protocol_streamed_or_not() {
         Part::call("a", "sh", "{}"),
         Part::call("b", "sh", r#"{"n":2}"#),
     ];
-    let tokens = Tokens { input: Some(70), cached: Some(30), output: Some(5) };
+    let tokens = Tokens { input: Some(70), cached: Some(30), output: Some(5), ..Tokens::default() };
     for stop in [StopReason::Finished, StopReason::Length, StopReason::Refused] {
-        let reply = Reply { parts: parts.clone(), stop: Some(stop), tokens };
+        let reply = Reply { parts: parts.clone(), stop: Some(stop), tokens, ..Reply::default() };
         for protocol in ALL {
             let wire = dialect(protocol);
             assert_eq!(
@@ -217,7 +217,7 @@ fn anthropic_usage_is_joined_from_both_ends_of_a_stream() {
     ];
     assert_eq!(
         assemble(Anthropic, &stream).tokens,
-        Tokens { input: Some(25), cached: Some(70), output: Some(9) }
+        Tokens { input: Some(25), cached: Some(70), output: Some(9), cache_write: Some(20), cost: None }
     );
     assert_eq!(assemble(Anthropic, &stream[..1]).tokens.output, None);
 }

@@ -90,7 +90,17 @@ async fn pull(client: bollard::Docker, name: &str) -> Result<ImageInspect> {
         Problem::new(format!("the image {name} is not in Docker and could not be pulled: {why}"))
             .help("check its name, or bring it with `docker pull` or `veridiff image import`")
     };
-    pulled.map_err(|error| missing(docker_problem(error).message))?;
+    pulled.map_err(|error| {
+        // The daemon passes on the registry's words, under a status of its own.
+        let why = docker_problem(error).message;
+        let is_limited = why.to_lowercase().replace(' ', "").contains("toomanyrequests");
+        let problem = missing(why);
+        if is_limited {
+            problem.help("the registry limits pulls: try later, or run `docker login`").transient()
+        } else {
+            problem
+        }
+    })?;
     inspect(&client, name).await?.ok_or_else(|| missing("the daemon does not list it".into()))
 }
 

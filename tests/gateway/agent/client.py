@@ -16,6 +16,7 @@ def http_call(method, path, body=None, key=None):
         "authorization": "Bearer " + (key or os.environ["OPENAI_API_KEY"]),
         "anthropic-beta": "x",
         "cookie": "c",
+        "user-agent": "riddler/1",
     }
     connection.request(method, path, body, headers)
     response = connection.getresponse()

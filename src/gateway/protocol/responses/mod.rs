@@ -100,6 +100,7 @@ impl Dialect for Responses {
             parts: output.collect(),
             stop: Some(read_stop(body)),
             tokens: read_tokens(&body["usage"]),
+            ..Reply::default()
         })
     }
 
@@ -189,7 +190,7 @@ fn read_block(block: &Value) -> Option<Part> {
     })
 }
 
-/// Reasoning is left out: OpenAI takes back only its own, by id.
+/// Reasoning is left out: OpenAI takes back only its own, which the gateway's memory restores.
 fn write_input(message: &Message) -> Vec<Value> {
     let is_model = message.role == Speaker::Assistant;
     let (mut written, mut content) = (Vec::new(), Vec::new());
@@ -259,6 +260,7 @@ fn read_stop(response: &Value) -> StopReason {
 }
 
 fn read_tokens(usage: &Value) -> Tokens {
-    let cached = usage["input_tokens_details"]["cached_tokens"].as_u64();
-    read_inclusive_tokens(&usage["input_tokens"], cached, &usage["output_tokens"])
+    let [cached, written] =
+        ["cached_tokens", "cache_write_tokens"].map(|name| usage["input_tokens_details"][name].as_u64());
+    read_inclusive_tokens(usage, ["input_tokens", "output_tokens"], cached, written)
 }
