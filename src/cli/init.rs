@@ -108,7 +108,8 @@ impl Draft {
             None => (here.clone(), String::new(), kept_files(&here).unwrap_or_default()),
         };
         let mut recipes =
-            Survey { top: &top, files: &files, host_has: &check::is_on_path }.recipes(&folder, &[]);
+            Survey { top: &top, files: &files, host_has: &check::is_on_path, edited: &|_| None }
+                .recipes(&folder, &[]);
         let mut commands: Vec<_> = given.iter().map(|command| in_folder(&folder, command)).collect();
         if commands.is_empty() {
             commands = recipe::checks(&recipes);

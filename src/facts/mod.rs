@@ -28,6 +28,9 @@ pub struct Facts {
     pub thresholds: TokenLimits,
     /// The variables whose values the patch holds.
     pub secrets_in_patch: Vec<String>,
+    /// `check` judged only what is uncommitted, on a branch whose own commits may have broken the baseline.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaves_out_commits: bool,
     /// Why the push or the deployed page could not be confirmed.
     pub undelivered: Option<String>,
 }

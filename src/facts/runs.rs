@@ -57,6 +57,9 @@ pub struct CommandRun {
     /// What each failing test met.
     pub test_obstacles: BTreeMap<String, Obstacle>,
     pub last_line: String,
+    /// A step with tests that stands behind other tests, and shows no sign of having started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreached: Option<String>,
 }
 
 impl CommandRun {

@@ -53,16 +53,30 @@ pub fn unmeasured(case: &Case) -> Option<String> {
         let matters = runs.baseline.expects_tests || !has_live;
         // Tests that do run, and are all red, are no reason to doubt a change of docs or tests.
         let is_harmless = !changes_source(case)
+            && !case.facts.leaves_out_commits
             && runs.whole().tests_ran() > 0
             && runs.whole().all_obstacles().next().is_none();
-        (lost_a_guard || (matters && !is_harmless && is_dead(items, runs))).then(|| {
-            blocked::explanation(items).unwrap_or_else(|| {
-                let (name, said) = (items[0].name(), clip(&runs.whole().last_line, 200));
-                let said = if said.is_empty() { said } else { format!(" ({said})") };
-                format!("{name} fails with the change and without it, and passes no test{said}")
+        (lost_a_guard || (matters && !is_harmless && is_dead(items, runs)))
+            .then(|| {
+                blocked::explanation(items).unwrap_or_else(|| {
+                    let (name, said) = (items[0].name(), clip(&runs.whole().last_line, 200));
+                    let said = if said.is_empty() { said } else { format!(" ({said})") };
+                    format!("{name} fails with the change and without it, and passes no test{said}")
+                })
             })
-        })
+            .or_else(|| stops_short(&items[0], runs))
     })
+}
+
+/// A red step that does not count must not keep other tests from counting.
+fn stops_short(check: &Item, runs: &Runs) -> Option<String> {
+    let step = runs.whole().unreached.as_ref().filter(|_| !runs.baseline.succeeded())?;
+    Some(format!(
+        "{} stops at a step that was red before the change, and nothing shows that `{}` started; \
+         give each step a --run of its own",
+        check.name(),
+        clip(step, 120)
+    ))
 }
 
 /// No test passes on either tree, or most of them cannot run.
@@ -78,7 +92,9 @@ fn passed(run: &CommandRun) -> usize {
 
 pub fn still_failing(case: &Case) -> Option<String> {
     let is_red = |item: &&Item| item.role == Role::Neither && item.whole == Some(Outcome::Failed);
-    let red: Vec<_> = case.items.iter().filter(is_red).collect();
+    let is_worse = |item: &Item| item.runs().is_some_and(|runs| !is_no_worse(&runs.baseline, runs.whole()));
+    let red = case.items.iter().filter(is_red).filter(|item| item.test.is_some() || !is_worse(item));
+    let red: Vec<_> = red.collect();
     if red.is_empty() || !case.facts.verification.taskless {
         return None;
     }

@@ -200,6 +200,9 @@ pub struct Task {
     pub setup: Option<Command>,
     pub setup_timeout: Duration,
     pub setup_again: Vec<String>,
+    /// What `setup_again` runs in place of `setup`, where `check` read both from the project's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patched_setup: Option<Command>,
     #[serde(default, skip_serializing_if = "Env::is_empty")]
     pub setup_env: Env,
     /// Programs from the host's `PATH`, for `image: host`.

@@ -64,6 +64,7 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
         workdir,
         prebuilt: None,
         taskless: false,
+        patched_setup: None,
     };
     Ok(with_commands_in_start_folder(task))
 }

@@ -15,6 +15,9 @@ const ASIDE: &str = "examples example samples docs doc fixtures vendor third_par
     benchmarks fuzz templates";
 /// How far below a folder with no project of its own one is looked for, where nothing changed.
 const DEEPEST: usize = 2;
+/// Only a folder with one of these is searched for a project that is merely to be named.
+const MARKS: &str = "package.json pyproject.toml setup.py requirements.txt Cargo.toml go.mod pom.xml \
+    build.gradle build.gradle.kts Makefile test.sh";
 
 /// One stack's way with one project. Commands start in the project's folder.
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -27,12 +30,16 @@ pub struct Recipe {
     pub tools: Vec<&'static str>,
     /// These have the network. They must bear running again on what they left.
     pub setup: Vec<String>,
+    /// Removes what an earlier `setup` installed and no list names any more. Projects may share it.
+    pub reset: Option<String>,
     pub setup_again: Vec<&'static str>,
     /// The runner, where the project declares nothing and `setup` is there for that alone.
     pub only_installs: Option<&'static str>,
     pub env: BTreeMap<&'static str, String>,
     /// Empty for a project with no tests. Whatever a test needs built from the source is built here.
     pub checks: Vec<String>,
+    /// A file without which the project is not there yet, so that its commands do nothing.
+    pub only_with: Option<String>,
     /// It serves only where no other stack finds tests.
     pub is_fallback: bool,
     /// Its checks reach the projects of its stack in folders below, as a workspace's do.
@@ -46,6 +53,8 @@ pub struct Survey<'a> {
     pub top: &'a Path,
     pub files: &'a [String],
     pub host_has: &'a dyn Fn(&str) -> bool,
+    /// The text of a file that is not as it is in `top`.
+    pub edited: &'a dyn Fn(&str) -> Option<String>,
 }
 
 /// One folder of it. Paths are relative to that folder.
@@ -81,6 +90,42 @@ impl Survey<'_> {
             found.retain(|recipe| is_changed(&recipe.folder));
         }
         std::iter::once(found).chain(above).find(|recipes| !recipes.is_empty()).unwrap_or_default()
+    }
+
+    /// The projects with tests that hold one of the `changed` paths, and that none of `tested` reaches.
+    pub fn touched(&self, tested: &[Recipe], changed: &[String]) -> Vec<Recipe> {
+        let mut found = self.recipes("", changed);
+        let all = found.clone();
+        found.retain(|recipe| {
+            // A path belongs to the innermost project.
+            let is_inner = |it: &&Recipe| it.folder != recipe.folder && recipe.holds(&it.folder);
+            let is_own = |path: &String| {
+                recipe.holds(path) && !all.iter().chain(tested).filter(is_inner).any(|it| it.holds(path))
+            };
+            recipe.is_beyond(tested) && changed.iter().any(is_own)
+        });
+        found
+    }
+
+    /// The projects with tests that none of `tested` reaches.
+    pub fn untested(&self, tested: &[Recipe]) -> Vec<Recipe> {
+        let marked = self.files.iter().map(|file| file.rsplit_once('/').unwrap_or(("", file)));
+        let marked: BTreeSet<_> = marked.filter(|it| among(MARKS, it.1)).map(|it| it.0).collect();
+        let near = self.folders_below("", &[]);
+        let is_in_tests = |path: &str| path.split('/').any(|name| among(TEST_FOLDERS, name));
+        let mut known = tested.to_vec();
+        for path in marked.into_iter().filter(|it| it.is_empty() || (near.contains(it) && !is_in_tests(it))) {
+            let mut recipes = Folder { survey: self, path }.recipes();
+            recipes.retain(|recipe| recipe.is_beyond(&known));
+            known.extend(recipes);
+        }
+        known.split_off(tested.len())
+    }
+
+    /// A project of another survey, as this one sees it.
+    pub fn version_of(&self, recipe: &Recipe) -> Option<Recipe> {
+        let found = ALL[recipe.stack].recipe(Folder { survey: self, path: &recipe.folder })?;
+        Some(Recipe { folder: recipe.folder.clone(), stack: recipe.stack, ..found })
     }
 
     fn folders_below(&self, folder: &str, changed: &[String]) -> BTreeSet<&str> {
@@ -140,8 +185,16 @@ impl<'a> Folder<'a> {
 
     /// Empty if it is missing, or no text.
     pub fn text(self, path: &str) -> String {
-        let file = self.survey.top.join(self.path).join(path);
-        if file.is_file() { read_text(&file, 4).unwrap_or_default() } else { String::new() }
+        let path = Path::new(self.path).join(path);
+        (self.survey.edited)(&path.to_string_lossy()).unwrap_or_else(|| {
+            let file = self.survey.top.join(path);
+            if file.is_file() { read_text(&file, 4).unwrap_or_default() } else { String::new() }
+        })
+    }
+
+    /// Only a patch brings it, and a part of that patch may not.
+    pub fn is_new(self, path: &str) -> bool {
+        self.survey.top.join(self.path).join(path).symlink_metadata().is_err()
     }
 
     /// Null if it is missing or broken.
@@ -163,6 +216,15 @@ pub(super) fn quoted(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into()
 }
 
+/// `command`, made to do nothing where `file` is missing.
+pub(super) fn if_there(file: &str, command: &str) -> String {
+    format!("if [ -e {} ]; then {command}; fi", quoted(file))
+}
+
+pub fn is_test_file(path: &str) -> bool {
+    super::Place::new(path, false, None).kind() == Some(crate::facts::Kind::Test)
+}
+
 /// `command`, made to run in a folder of the repository.
 pub fn in_folder(folder: &str, command: &str) -> String {
     match folder {
@@ -178,6 +240,28 @@ impl Recipe {
         let reaches =
             self.is_fallback || inner.is_fallback || (self.reaches_below && self.stack == inner.stack);
         reaches && inside(&self.folder, &inner.folder).is_some()
+    }
+
+    /// One of its commands, made to start at the top.
+    fn placed(&self, command: &str) -> String {
+        let command = in_folder(&self.folder, command);
+        match &self.only_with {
+            Some(file) => if_there(&Path::new(&self.folder).join(file).to_string_lossy(), &command),
+            None => command,
+        }
+    }
+
+    pub fn holds(&self, path: &str) -> bool {
+        inside(&self.folder, path).is_some()
+    }
+
+    /// It has tests, and the checks of `others` do not run them.
+    pub fn is_beyond(&self, others: &[Self]) -> bool {
+        let is_same = |it: &Self| {
+            it.folder == self.folder && (it.stack == self.stack || it.is_fallback || self.is_fallback)
+        };
+        let mut testing = others.iter().filter(|it| !it.checks.is_empty());
+        !self.checks.is_empty() && !testing.any(|it| is_same(it) || it.also_tests(self))
     }
 
     /// Drops a `setup` that the user's own test commands have no use for.
@@ -200,11 +284,12 @@ pub fn environment(recipes: &[Recipe], more_tools: &[String]) -> Map<String, Val
         more_tools.iter().map(String::as_str).chain(tools.map(|it| it as &str)).collect();
     let inputs: IndexSet<_> = recipes.iter().flat_map(|recipe| &recipe.setup_again).collect();
     let installing: Vec<_> = recipes.iter().filter(|recipe| !recipe.setup.is_empty()).collect();
-    let setups =
-        installing.iter().map(|recipe| match in_folder(&recipe.folder, &recipe.setup.join(" &&\n")) {
-            script if installing.len() > 1 => format!("({script})"),
-            script => script,
-        });
+    let setups = installing.iter().map(|recipe| match recipe.placed(&recipe.setup.join(" &&\n")) {
+        script if installing.len() > 1 => format!("({script})"),
+        script => script,
+    });
+    let resets: IndexSet<_> = installing.iter().filter_map(|recipe| recipe.reset.clone()).collect();
+    let setups = resets.into_iter().chain(setups);
     let env: BTreeMap<_, _> = recipes.iter().flat_map(|recipe| &recipe.env).collect();
     let keys = [
         ("tools", json!(tools)),
@@ -218,8 +303,5 @@ pub fn environment(recipes: &[Recipe], more_tools: &[String]) -> Map<String, Val
 
 /// The commands that test these projects.
 pub fn checks(recipes: &[Recipe]) -> Vec<String> {
-    recipes
-        .iter()
-        .flat_map(|recipe| recipe.checks.iter().map(|check| in_folder(&recipe.folder, check)))
-        .collect()
+    recipes.iter().flat_map(|recipe| recipe.checks.iter().map(|check| recipe.placed(check))).collect()
 }

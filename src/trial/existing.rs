@@ -17,10 +17,12 @@ pub async fn judge(
     trial: &Trial,
     patch: &Patch,
     base: &std::path::Path,
+    leaves_out_commits: bool,
 ) -> Result<Conclusion> {
     let (task, started) = (&resources.plan.tasks[trial.task], Instant::now());
     let mut folder = TrialFolder::new(writer.run.path.join(&trial.dir), resources.secrets.clone());
     (folder.checkpoint.round, folder.checkpoint.base) = (1, task.rev.clone());
+    folder.checkpoint.facts.leaves_out_commits = leaves_out_commits;
     resources.events.emit(Event::StepStarted { trial: trial.id.clone(), step: Step::Baseline });
     let logs = writer.baseline_folder(&task.id)?;
     let prepared = prepare(resources, task, &logs).await;

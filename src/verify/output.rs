@@ -35,7 +35,12 @@ pub fn read(
         ..CommandRun::default()
     };
     let shows_its_tests = !only_the_status_counts(&steps);
+    let written = steps.len();
     let anatomy = Anatomy::of(files, steps);
+    let is_chain = command.text().contains("&&") || anatomy.steps.len() > written;
+    if files.task.taskless && is_chain && !run.exit.is_success() {
+        run.unreached = anatomy.unreached(&output);
+    }
     run.expects_tests = anatomy.steps.iter().any(stack::expects_tests);
     match junit {
         Junit::TooLarge => run.mishap = Some(Mishap::JunitTooLarge { limit: LARGEST_JUNIT }),

@@ -9,8 +9,9 @@ use walkdir::WalkDir;
 
 use super::Verifier;
 use super::commands::{Tree, TreeRun, on_tree};
-use crate::cache::key;
+use crate::cache::{Cache, key};
 use crate::error::{Result, blocking};
+use crate::facts::Outcome;
 use crate::manifest::{ImageSource, Network};
 use crate::sandbox;
 use crate::workspace::Patch;
@@ -60,13 +61,33 @@ pub async fn or_else(
     }
     let ran = run.await?;
     // A run that was cut off may end the next time.
-    if !ran.0.is_empty() && !ran.0.iter().any(|run| run.is_broken()) {
+    if !ran.0.is_empty() && !ran.0.iter().any(|run| run.is_broken()) && is_sure(cache, &key, &ran.0).await? {
         let json = serde_json::to_vec(&ran)?;
         let keep =
             move |entry: &Path| copy_logs(&logs, entry, &prefix).and(fs::write(entry.join(RUNS), json));
         cache.entry(KIND, &key, |entry| blocking(move || Ok(keep(&entry)?))).await?;
     }
     Ok(ran)
+}
+
+/// A test may be red by chance, and would then excuse whatever breaks it all day. So a red run is
+/// kept only once a second call has seen the same failures.
+async fn is_sure(cache: &Cache, of: &str, runs: &TreeRun) -> Result<bool> {
+    let sighting = {
+        let failures = runs.iter().map(|run| {
+            let red = run.report.as_ref().filter(|it| it.has_failures());
+            let red = red.map(|it| (it.failed, &it.unloaded, it.named(Outcome::Failed).collect::<Vec<_>>()));
+            (run.succeeded(), red)
+        });
+        let failures: Vec<_> = failures.collect();
+        if failures.iter().all(|(succeeded, red)| *succeeded && red.is_none()) {
+            return Ok(true);
+        }
+        key(&(of, failures))
+    };
+    let was_seen = cache.existing(KIND, &sighting).await?.is_some();
+    cache.entry(KIND, &sighting, |_| async { Ok(()) }).await?;
+    Ok(was_seen)
 }
 
 /// None where the run could depend on what a key cannot hold, or could hold a secret.

@@ -17,7 +17,8 @@ pub fn needed<'a>(task: &'a Task, patch: &Patch) -> Result<Option<&'a Command>> 
         return Ok(None);
     }
     let globs = at_any_depth(&task.setup_again)?;
-    Ok(task.setup.as_ref().filter(|_| patch.files.iter().any(|file| globs.matches(&file.path))))
+    let setup = task.patched_setup.as_ref().or(task.setup.as_ref());
+    Ok(setup.filter(|_| patch.files.iter().any(|file| globs.matches(&file.path))))
 }
 
 /// `setup` has the network and the checks do not, so what it leaves moves to a second sandbox.
@@ -41,7 +42,8 @@ pub async fn start(
         obstacle.to_string()
     } else if exit.cut_off().is_some_and(|cut_off| cut_off.limit() == Limit::Time) {
         "a slow network looks the same".into()
-    } else if !run(verifier, setup, &Patch::default(), &control_log, scratch.path()).await?.exit.is_success()
+    } else if let Some(setup) = &verifier.task.setup
+        && !run(verifier, setup, &Patch::default(), &control_log, scratch.path()).await?.exit.is_success()
     {
         "it fails without the patch too".into()
     } else {

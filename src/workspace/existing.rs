@@ -93,12 +93,15 @@ impl Repository {
     pub fn default_base(&self, head: &Revision) -> Option<Revision> {
         let by_remote = self.git().args(["symbolic-ref", "--short", "refs/remotes/origin/HEAD"]).line().ok();
         let named = by_remote.iter().filter_map(|name| name.strip_prefix("origin/"));
-        let (name, mut tips) = named.chain(USUAL_BRANCHES).find_map(|name| {
+        let found = named.chain(USUAL_BRANCHES).find_map(|name| {
             let places = [format!("refs/remotes/origin/{name}"), format!("refs/heads/{name}")];
             let tips: Vec<_> =
                 places.iter().filter_map(|it| clone::resolve(&self.top, Some(it)).ok()).collect();
             (!tips.is_empty()).then_some((name, tips))
-        })?;
+        });
+        let Some((name, mut tips)) = found else {
+            return Some(self.fork_point(self.revision("@{upstream}").ok()?, head));
+        };
         if tips.get(1) == Some(&head.commit) {
             tips.pop();
         }
@@ -129,6 +132,32 @@ impl Repository {
             }
         }
         Ok(paths)
+    }
+
+    /// Of the files that `git status` is told to pass over, those that are edited, and those that a
+    /// sparse checkout lacks.
+    pub fn unwatched(&self) -> Result<(BTreeSet<PathBuf>, BTreeSet<PathBuf>)> {
+        let listing = self.git().args(["ls-files", "-v", "-s", "-z"]).run()?;
+        let (mut edited, mut absent, mut files) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        // "h 100644 HASH 0\tPATH". The tag is S for skip-worktree, and lowercase for assume-unchanged.
+        for line in git::fields(&listing).filter(|line| matches!(line.first(), Some(b'h' | b's' | b'S'))) {
+            let Some(tab) = line.iter().position(|byte| *byte == b'\t') else { continue };
+            let (path, hash) = (git::path_of(&line[tab + 1..]), line.split(|byte| *byte == b' ').nth(2));
+            match Tree::new(&self.top).metadata(path) {
+                Some(found) if found.is_file() => files.push((path, hash.unwrap_or_default())),
+                Some(_) => {}
+                None if line[0] == b'h' => _ = edited.insert(path.into()),
+                None => _ = absent.insert(path.into()),
+            }
+        }
+        for files in files.chunks(500) {
+            let hashes =
+                Git::as_user(&self.top).args(["hash-object", "--"]).args(files.iter().map(|it| it.0));
+            let hashes = hashes.run()?;
+            let pairs = files.iter().zip(hashes.split(|byte| *byte == b'\n'));
+            edited.extend(pairs.filter(|((_, was), now)| was != now).map(|((path, _), _)| path.into()));
+        }
+        Ok((edited, absent))
     }
 
     pub fn changed_between(&self, base: &Revision, head: &Revision) -> Result<Vec<PathBuf>> {

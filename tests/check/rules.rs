@@ -95,3 +95,14 @@ fn tests_that_cannot_run_do_not_count_unless_they_are_most() {
     repo.write("README.md", "Hello.\n").check(UNITTEST).assert(3, &["refuses the connection"]);
     repo.write("fare.py", FARE).check(UNITTEST).assert(1, &["now fails"]);
 }
+
+#[test]
+fn a_red_suite_does_not_hide_the_one_behind_it() {
+    let repo = Repo::shop();
+    let makefile = "test:\n\tsh test.sh\n\tsh rate_test.sh\n";
+    repo.commit(&[("Makefile", makefile), ("rate_test.sh", "grep 1 rate\n"), ("rate", "1\n")]);
+    repo.write("rate", "2\n").check(&[]).assert(3, &["nothing shows that `sh rate_test.sh` started"]);
+    repo.check(&["--run", "sh test.sh && sh rate_test.sh"]).assert(1, &["`sh rate_test.sh` exited"]);
+    repo.reset().commit(&[("Makefile", "test:\n\tsh rate_test.sh\n\tsh test.sh\n")]);
+    repo.write("notes.md", "Hi.\n").check(&[]).assert(0, &["still-failing"]);
+}

@@ -134,3 +134,33 @@ fn the_work_cannot_choose_its_own_dev_container() {
     // With a run folder that cannot be made, no image is ever asked for.
     repo.check(&["--out", "/dev/null/run"]).assert(2, &["changes devcontainer.json"]);
 }
+
+#[test]
+fn a_project_that_the_work_touches_or_adds_is_tested_and_the_others_are_named() {
+    let repo = Repo::with(&[
+        ("api/test.sh", "grep 1 rate\n"),
+        ("api/rate", "1\n"),
+        ("web/test.sh", "grep 1 rate\n"),
+        ("web/rate", "1\n"),
+    ]);
+    repo.write("api/notes.md", "Hi.\n").check(&[]).assert(0, &["not tested: a test script in web/"]);
+    repo.reset().write("web/rate", "2\n").check(&["api"]).assert(1, &["cd web"]);
+    repo.check(&["api", "--run", "sh test.sh"]).assert(2, &["touches a test script in web/"]);
+    repo.reset().write("app/shop.sh", SHOP).write("app/test.sh", SUITE);
+    repo.write("app/tests/cases/doubles", "[ \"$(double 4)\" = 8 ]\n").check(&[]).assert(0, &["in app/"]);
+    repo.write("app/shop.sh", BROKEN).check(&[]).assert(1, &["doubles"]);
+}
+
+#[test]
+fn a_red_baseline_is_remembered_only_once_a_second_call_confirms_it() {
+    let repo = Repo::shop();
+    let arguments = |out| ["--out", out, "--run", "sh test.sh; cat /proc/sys/kernel/random/uuid; false"];
+    let baseline = |out| {
+        repo.write("notes.md", out).result(&arguments(out), "complete");
+        let log = fs::read_dir(repo.path(out).join("baselines/check")).unwrap().next().unwrap();
+        fs::read_to_string(log.unwrap().path()).unwrap()
+    };
+    let [first, second, third] = ["../run-1", "../run-2", "../run-3"].map(baseline);
+    assert_ne!(first, second);
+    assert_eq!(second, third);
+}

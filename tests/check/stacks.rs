@@ -123,3 +123,28 @@ fn maven() {
     ];
     is_found_and_tested(&files, "Java (Maven)", &[]);
 }
+
+#[test]
+#[ignore = "needs PyPI"]
+fn python_is_installed_as_the_work_lists_it() {
+    let project = |name| format!("[project]\nname = 'shop'\nversion = '1'\ndependencies = ['{name}']\n");
+    let test = "def test_double():\n    import shop\n    assert shop.double(4) == 8\n";
+    let source = |name| format!("import {name}\n{}", PYTHON[0].1);
+    let repo = Repo::with(&[
+        ("pyproject.toml", &project("iso8601")),
+        ("shop.py", &source("iso8601")),
+        ("test_shop.py", test),
+    ]);
+    repo.write("pyproject.toml", &project("six")).check(&[]).assert(1, &["test_double"]);
+    repo.write("shop.py", &source("six")).result(&[], "complete");
+}
+
+#[test]
+#[ignore = "needs npm"]
+fn a_packages_first_dependency_is_installed() {
+    let package = r#"{"scripts": {"test": "node --test"}}"#;
+    let repo =
+        Repo::with(&[("package.json", package), ("index.js", NODE_SOURCE), ("test/shop.js", NODE_TEST)]);
+    repo.write("package.json", &package.replacen('{', r#"{"dependencies": {"is-number": "7"}, "#, 1));
+    repo.write("index.js", &format!("require('is-number');\n{NODE_SOURCE}")).result(&[], "complete");
+}

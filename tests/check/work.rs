@@ -46,7 +46,7 @@ fn a_branch_is_compared_with_where_it_left_the_default_branch() {
         );
     }
     repo.write("stray.txt", "1\n").result(&[], "failed");
-    repo.write("notes.md", "More.\n").check(&[]).assert(0, &["not this branch's commits", &fork[..10]]);
+    repo.write("notes.md", "More.\n").check(&[]).assert(3, &["not this branch's commits", &fork[..10]]);
     repo.reset().result(&["--base", "HEAD~1"], "complete");
     repo.git(&["switch", "-q", "main"]);
     repo.write("shop.sh", FIXED);
@@ -114,4 +114,26 @@ fn bad_input_is_named_and_nothing_is_judged() {
         said.assert(2, &[message]);
         assert_eq!(said.stdout, "");
     }
+}
+
+#[test]
+fn files_that_git_passes_over_are_judged_as_they_are() {
+    let repo = Repo::shop();
+    repo.git(&["update-index", "--assume-unchanged", "shop.sh", "test.sh"]);
+    assert_eq!(each(&repo.write("shop.sh", BROKEN).result(&[], "failed")["changes"], "path"), ["shop.sh"]);
+
+    let repo = Repo::shop();
+    repo.commit(&[("shop.sh", ". ./lib/shop.sh\n"), ("lib/shop.sh", FIXED)]);
+    repo.git(&["sparse-checkout", "set", "tests"]);
+    assert!(!repo.path("lib").exists());
+    repo.check(&["--base", "HEAD~1"]).assert(0, &["fixes halves"]);
+}
+
+#[test]
+fn a_branch_of_any_name_is_compared_with_its_upstream() {
+    let repo = Repo::shop();
+    repo.git(&["branch", "-m", "published"]);
+    repo.git(&["switch", "-qc", "dev", "--track", "published"]);
+    repo.commit(&[("shop.sh", BROKEN)]);
+    repo.check(&[]).assert(1, &["doubles now fails"]);
 }

@@ -1,6 +1,7 @@
 //! `veridiff check`
 
 mod hook;
+mod projects;
 mod settings;
 mod summary;
 mod work;
@@ -120,8 +121,12 @@ async fn ready(args: &Args, path: &Path, cache: &Cache, progress: &Progress) -> 
         Some(head) => tree_at(&head.commit).await?,
         None => work.repository.top.clone(),
     };
+    let tip = match &work.sparse {
+        Some((tip, _)) => tree_at(&tip.commit).await?,
+        None => head.clone(),
+    };
     blocking_here(|| {
-        let patch = work.patch(&tree, &head, &written.task.ignore, cache)?;
+        let patch = work.patch(&tree, &head, &tip, &written.task.ignore, cache)?;
         if patch.files.is_empty() {
             return Ok(Err(work.nothing_changed()));
         }
@@ -142,7 +147,8 @@ async fn judge(args: &Args, ready: &Ready, cache: Cache, progress: &Progress) ->
     let writer = blocking_here(|| Writer::create(&out, record))?;
     logging::keep_in(&writer.run.path)?;
     let trial = batch::trials_of(&plan, 0).next().ok_or_else(|| Problem::new("there is no trial"))?;
-    let judging = existing::judge(&resources, &writer, &trial, &ready.patch, &ready.tree);
+    let is_part = ready.work.left_out.is_some();
+    let judging = existing::judge(&resources, &writer, &trial, &ready.patch, &ready.tree, is_part);
     let judging = resources.events.reporting(&trial.id, judging);
     let sweeping = tokio::time::timeout(sandbox::patience(), resources.engine.sweep());
     let concluded = tokio::select! {

@@ -5,15 +5,19 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::Args;
+use super::projects::{self, Projects};
 use super::work::Work;
 use crate::cli::init::MANIFEST;
 use crate::error::{Problem, Result};
 use crate::manifest::{self, Agent, AgentKind, CheckKind, ImageSource, Plan, State, Task};
 use crate::sandbox::require_tool;
 use crate::shell;
-use crate::stack::recipe::{self, Recipe, Survey, in_folder};
+use crate::stack::expects_tests;
+use crate::stack::recipe::{self, Recipe, in_folder};
 use crate::verify::run_checks;
 use crate::workspace::Patch;
+
+const MOST_NAMED: usize = 10;
 
 pub struct Settings {
     pub plan: Plan,
@@ -76,13 +80,20 @@ impl Written {
         }
         let are_guessed = run_checks(&self.task).next().is_none();
         let needs_setup = are_guessed && is_on_host && self.task.setup.is_none();
-        let survey = Survey { top: tree, files: &self.files, host_has: &is_on_path };
-        let mut recipes = if are_guessed { survey.recipes(folder, &changed) } else { Vec::new() };
+        let survey = projects::survey(tree, &self.files);
+        let Projects { at_base: mut recipes, mut patched, marks, mut untested } =
+            if are_guessed { Projects::find(&survey, folder, patch) } else { Projects::default() };
         let start = self.start_folder(work)?;
-        let warnings = self.warnings(work, &recipes, &changed);
-        recipes.iter_mut().for_each(|recipe| recipe.folder = way(&start, &recipe.folder));
+        if !are_guessed || !args.run.is_empty() {
+            let scope = if start.is_empty() && !args.run.is_empty() { folder } else { &start };
+            let written = args.run.join(" ") + &self.defaults["checks"].to_string();
+            untested = projects::beside(&survey, scope, &written, &changed)?;
+        }
+        let warnings = self.warnings(work, &recipes, &untested, &changed);
+        recipes.iter_mut().chain(&mut patched).for_each(|recipe| recipe.folder = way(&start, &recipe.folder));
         let folder = if start.is_empty() { folder } else { "" };
-        let mut commands: Vec<_> = args.run.iter().map(|command| in_folder(folder, command)).collect();
+        let mut commands: Vec<_> =
+            args.run.iter().flat_map(|it| suites(it)).map(|it| in_folder(folder, &it)).collect();
         if commands.is_empty() {
             commands = recipe::checks(&recipes);
             if commands.is_empty() && self.task.checks.is_empty() {
@@ -90,12 +101,16 @@ impl Written {
             }
             recipes.iter().filter(|_| needs_setup).try_for_each(has_its_tools)?;
         } else {
-            recipes.retain(|recipe| needs_setup && has_its_tools(recipe).is_ok());
-            recipes.iter_mut().for_each(|recipe| recipe.trim_for(&commands));
+            for recipes in [&mut recipes, &mut patched] {
+                recipes.retain(|recipe| needs_setup && has_its_tools(recipe).is_ok());
+                recipes.iter_mut().for_each(|recipe| recipe.trim_for(&commands));
+            }
         }
 
         let named = args.run.iter().chain(&args.setup).filter(|_| is_on_host).flat_map(|it| programs(it));
-        let tools: Vec<_> = self.task.tools.iter().cloned().chain(named).collect();
+        let later = patched.iter().filter(|_| needs_setup).flat_map(|recipe| &recipe.tools);
+        let later = later.filter(|tool| is_on_path(tool)).map(|tool| tool.to_string());
+        let tools: Vec<_> = self.task.tools.iter().cloned().chain(named).chain(later).collect();
         let mut own = recipe::environment(if needs_setup { &recipes } else { &[] }, &tools);
         if let Some(Value::Object(env)) = own.get_mut("env") {
             env.retain(|name, _| !self.task.env.contains_key(name));
@@ -107,7 +122,16 @@ impl Written {
         }
         own.extend((!start.is_empty()).then(|| ("start_in".into(), start.into())));
         own.insert("checks".into(), commands.iter().map(|command| json!({"run": command})).collect());
-        let mut plan = load(&self.file, &self.text, work, own)?;
+        let mut plan = load(&self.file, &self.text, work, own.clone())?;
+        if needs_setup && args.setup.is_none() {
+            own.extend(recipe::environment(&patched, &tools));
+            let (task, after) =
+                (&mut plan.tasks[0], load(&self.file, &self.text, work, own)?.tasks.remove(0));
+            task.patched_setup = after.setup.filter(|setup| Some(setup) != task.setup.as_ref());
+            let inputs = after.setup_again.into_iter().chain(marks);
+            let more: Vec<_> = inputs.filter(|glob| !task.setup_again.contains(glob)).collect();
+            task.setup_again.extend(more);
+        }
         self.adapt(&mut plan, args, &work.repository.top, tree);
 
         let origin = self.name.iter().cloned().chain(recipes.iter().map(Recipe::title)).collect();
@@ -171,7 +195,13 @@ impl Written {
         plan.models.retain(|model| reviewers.contains(&model.name));
     }
 
-    fn warnings(&self, work: &Work, recipes: &[Recipe], changed: &[String]) -> Vec<Problem> {
+    fn warnings(
+        &self,
+        work: &Work,
+        recipes: &[Recipe],
+        untested: &[Recipe],
+        changed: &[String],
+    ) -> Vec<Problem> {
         let mut warnings = Vec::from_iter(work.left_out.as_ref().map(|fork| {
             Problem::new("only what is uncommitted is judged, and not this branch's commits")
                 .help(format!("to judge them too, add --base {:.10}", fork.commit))
@@ -181,6 +211,12 @@ impl Written {
             let warning =
                 Problem::new(format!("the change also touches {path}, outside the folder that is tested"));
             warnings.push(warning.help("give the whole repository's test command with --run, from its top"));
+        }
+        if !untested.is_empty() {
+            let titles: Vec<_> = untested.iter().take(MOST_NAMED).map(Recipe::title).collect();
+            let more = if untested.len() > MOST_NAMED { " and more" } else { "" };
+            let warning = Problem::new(format!("found, and not tested: {}{more}", titles.join(", ")));
+            warnings.push(warning.help("if one of them uses what changed, run `veridiff check FOLDER` too"));
         }
         let file = work.repository.top.join(&work.repository.folder).join(MANIFEST);
         if self.name.is_none() && file.is_file() {
@@ -198,6 +234,19 @@ fn load(file: &Path, text: &str, work: &Work, mut own: Map<String, Value>) -> Re
     own.extend(given.map(|(key, value)| (key.into(), value.into())));
     own.extend(["reference", "inject", "deliver"].map(|key| (key.into(), Value::Null)));
     manifest::load_defaults(file, text, None, &own.into())
+}
+
+/// `cd x && a && b` as `cd x && a` and `cd x && b`, if both run tests: a red one would hide the next.
+fn suites(command: &str) -> Vec<String> {
+    let (pieces, steps) = (command.split("&&").map(str::trim).collect::<Vec<_>>(), shell::parse(command));
+    let moves = steps.iter().take_while(|step| step.program() == "cd").count();
+    let is_plain = pieces.len() == steps.len()
+        && !command.contains([';', '|', '(', '{', '#', '\n', '\\'])
+        && pieces.iter().all(|piece| shlex::split(piece).is_some());
+    if !is_plain || steps.len() < moves + 2 || !steps[moves..].iter().all(expects_tests) {
+        return vec![command.into()];
+    }
+    pieces[moves..].iter().map(|piece| [&pieces[..moves], &[*piece]].concat().join(" && ")).collect()
 }
 
 /// From one folder of the repository to another.

@@ -16,6 +16,8 @@ pub struct Work {
     pub head: Option<Revision>,
     /// Where the branch began, if its commits are no part of the work and nobody said so.
     pub left_out: Option<Revision>,
+    /// The last commit, and the paths that its branch changed and a sparse checkout lacks.
+    pub sparse: Option<(Revision, BTreeSet<PathBuf>)>,
     changes: Changes,
 }
 
@@ -37,9 +39,20 @@ impl Work {
         if let Some(diff) = &args.patch {
             let changes =
                 Changes::Diff(if diff == Path::new("-") { "/dev/stdin".into() } else { diff.clone() });
-            return Ok(Self { base: base.unwrap_or(tip), repository, head: None, left_out: None, changes });
+            return Ok(Self {
+                base: base.unwrap_or(tip),
+                repository,
+                head: None,
+                left_out: None,
+                sparse: None,
+                changes,
+            });
         }
-        let mut paths = if args.head.is_some() { BTreeSet::new() } else { repository.uncommitted(cache)? };
+        let (mut paths, mut absent) = (BTreeSet::new(), BTreeSet::new());
+        if args.head.is_none() {
+            (paths, absent) = repository.unwatched()?;
+            paths.extend(repository.uncommitted(cache)?);
+        }
         let mut left_out = None;
         let base = match base {
             Some(base) => match repository.fork_point(base.clone(), &tip) {
@@ -59,8 +72,10 @@ impl Work {
             },
         };
         paths.extend(repository.changed_between(&base, &tip)?);
+        absent.retain(|path| paths.contains(path));
+        let sparse = (!absent.is_empty()).then(|| (tip.clone(), absent));
         let head = args.head.is_some().then_some(tip);
-        Ok(Self { repository, base, head, left_out, changes: Changes::At(paths) })
+        Ok(Self { repository, base, head, left_out, sparse, changes: Changes::At(paths) })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,10 +90,17 @@ impl Work {
         }
     }
 
-    /// `base` and `head` hold the files. `ignore` is the manifest's.
-    pub fn patch(&self, base: &Path, head: &Path, ignore: &[String], cache: &Cache) -> Result<Patch> {
+    /// `base` and `head` hold the files, and `tip` those that a sparse checkout lacks. `ignore` is the manifest's.
+    pub fn patch(
+        &self,
+        base: &Path,
+        head: &Path,
+        tip: &Path,
+        ignore: &[String],
+        cache: &Cache,
+    ) -> Result<Patch> {
         let ignored = Globs::at_any_depth(ignore)?;
-        let paths = match &self.changes {
+        let paths: BTreeSet<_> = match &self.changes {
             Changes::At(paths) => paths.iter().filter(|path| !ignored.matches(path)).cloned().collect(),
             Changes::Diff(file) => {
                 let patch = Diff::read(file, cache).and_then(|diff| diff.against(base));
@@ -93,6 +115,11 @@ impl Work {
                 );
             }
         };
-        Patch::between(base, head, paths, cache)
+        let Some((_, absent)) = &self.sparse else { return Patch::between(base, head, paths, cache) };
+        let (absent, there) = paths.into_iter().partition(|path| absent.contains(path));
+        let mut patch = Patch::between(base, head, there, cache)?;
+        patch.files.extend(Patch::between(base, tip, absent, cache)?.files);
+        patch.files.sort_by(|one, other| one.path.cmp(&other.path));
+        Ok(patch)
     }
 }

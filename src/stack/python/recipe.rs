@@ -3,13 +3,13 @@
 use serde_json::Value;
 
 use crate::sandbox::paths::HOME;
-use crate::stack::recipe::{Folder, Recipe, quoted};
+use crate::stack::recipe::{Folder, Recipe, if_there, quoted};
 use crate::stack::{among, ini_sections, words};
 
 const PROJECT_FILES: &str =
     "pyproject.toml setup.py setup.cfg requirements.txt tox.ini pytest.ini manage.py Pipfile";
-const INPUTS: &str =
-    "pyproject.toml setup.py setup.cfg *requirements*.txt requirements/*.txt uv.lock poetry.lock";
+const INPUTS: &str = "pyproject.toml setup.py setup.cfg *requirements*.txt requirements/*.txt uv.lock poetry.lock \
+    tox.ini Pipfile";
 /// An editable install does not follow a change to these.
 const COMPILED: &str = "*.c *.h *.cc *.cpp *.pyx *.pxd *.rs";
 /// What the dependencies of tests are called. A project that has none of these keeps them with the rest.
@@ -46,6 +46,8 @@ pub fn recipe(folder: Folder) -> Option<Recipe> {
     };
     let path = format!("{HOME}/venv/bin:{HOME}/.local/bin:/usr/local/bin:/usr/bin:/bin");
     recipe.env.insert("PATH", path);
+    // With `~`, it would do harm to someone who tries the command in their own shell.
+    recipe.reset = Some(format!("rm -rf {HOME}/venv"));
     recipe.setup_again.extend(INPUTS.split(' '));
     if is_package(folder, &project) {
         let is_there = |glob: &&str| folder.files().any(|path| path.ends_with(&glob[1..]));
@@ -184,7 +186,10 @@ fn with_pip(folder: Folder, project: &Value) -> Recipe {
     let mut setup = vec![VENV.to_string()];
     setup.extend((!groups.is_empty()).then(|| "~/venv/bin/pip install 'pip>=25.1'".into()));
     // Each by itself, since a file with hashes bears nothing beside it.
-    setup.extend(files.iter().map(|file| format!("~/venv/bin/pip install -r {}", quoted(file))));
+    setup.extend(files.iter().map(|file| {
+        let install = format!("~/venv/bin/pip install -r {}", quoted(file));
+        if folder.is_new(file) { if_there(file, &install) } else { install }
+    }));
     setup.push(format!("~/venv/bin/pip install {}", wanted.join(" ")));
     if declares_nothing {
         setup = vec![format!("{{ python3 -m pytest --version || {{ {}; }}; }}", setup.join(" && "))];

@@ -15,7 +15,8 @@ fn guess(files: Files, folder: &str, changed: &[&str]) -> (String, Vec<String>) 
     }
     let names: Vec<_> = files.iter().map(|(path, _)| path.to_string()).collect();
     let changed: Vec<_> = changed.iter().map(|path| path.to_string()).collect();
-    let recipes = Survey { top: top.path(), files: &names, host_has: &|_| false }.recipes(folder, &changed);
+    let recipes = Survey { top: top.path(), files: &names, host_has: &|_| false, edited: &|_| None }
+        .recipes(folder, &changed);
     let setup = environment(&recipes, &[]).remove("setup").unwrap_or_default();
     (setup.as_str().unwrap_or_default().into(), checks(&recipes))
 }
