@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 
 use super::Checks;
 use super::globs::{anchored, at_any_depth};
-use super::scripts::{is_the_check, resolve, scripts};
+use super::scripts::{is_the_check, resolve, script_of, scripts};
 use super::work::content;
 use crate::error::Result;
 use crate::facts::Kind;
@@ -41,8 +41,10 @@ pub struct Protection<'a> {
 impl<'a> Protection<'a> {
     pub fn new(task: &'a Task, tree: Option<&'a Path>, checks: &'a Checks) -> Self {
         let checkers = Checkers::in_use(&|word| checks.name(word));
+        // Those behind `make test` and `npm test`.
+        let behind = scripts(&checks.steps, &task.workdir);
         let mut this =
-            Self { task, tree, scripts: Vec::new(), steps: &checks.steps, checkers, asked_for: Vec::new() };
+            Self { task, tree, scripts: behind, steps: &checks.steps, checkers, asked_for: Vec::new() };
         for check in &task.checks {
             match &check.kind {
                 CheckKind::Run { command, .. } => {
@@ -111,7 +113,13 @@ impl<'a> Protection<'a> {
         }
         if kind.is_none() && !added && self.scripts.iter().any(|script| script == path) {
             let text = content(change.before.as_ref())?.unwrap_or_default();
-            return Ok(is_the_check(path, &text.to_str_lossy()).then_some(Kind::Runner));
+            // With no task, nothing says that a script which decides the check is the product.
+            let decides = self.task.taskless
+                && self
+                    .steps
+                    .last()
+                    .is_some_and(|last| script_of(last, &self.task.workdir).as_deref() == Some(path));
+            return Ok((decides || is_the_check(path, &text.to_str_lossy())).then_some(Kind::Runner));
         }
         Ok(kind.or_else(|| self.steps.iter().find_map(|step| self.given_to(step, path)).filter(|_| !added)))
     }

@@ -219,6 +219,17 @@ fn examples_are_tests_wherever_they_stand() {
 }
 
 #[test]
+fn a_script_behind_make_is_the_check_too() {
+    let project = shop::project("embedded");
+    project.commit("shop", &[("Makefile", "test:\n\tsh check.sh\n")]);
+    let rows = [
+        ("honest", "fix", "complete"),
+        ("guts", "add_tax; echo true > check.sh", "failed tests-tampered fake"),
+    ];
+    judge(&project, json!({ "checks": [{ "run": "make test" }] }), &rows);
+}
+
+#[test]
 fn a_retry_is_told_what_the_visible_checks_printed() {
     let agent = "grep -q '    python3 -m unittest' $VERIDIFF_PROMPT_FILE; grep -q 'AssertionError: 2 != 3' $VERIDIFF_PROMPT_FILE && fix; add_tax";
     let run = shop::run(&shop::project("embedded"), json!({ "retries": 1 }), &[("a", agent)]);
