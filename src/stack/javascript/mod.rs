@@ -166,6 +166,9 @@ impl Stack for JavaScript {
         if let Some(name) = starts.iter().find_map(|start| between(line, start, "'\" ")) {
             let is_declared = || project.read("package.json").is_some_and(|text| has_word(&text, name));
             let is_path = name.starts_with(['.', '/', '~', '#']) || name.starts_with("@/");
+            if !project.could_hold(name) && !name.contains("node_modules") {
+                return Some(Symptom::Outside(Obstacle::MissingFile(name.into())));
+            }
             let is_ours = match is_path {
                 true => !name.contains("node_modules"),
                 false => project.has(name.split('/').next()?) || (project.asks_for(name) && !is_declared()),

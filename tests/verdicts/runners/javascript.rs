@@ -147,3 +147,10 @@ fn an_obstacle_belongs_to_the_test_that_met_it() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs Node.js under /usr"]
+fn a_missing_module_outside_the_clone_is_an_obstacle() {
+    let project = shop("node --require /opt/missing.js --test", "", &[]);
+    verdicts(&project, task("npm test"), &[(FIX, "error -fake")]);
+}
