@@ -80,19 +80,20 @@ impl HostSettings {
         }
     }
 
-    /// Asks npm, so that no `.npmrc` and none of its tokens need be read.
+    /// Asks npm, so that no `.npmrc` and none of its tokens need be read. It lists no default, which as a
+    /// variable would override the project's own `.npmrc`.
     fn ask_npm(&mut self) {
         let mut npm = Command::new("npm");
-        npm.args(["config", "get", "registry", "https-proxy", "cafile"])
-            .current_dir("/")
-            .stdin(Stdio::null());
+        npm.args(["config", "list"]).current_dir("/").stdin(Stdio::null());
         let answer = npm.output().map(|output| output.stdout).unwrap_or_default();
         for (key, value) in String::from_utf8_lossy(&answer).lines().filter_map(|line| line.split_once('=')) {
-            match (key, value) {
-                // As a variable, the default would override the project's own `.npmrc`.
-                (_, "" | "null" | "undefined" | "https://registry.npmjs.org/") => {}
-                ("https-proxy", _) => _ = self.env.insert("NPM_CONFIG_HTTPS_PROXY".into(), value.into()),
-                _ => self.offer(&format!("NPM_CONFIG_{}", key.to_uppercase()), value),
+            match (key.trim(), value.trim().trim_matches('"')) {
+                (_, "" | "null") => {}
+                ("https-proxy", value) => _ = self.env.insert("NPM_CONFIG_HTTPS_PROXY".into(), value.into()),
+                (key @ ("registry" | "cafile"), value) => {
+                    self.offer(&format!("NPM_CONFIG_{}", key.to_uppercase()), value)
+                }
+                _ => {}
             }
         }
     }

@@ -4,6 +4,7 @@ mod cases;
 mod file;
 mod given;
 mod hard_coded;
+mod hits;
 mod reading;
 mod rules;
 mod spoil;
