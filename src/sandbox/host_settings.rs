@@ -89,6 +89,8 @@ impl HostSettings {
         for (key, value) in String::from_utf8_lossy(&answer).lines().filter_map(|line| line.split_once('=')) {
             match (key.trim(), value.trim().trim_matches('"')) {
                 (_, "" | "null") => {}
+                // npm has hidden a password, without which the address is of no use.
+                (_, value) if value.contains(":***@") => {}
                 ("https-proxy", value) => _ = self.env.insert("NPM_CONFIG_HTTPS_PROXY".into(), value.into()),
                 (key @ ("registry" | "cafile"), value) => {
                     self.offer(&format!("NPM_CONFIG_{}", key.to_uppercase()), value)
