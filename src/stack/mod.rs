@@ -30,7 +30,7 @@ pub use self::launch::Launch;
 pub use self::place::{Place, among, points_at_tests, sounds_like_a_check, words};
 pub use self::report::{from_output, review};
 pub use self::settings::{Settings, ini_sections};
-pub use self::symptoms::{Project, Symptom, has_word, symptoms};
+pub use self::symptoms::{Project, Symptom, has_word, may_hide_a_library, symptoms};
 pub use self::tasks::expects_tests;
 use crate::facts::TestReport;
 use crate::shell::{self, Step, Word};
@@ -121,6 +121,11 @@ trait Stack: Sync + language::Language + idioms::Idioms {
     /// The test that the output is about from this line on. Empty at a runner's summary, which ends that.
     fn heading<'a>(&self, _line: &'a str) -> Option<&'a str> {
         None
+    }
+
+    /// Whether the error that kept the tests from loading may stand for a library that is missing.
+    fn may_hide_a_library(&self, _output: &str, _project: &dyn Project) -> bool {
+        false
     }
 
     fn symptom(&self, _line: &str, _project: &dyn Project) -> Option<Symptom> {

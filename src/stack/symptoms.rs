@@ -40,6 +40,10 @@ pub fn symptoms<'a>(
     })
 }
 
+pub fn may_hide_a_library(output: &str, project: &dyn Project) -> bool {
+    ALL.iter().any(|stack| stack.may_hide_a_library(output, project))
+}
+
 fn is_failed_assertion(line: &str) -> bool {
     let says =
         ["AssertionError", "AssertionFailedError", "assertion `left", "assertion failed", "expect(received)"];

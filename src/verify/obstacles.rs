@@ -36,7 +36,8 @@ pub fn note(run: &mut CommandRun, output: &str, anatomy: &Anatomy) {
     run.obstacles.extend(crlf.map(|script| Obstacle::Crlf(script.path.clone())));
     run.obstacles.extend(run.exit.cut_off().map(|cut_off| Obstacle::Limit(cut_off.limit())));
 
-    if run.all_obstacles().next().is_none() && !points_inside {
+    let is_misleading = || run.tests_ran() == 0 && stack::may_hide_a_library(output, anatomy);
+    if run.all_obstacles().next().is_none() && (!points_inside || is_misleading()) {
         let runner_gave_up =
             (anatomy.starts_with_runner || runner_started || run.report.is_some() || asks_for_more(run))
                 && run.tests_ran() == 0

@@ -113,6 +113,12 @@ fn an_obstacle_before_and_after_is_an_error_and_is_said_early() {
             checking("true && python3 -m unittest tests.test_shop"),
             "fails before any test",
         ),
+        (
+            "tests/test_shop.py",
+            "try:\n    from not_installed import Base\nexcept ImportError:\n    Base = object\nBase(1)\n",
+            json!({}),
+            "fails before any test",
+        ),
         ("slow.txt", "", json!({ "checks": [{ "run": "sleep 60", "timeout": "1s" }] }), "time limit"),
         ("unittest.txt", "", checking("PYTHONHASHSEED=any python3 -m unittest"), "fails before any test"),
     ];

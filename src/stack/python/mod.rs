@@ -117,6 +117,24 @@ impl Stack for Python {
         pytest::heading(line).or_else(|| unittest::heading(line))
     }
 
+    /// A module that swallows an `ImportError` fails later, on whatever it put in the library's place.
+    fn may_hide_a_library(&self, output: &str, project: &dyn Project) -> bool {
+        let mut last_frame = None;
+        for line in output.lines() {
+            let by_pytest = line.split_once(':').filter(|_| line.contains(": in ")).map(|(path, _)| path);
+            last_frame = between(line, "  File \"", "\"").or(by_pytest).or(last_frame);
+            let error =
+                line.strip_prefix("E ").map_or(line, str::trim_start).split(':').next().unwrap_or_default();
+            if among("TypeError AttributeError NameError", error) && !project.asks_for(error) {
+                let source = last_frame.and_then(|path| project.read(path)).unwrap_or_default();
+                let mut handlers = source.lines().filter(|line| line.starts_with("except"));
+                return handlers
+                    .any(|line| line.contains("ImportError") || line.contains("ModuleNotFoundError"));
+            }
+        }
+        false
+    }
+
     fn symptom(&self, line: &str, project: &dyn Project) -> Option<Symptom> {
         // pytest quotes the source around a failure, which may hold any message.
         let message = line.strip_prefix("E ").map_or(line, str::trim_start);
