@@ -23,6 +23,8 @@ struct Session {
     passed_in_progress: u64,
     passed_in_summary: u64,
     skipped_in_summary: u64,
+    /// One file can have several.
+    load_errors: u64,
 }
 
 /// Also returns the lines that another runner may have written.
@@ -158,6 +160,7 @@ impl Session {
             self.skipped_in_summary += u64::from(count.parse::<u32>().unwrap_or(1));
         } else if word == "ERROR" && !id.contains("::") {
             self.report.unloaded.insert(id.into());
+            self.load_errors += 1;
         } else {
             self.passed_in_summary += u64::from(outcome == Outcome::Passed);
             self.report.record(id.into(), outcome);
@@ -171,7 +174,7 @@ impl Session {
         crate::stack::report::count_names(&mut report);
         report.skipped += self.skipped_in_summary;
         if let Some(counts) = counts {
-            let errors = tally(counts, &["error", "errors"]).saturating_sub(report.unloaded.len() as u64);
+            let errors = tally(counts, &["error", "errors"]).saturating_sub(self.load_errors);
             report.passed = tally(counts, &["passed", "xpassed"]);
             report.failed = tally(counts, &["failed"]) + errors;
             report.skipped = tally(counts, &["skipped", "xfailed"]);
