@@ -17,7 +17,7 @@ pub fn read_all(field: Field, base: Base, models: &[Model]) -> Read<Vec<Agent>> 
         if item.is_map() {
             return Err(field.expected("a map from names to agents").help("write `NAME: { run: COMMAND }`"));
         }
-        let agent = plain(item.word()?, item.choice(keys::ADAPTERS)?, models);
+        let agent = plain_agent(item.word()?, item.choice(keys::ADAPTERS)?, models);
         if agents.iter().any(|other| other.name == agent.name) {
             return Err(item.wrong(format!("lists `{}` twice", agent.name)));
         }
@@ -31,13 +31,13 @@ fn read(field: Field, base: Base, models: &[Model]) -> Read<Agent> {
     if !field.is_map() && !field.is_null() {
         // `NAME: nop`, or `NAME: COMMAND`.
         let agent = match field.raw().ok().and_then(adapter) {
-            Some(kind) => plain(name, kind, models),
-            None => Agent { command: Some(field.command()?), ..plain(name, AgentKind::Run, models) },
+            Some(kind) => plain_agent(name, kind, models),
+            None => Agent { command: Some(field.command()?), ..plain_agent(name, AgentKind::Run, models) },
         };
         return complete(agent, field.node.serial);
     }
     let table = field.table(keys::AGENT)?;
-    let plain = plain(name.clone(), kind(table, &name)?, models);
+    let plain = plain_agent(name.clone(), kind(table, &name)?, models);
     let chosen = table.optional("models", |field| {
         let mut names = field.each(|item| models::known(item, models))?;
         let mut seen = std::collections::HashSet::new();
@@ -98,7 +98,7 @@ fn complete(agent: Agent, serial: usize) -> Read<Agent> {
     Err(Mistake::new(serial, lack))
 }
 
-fn plain(name: String, kind: AgentKind, models: &[Model]) -> Agent {
+pub fn plain_agent(name: String, kind: AgentKind, models: &[Model]) -> Agent {
     Agent {
         name,
         kind,

@@ -22,6 +22,7 @@ mod tests;
 mod units;
 mod yaml;
 
+pub use agents::plain_agent;
 pub use deliver::Deliver;
 pub use env::require_variables;
 pub use images::Build;

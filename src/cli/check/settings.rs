@@ -9,7 +9,7 @@ use super::projects::{self, Projects};
 use super::work::Work;
 use crate::cli::init::MANIFEST;
 use crate::error::{Problem, Result};
-use crate::manifest::{self, Agent, AgentKind, CheckKind, ImageSource, Plan, State, Task};
+use crate::manifest::{self, AgentKind, CheckKind, ImageSource, Plan, State, Task};
 use crate::sandbox::require_tool;
 use crate::shell;
 use crate::stack::expects_tests;
@@ -190,7 +190,9 @@ impl Written {
         task.accept_test_changes |= self.defaults["test_changes"].is_null();
         (task.taskless, task.state, task.retries) = (true, State::Repository, 0);
         task.prompt.clear();
-        (plan.name, plan.attempts, plan.agents) = ("check".into(), 1, vec![no_agent()]);
+        // A trial is some agent's. This one never starts.
+        let agent = manifest::plain_agent("diff".into(), AgentKind::Nop, &[]);
+        (plan.name, plan.attempts, plan.agents) = ("check".into(), 1, vec![agent]);
         let reviewers: Vec<_> = manifest::used_models(plan).cloned().collect();
         plan.models.retain(|model| reviewers.contains(&model.name));
     }
@@ -276,26 +278,6 @@ pub fn programs(command: &str) -> Vec<String> {
     let steps = shell::parse(command);
     let started = steps.iter().filter_map(|step| step.texts().next());
     started.filter(|name| !name.contains('/') && is_on_path(name)).map(String::from).collect()
-}
-
-/// A trial is some agent's. This one never starts.
-fn no_agent() -> Agent {
-    Agent {
-        name: "diff".into(),
-        kind: AgentKind::Nop,
-        models: Vec::new(),
-        command: None,
-        version: None,
-        mode: Default::default(),
-        args: Vec::new(),
-        files: None,
-        setup: None,
-        image: None,
-        env: Default::default(),
-        predictions: None,
-        predictions_by: None,
-        installed: None,
-    }
 }
 
 pub fn is_on_path(program: &str) -> bool {
