@@ -26,16 +26,12 @@ mod trial;
 mod verify;
 mod workspace;
 
-/// The whole program: the runner, or one of the roles that the executable plays in a sandbox.
+/// The whole program: the runner, or the process that builds one of its embedded sandboxes.
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
-    // These roles fork and enter namespaces, so they start before tokio has made any thread.
+    // That process forks and enters namespaces, so it starts before tokio has made any thread.
     match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
-        Some(guest::ROLE) => guest::main(),
-        Some(guest::terminal::ROLE) => guest::terminal::main(),
         Some(sandbox::enter::ROLE) => sandbox::enter::main(),
-        Some(sandbox::kubernetes::PROBE_ROLE) => sandbox::kubernetes::probe_main(),
-        Some(agent::ROLE) => agent::main(),
         _ => {
             // Fails only if a provider is installed already. The other one takes minutes to compile.
             #[expect(deprecated, reason = "ring has no post-quantum key exchange")]

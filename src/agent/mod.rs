@@ -1,14 +1,11 @@
 //! How to install and start each agent, and how to read what it printed.
 
-mod acp;
-mod builtin;
 mod claude_code;
 mod codex;
 mod install;
 mod npm;
 mod openclaw;
 mod opencode;
-mod opencode_serve;
 mod predictions;
 mod reference;
 mod report;
@@ -18,16 +15,15 @@ mod start;
 
 pub use install::{Installed, install};
 pub use report::Report;
-pub use role::{ROLE, main};
 
 use crate::error::{Problem, Result};
 use crate::facts::Exit;
 use crate::gateway::Endpoint;
+use crate::guest::agent::Outcome;
 use crate::manifest::{Agent, AgentKind, AgentMode, Model, Task};
 use crate::sandbox::{Ended, Sandbox, paths};
 use crate::workspace::Workspace;
 use npm::Package;
-use report::Outcome;
 use start::{Briefing, Start};
 
 /// One round of an agent's work.
@@ -85,8 +81,8 @@ pub async fn launch(agent: &Agent, turn: &Turn<'_>, sandbox: &mut Sandbox) -> Re
         AgentKind::Nop => role::say(Outcome::Finished, "Did nothing."),
         AgentKind::Reference => reference::apply(turn, sandbox).await?,
         AgentKind::Predictions => predictions::apply(agent, turn, sandbox).await?,
-        AgentKind::Acp => acp::start(agent, turn)?,
-        AgentKind::Builtin => builtin::start(&Briefing::new(agent, turn, sandbox).await?),
+        AgentKind::Acp => role::acp(agent, turn)?,
+        AgentKind::Builtin => role::builtin(&Briefing::new(agent, turn, sandbox).await?),
         AgentKind::Openclaw => openclaw::start(&Briefing::new(agent, turn, sandbox).await?)?,
         AgentKind::Opencode => opencode::start(&Briefing::new(agent, turn, sandbox).await?),
         AgentKind::ClaudeCode => claude_code::start(&Briefing::new(agent, turn, sandbox).await?),

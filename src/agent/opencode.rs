@@ -6,6 +6,7 @@ use super::npm::Package;
 use super::report::{Report, events_backwards, text};
 use super::role;
 use super::start::{Briefing, Start, private};
+use crate::guest::agent::{Part, opencode_error};
 use crate::manifest::AgentMode;
 
 /// The baseline build needs no AVX2, so a bundle made on one machine runs on any other.
@@ -32,9 +33,7 @@ pub fn start(briefing: &Briefing) -> Start {
     let start = match briefing.agent.mode {
         AgentMode::Subprocess => Start::with_prompt_on_stdin(PACKAGE.program)
             .args(["run", "--format", "json", "--auto", "--dir", workspace, "--title", "veridiff"]),
-        AgentMode::Serve => role::start("opencode-serve").args([
-            "--",
-            workspace,
+        AgentMode::Serve => role::start(&Part::OpencodeServe { workspace: workspace.into() }).args([
             PACKAGE.program,
             "serve",
             "--hostname",
@@ -84,15 +83,11 @@ fn config(briefing: &Briefing) -> Value {
 
 pub fn read(log: &str) -> Option<Report> {
     let end = events_backwards(log).find(|event| matches!(text(&event["type"]), "error" | "step_finish"))?;
-    let error = (end["type"] == "error").then(|| error_text(&end["error"]));
+    let error = (end["type"] == "error").then(|| opencode_error(&end["error"]));
     if error.is_none() && end["part"]["reason"] == "tool-calls" {
         // It ended in mid-turn, and only its exit status can say why.
         return None;
     }
     let said = events_backwards(log).find(|event| event["type"] == "text").unwrap_or_default();
     Some(Report::new(text(&said["part"]["text"]), error))
-}
-
-pub fn error_text(error: &Value) -> &str {
-    error["data"]["message"].as_str().unwrap_or(text(&error["name"]))
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::report::Outcome;
 use super::start::Start;
 use super::{Turn, role};
 use crate::error::{Context, Problem, Result, blocking};
+use crate::guest::agent::Outcome;
 use crate::manifest::Agent;
 use crate::sandbox::{Sandbox, paths};
 use crate::workspace::Unusable;

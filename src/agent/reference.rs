@@ -1,9 +1,9 @@
 //! `use: reference` applies the task's own solution.
 
-use super::report::Outcome;
 use super::start::Start;
 use super::{Turn, role};
 use crate::error::{Context, Problem, Result};
+use crate::guest::agent::Outcome;
 use crate::sandbox::Sandbox;
 
 pub async fn apply(turn: &Turn<'_>, sandbox: &mut Sandbox) -> Result<Start> {

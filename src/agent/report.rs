@@ -1,10 +1,10 @@
 //! What an agent said of its own work, and the pieces that every reader of a log shares.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::Problem;
 use crate::facts::{AgentFailure, Exit};
+pub use crate::guest::agent::text;
 use crate::secrets::cut_after;
 
 const MESSAGE_CHARS: usize = 4000;
@@ -21,15 +21,6 @@ pub struct Report {
     pub session: Option<String>,
     /// Why the trial cannot be judged, when that is not the agent's doing.
     pub error: Option<Problem>,
-}
-
-/// How a role of this executable ended.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    Finished,
-    Failed,
-    NeverStarted,
 }
 
 impl Report {
@@ -54,10 +45,6 @@ impl Report {
 /// The JSON objects of a log, last first. Other lines are the program's stderr.
 pub fn events_backwards(log: &str) -> impl Iterator<Item = Value> {
     log.lines().rev().filter(|line| line.starts_with('{')).filter_map(|line| serde_json::from_str(line).ok())
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 pub fn one_line(text: &str) -> String {

@@ -1,81 +1,110 @@
-//! The guest's kit: this executable with the loader and libraries that it runs on, so that it
-//! starts in any image.
+//! The guest's program: one static file for each CPU, which this executable carries or finds.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::borrow::Cow;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+
+use bstr::ByteSlice;
+use sha2::{Digest, Sha256};
 
 use super::paths::GUEST;
-use crate::cache::{Cache, is_open_to_all, key, open_to_all};
-use crate::error::{Context, Result, blocking};
+use crate::cache::{Cache, Memo};
+use crate::error::{Context, Problem, Result, blocking};
+use crate::guest::EDITION;
 use crate::manifest::Mount;
 
 /// Still this very program after an upgrade has replaced its file.
 pub const THIS_EXECUTABLE: &str = "/proc/self/exe";
 
-/// Each shared object of this process, and its name in the kit. Empty for a static executable.
-static OBJECTS: LazyLock<Vec<(PathBuf, PathBuf)>> = LazyLock::new(|| {
-    unsafe extern "C" fn collect(info: *mut libc::dl_phdr_info, _: usize, list: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a valid record, and `list` is the vector below.
-        let (info, list) = unsafe { (&*info, &mut *list.cast::<Vec<(PathBuf, PathBuf)>>()) };
-        let path = PathBuf::from(OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes()));
-        if info.dlpi_addr == unsafe { libc::getauxval(libc::AT_BASE) } && path.is_absolute() {
-            list.push((path, "ld.so".into()));
-        } else if let Some(name) = path.file_name().filter(|_| path.is_absolute()) {
-            list.push((path.clone(), name.into()));
-        }
-        0
-    }
-    let mut list = Vec::new();
-    // SAFETY: `collect` uses the pointer only during this call.
-    unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut list).cast()) };
-    list
-});
+/// By CPU. `build.rs` makes the list.
+static CARRIED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/guests.rs"));
 
-/// Starts the veridiff executable inside any sandbox. Add the role to it.
+/// Starts the guest inside any sandbox. Add the role to it.
 pub fn guest_argv() -> Vec<String> {
-    // Not LD_LIBRARY_PATH, which the image's own programs would inherit.
-    let loader = [format!("{GUEST}/ld.so"), "--library-path".into(), GUEST.into()];
-    loader.into_iter().filter(|_| !OBJECTS.is_empty()).chain([format!("{GUEST}/veridiff")]).collect()
+    vec![format!("{GUEST}/veridiff")]
 }
 
-/// The whole kit in one folder, for `paths::GUEST`.
+/// The folder for `paths::GUEST`, named by its content.
 pub async fn folder(cache: &Cache) -> Result<PathBuf> {
-    build(cache, true).await
-}
-
-/// The same as mounts, which spare a copy of the executable while its file is still in place.
-pub async fn mounts(cache: &Cache) -> Result<Vec<Mount>> {
-    let running = identity(Path::new(THIS_EXECUTABLE));
-    let file = std::env::current_exe().ok().filter(|file| identity(file) == running && is_open_to_all(file));
-    let folder = Mount { host: build(cache, file.is_none()).await?, path: GUEST.into() };
-    Ok([folder]
-        .into_iter()
-        .chain(file.map(|host| Mount { host, path: format!("{GUEST}/veridiff") }))
-        .collect())
-}
-
-fn identity(file: &Path) -> Option<(u64, u64, i64, i64)> {
-    file.metadata().ok().map(|it| (it.ino(), it.len(), it.mtime(), it.mtime_nsec()))
-}
-
-async fn build(cache: &Cache, with_executable: bool) -> Result<PathBuf> {
-    let objects: Vec<_> = OBJECTS.iter().map(|(path, _)| identity(path)).collect();
-    let key = key(&(objects, with_executable.then(|| identity(Path::new(THIS_EXECUTABLE)))));
-    let fill = |kit: PathBuf| {
+    static PROGRAMS: LazyLock<Memo<Arc<Program>>> = LazyLock::new(Memo::default);
+    let cpu = std::env::consts::ARCH;
+    let program = PROGRAMS.get(cpu.into(), blocking(move || Program::find(cpu).map(Arc::new))).await?;
+    let digest = program.digest.clone();
+    let fill = |folder: PathBuf| {
         blocking(move || {
-            fs::File::create(kit.join("veridiff"))?;
-            if with_executable {
-                fs::copy(THIS_EXECUTABLE, kit.join("veridiff"))?;
-            }
-            for (path, name) in OBJECTS.iter() {
-                fs::copy(path, kit.join(name))?;
-            }
-            Ok(open_to_all(&kit)?)
+            let file = folder.join("veridiff");
+            fs::write(&file, &program.bytes)?;
+            // For any `user`, whatever the runner's umask.
+            [file, folder]
+                .iter()
+                .try_for_each(|it| fs::set_permissions(it, Permissions::from_mode(0o755)))?;
+            Ok(())
         })
     };
-    cache.entry("guest", &key, fill).await.context(|| "cannot put the guest in the cache")
+    cache.entry("guest", &digest, fill).await.context(|| "cannot put the guest in the cache")
+}
+
+pub async fn mounts(cache: &Cache) -> Result<Vec<Mount>> {
+    Ok(vec![Mount { host: folder(cache).await?, path: GUEST.into() }])
+}
+
+struct Program {
+    bytes: Cow<'static, [u8]>,
+    digest: String,
+}
+
+impl Program {
+    fn find(cpu: &str) -> Result<Self> {
+        let bytes = match CARRIED.iter().find(|(carried, _)| *carried == cpu) {
+            Some((_, bytes)) => Cow::Borrowed(*bytes),
+            None => Cow::Owned(read(cpu, &places())?),
+        };
+        Ok(Self { digest: hex::encode(&Sha256::digest(&bytes)[..16]), bytes })
+    }
+}
+
+/// Where a guest that is not carried may be.
+fn places() -> Vec<PathBuf> {
+    let named = std::env::var_os("VERIDIFF_GUESTS").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let executable = std::env::current_exe().and_then(fs::canonicalize);
+    named.into_iter().chain(executable.map(|file| file.with_file_name(""))).collect()
+}
+
+fn read(cpu: &str, places: &[PathBuf]) -> Result<Vec<u8>> {
+    let name = format!("veridiff-guest-{cpu}");
+    let remedy = format!(
+        "put {name} beside the veridiff program, or in the folder that VERIDIFF_GUESTS names; \
+         docs/install.md says how to build it"
+    );
+    let Some(file) = places.iter().map(|folder| folder.join(&name)).find(|file| file.is_file()) else {
+        return Err(Problem::new(format!("this build of veridiff has no guest for {cpu}")).help(remedy));
+    };
+    let bytes = fs::read(&file).context(|| format!("cannot read {}", file.display()))?;
+    if !bytes.starts_with(b"\x7fELF") || !bytes.contains_str(EDITION) {
+        let edition = EDITION.trim_end_matches('.');
+        return Err(Problem::new(format!("{} is not {edition}", file.display())).help(remedy));
+    }
+    Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guest_that_is_not_carried_must_be_there_and_of_this_version() {
+        let folder = tempfile::tempdir().unwrap();
+        let (places, file) = ([folder.path().into()], folder.path().join("veridiff-guest-other"));
+        let refusal = || read("other", &places).unwrap_err().message;
+        assert_eq!(refusal(), "this build of veridiff has no guest for other");
+
+        let guest = CARRIED[0].1;
+        fs::write(&file, guest).unwrap();
+        assert!(read("other", &places).unwrap() == guest);
+
+        fs::write(&file, guest.replace(EDITION, "the guest of veridiff 0.0.1.")).unwrap();
+        assert!(refusal().contains("veridiff-guest-other is not the guest of veridiff"), "{}", refusal());
+    }
 }

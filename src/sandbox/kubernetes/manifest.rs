@@ -177,7 +177,6 @@ fn container(name: &str, image: &str, user: User, script: &str, resources: Value
 }
 
 fn pod(settings: &KubernetesSettings, network: Network, lifetime: Duration, containers: Vec<Value>) -> Value {
-    // The guest is this very executable.
     let architecture = match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",

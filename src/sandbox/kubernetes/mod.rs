@@ -21,7 +21,6 @@ use tokio::sync::{OnceCell, Semaphore};
 use cluster::{Cluster, call, is_over_quota};
 use image::Inspected;
 use manifest::{Network, RELAY, User};
-pub use network::{PROBE_ROLE, probe_main};
 use payload::Payloads;
 use pods::{Pods, SandboxPod};
 

@@ -2,9 +2,6 @@
 //! anything enforces it, so we try: one pod listens, a second must reach it, and a closed one must not.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
-use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
@@ -17,16 +14,13 @@ use super::cluster::{Cluster, create, list};
 use super::manifest::{Network, labels};
 use super::status::items;
 use crate::error::{Context, Problem, Result};
+use crate::guest::probe::{ROLE, UNREACHED};
 use crate::sandbox::{Exec, Image, Sandbox, Spec, guest_argv};
 
 const POLICIES: [&str; 2] = [
     include_str!("../../../deploy/kubernetes/no-network.json"),
     include_str!("../../../deploy/kubernetes/probe.json"),
 ];
-
-pub const PROBE_ROLE: &str = "__probe";
-const PORT: u16 = 4242;
-const UNREACHED: u8 = 7;
 
 /// A policy can take a moment to let the control through. The closed pod gets long enough for a lost packet.
 const CONTROL_SECONDS: u64 = 20;
@@ -83,7 +77,7 @@ pub async fn probe(engine: &Kubernetes, image: &Image) -> Result<()> {
         Ok::<_, Problem>((Sandbox::open(launched, &spec).await?, address))
     };
     let run = async |sandbox: &mut Sandbox, name: &str, arguments: Vec<String>| {
-        let argv = [guest_argv(), vec![PROBE_ROLE.into()], arguments].concat();
+        let argv = [guest_argv(), vec![ROLE.into()], arguments].concat();
         sandbox.run(Exec::new(argv, spec.lifetime), &scratch.path().join(name)).await
     };
     let broke = |how: String| Problem::new(format!("the network probe {how}")).transient();
@@ -119,27 +113,6 @@ pub async fn probe(engine: &Kubernetes, image: &Image) -> Result<()> {
         ended = run(&mut listener, "listener", Vec::new()) => Err(broke(format!("listener {}", ended?.exit))),
         outcome = attempts => outcome,
     }
-}
-
-/// Runs in a pod. With no arguments it listens; with `ADDRESS SECONDS` it tries that long to connect.
-pub fn probe_main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().skip(2).collect();
-    let [address, seconds] = &arguments[..] else {
-        let listener = TcpListener::bind(("::", PORT)).or_else(|_| TcpListener::bind(("0.0.0.0", PORT)));
-        listener.iter().flat_map(TcpListener::incoming).for_each(drop);
-        return ExitCode::FAILURE;
-    };
-    let (Ok(address), Ok(seconds)) = (address.parse::<IpAddr>(), seconds.parse()) else {
-        return ExitCode::FAILURE;
-    };
-    let deadline = Instant::now() + Duration::from_secs(seconds);
-    while Instant::now() < deadline {
-        if TcpStream::connect_timeout(&SocketAddr::new(address, PORT), Duration::from_secs(2)).is_ok() {
-            return ExitCode::SUCCESS;
-        }
-        std::thread::sleep(Duration::from_millis(200));
-    }
-    ExitCode::from(UNREACHED)
 }
 
 #[cfg(test)]

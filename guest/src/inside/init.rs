@@ -1,51 +1,22 @@
 //! PID 1 inside a sandbox: starts, reaps and relays. It serves one request at a time over its
 //! stdio, and exits when its input closes, which ends every process of the sandbox.
 
-mod children;
-pub mod clock;
-mod command;
-mod disk;
-pub mod layer;
-mod limits;
-pub mod memory;
-mod needs;
-pub mod protocol;
-mod relay;
-mod scan;
-mod services;
-pub mod terminal;
-mod users;
-mod wire;
-
 use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, lchown, symlink};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
-use children::Children;
-use command::Setting;
-use protocol::{Entry, Owner, Reply, Request, Run, Selection};
-use scan::{Outside, Watch};
-use services::Services;
-use users::Identity;
-use wire::Wire;
+use super::children::Children;
+use super::command::{self, Setting};
+use super::protocol::{self, Entry, Owner, Reply, Request, Run, Selection};
+use super::scan::{self, Outside, Watch};
+use super::services::{self, Services};
+use super::users::{self, Identity};
+use super::wire::Wire;
+use super::{clock, disk, layer, limits, relay};
 
-/// The first argument that makes the executable a guest.
-pub const ROLE: &str = "__guest";
-
-pub fn main() -> ExitCode {
-    match serve() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "{error}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn serve() -> io::Result<()> {
+pub fn serve() -> io::Result<()> {
     // The guest kills every process that it can see, which is only right in a namespace of its own.
     if std::process::id() != 1 {
         return Err(io::Error::other("the guest must be PID 1 of its sandbox"));

@@ -5,7 +5,8 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::limits::{TICK, field};
+use super::limits::TICK;
+use super::memory::field;
 use super::protocol::{Halt, Outcome};
 use super::scan;
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use super::disk::Disk;
-use super::memory::{self, Cgroup, Counts};
+use super::memory::{self, Cgroup, Counts, field};
 use super::protocol::{Bounds, Halt, Outcome};
 
 /// How often a running command is measured. Its end is seen at once.
@@ -91,11 +91,6 @@ impl<'a> Meter<'a> {
         // The kernel's count includes the process that holds the sandbox's namespaces.
         self.bounds.pids.is_some_and(|limit| threads + 1 >= limit).then_some(Halt::Processes)
     }
-}
-
-pub fn field(text: &str, name: &str) -> u64 {
-    let value = text.lines().find_map(|line| line.strip_prefix(name));
-    value.and_then(|value| value.split_whitespace().next()?.parse().ok()).unwrap_or(0)
 }
 
 fn refused_forks() -> u64 {

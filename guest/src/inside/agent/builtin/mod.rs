@@ -12,10 +12,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::report::text;
-use super::role::{self, Ending};
-use super::start::{Briefing, Start};
-use crate::error::{Context, Problem, Result};
+use super::{Context, Ending, Result, exchange_json, log, prompt, text, variable};
 use named_files::NamedFiles;
 use tools::Action;
 
@@ -31,38 +28,23 @@ When the task is finished, reply without a code block.";
 
 const WITH_EITHER: &str = "If you have tools, call them instead of writing code blocks.";
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[arg(long)]
-    tools: Option<bool>,
-    #[arg(long)]
-    instructions: Option<String>,
-}
-
-pub fn start(briefing: &Briefing) -> Start {
-    role::start("builtin")
-        .args(briefing.model.tools.map(|tools| format!("--tools={tools}")))
-        .args(briefing.instructions.iter().map(|file| format!("--instructions={}", file.path)))
-}
-
-pub async fn play(args: Args) -> Result<Ending> {
-    let mut system = match args.tools {
+pub fn play(tools: Option<bool>, instructions: Option<&str>) -> Result<Ending> {
+    let mut system = match tools {
         Some(true) => WITH_TOOLS.into(),
         Some(false) => WITH_BLOCKS.into(),
         None => format!("{WITH_BLOCKS}\n{WITH_EITHER}"),
     };
-    if let Some(path) = &args.instructions {
+    if let Some(path) = instructions {
         let instructions = std::fs::read(path).context(|| format!("reading {path}"))?;
         system = format!("{system}\n\n{}", String::from_utf8_lossy(&instructions));
     }
-    let prompt = role::prompt()?;
+    let prompt = prompt()?;
     let files = NamedFiles::find(&prompt, Path::new("."));
     let mut conversation = Conversation {
-        client: role::loopback_client()?,
-        url: format!("{}/chat/completions", role::variable("OPENAI_BASE_URL")?),
-        key: role::variable("OPENAI_API_KEY")?,
-        model: role::variable("VERIDIFF_MODEL")?,
-        calls_tools: args.tools,
+        url: format!("{}/chat/completions", variable("OPENAI_BASE_URL")?),
+        key: variable("OPENAI_API_KEY")?,
+        model: variable("VERIDIFF_MODEL")?,
+        calls_tools: tools,
         messages: vec![
             json!({ "role": "system", "content": system }),
             json!({ "role": "user", "content": format!("{}{prompt}", files.preface) }),
@@ -70,7 +52,7 @@ pub async fn play(args: Args) -> Result<Ending> {
         files,
     };
     loop {
-        match conversation.step().await {
+        match conversation.step() {
             Ok(None) => {}
             Ok(Some(ending)) => return Ok(ending),
             Err(problem) => return Ok(Ending::failed(problem)),
@@ -79,7 +61,6 @@ pub async fn play(args: Args) -> Result<Ending> {
 }
 
 struct Conversation {
-    client: reqwest::Client,
     url: String,
     key: String,
     model: String,
@@ -90,19 +71,19 @@ struct Conversation {
 
 impl Conversation {
     /// One reply and its actions. The gateway's budget ends a model that never stops.
-    async fn step(&mut self) -> Result<Option<Ending>> {
-        let choice = self.ask().await.context(|| "asking the model")?;
+    fn step(&mut self) -> Result<Option<Ending>> {
+        let choice = self.ask().context(|| "asking the model")?;
         let reply = &choice["message"];
         let said = text(&reply["content"]);
         let cut_short = choice["finish_reason"] == "length";
-        role::log(said);
+        log(said);
         let calls = reply["tool_calls"].as_array().map_or(&[][..], Vec::as_slice);
         self.messages.push(for_history(reply, calls));
 
         for call in calls {
             self.calls_tools = Some(true);
             let result = match Action::from_call(&call["function"]) {
-                Ok(action) => action.perform().await,
+                Ok(action) => action.perform(),
                 Err(problem) => format!("Error: {problem}"),
             };
             self.messages.push(json!({ "role": "tool", "tool_call_id": call["id"], "content": result }));
@@ -116,7 +97,7 @@ impl Conversation {
         let mut results = Vec::new();
         // Small models sign off by showing their work once more.
         for action in actions.iter().filter(|action| !action.is_done()) {
-            results.push(action.perform().await);
+            results.push(action.perform());
         }
         if actions.is_empty() && cut_short {
             results.push("Your reply was cut off at its length limit. Reply more briefly.".into());
@@ -129,19 +110,21 @@ impl Conversation {
         Ok(None)
     }
 
-    async fn ask(&mut self) -> Result<Value> {
+    fn ask(&mut self) -> Result<Value> {
         loop {
             let mut body = json!({ "model": self.model, "messages": self.messages });
             if self.calls_tools != Some(false) {
                 body["tools"] = tools::definitions();
             }
-            match role::json_answer(self.client.post(&self.url).bearer_auth(&self.key).json(&body)).await {
+            let request =
+                minreq::post(&self.url).with_header("Authorization", format!("Bearer {}", self.key));
+            match exchange_json(request, &body) {
                 Ok(answer) if answer["choices"][0]["message"].is_object() => {
                     return Ok(answer["choices"][0].clone());
                 }
-                Ok(_) => return Err(Problem::new("its answer holds no message")),
-                Err(refusal) if self.calls_tools.is_none() && is_about_tools(&refusal.message) => {
-                    role::log(&format!("Going on without tools: {refusal}"));
+                Ok(_) => return Err("its answer holds no message".into()),
+                Err(refusal) if self.calls_tools.is_none() && is_about_tools(&refusal.to_string()) => {
+                    log(&format!("Going on without tools: {refusal}"));
                     self.calls_tools = Some(false);
                 }
                 Err(problem) => return Err(problem),

@@ -9,9 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::shell;
-use crate::agent::report::text;
-use crate::agent::role;
-use crate::error::{Context, Problem, Result};
+use crate::agent::{Context, Result, log, text};
 
 const DEFAULT_SECONDS: u64 = 300;
 
@@ -81,17 +79,17 @@ impl Action {
     }
 
     /// The result, as the model is told it.
-    pub async fn perform(&self) -> String {
+    pub fn perform(&self) -> String {
         let result = match self {
             Self::Shell { command, timeout } => {
-                role::log(&format!("$ {command}"));
-                shell::run(command, Duration::from_secs(timeout.unwrap_or(DEFAULT_SECONDS))).await
+                log(&format!("$ {command}"));
+                shell::run(command, Duration::from_secs(timeout.unwrap_or(DEFAULT_SECONDS)))
             }
             Self::Write { path, content } => write(path, content).context(|| format!("writing {path}")),
             Self::Edit { path, old, new } => edit(path, old, new).context(|| format!("editing {path}")),
         };
         let result = result.unwrap_or_else(|problem| format!("Error: {problem}"));
-        role::log(&result);
+        log(&result);
         result
     }
 }
@@ -111,13 +109,11 @@ fn edit(path: &str, old: &str, new: &str) -> Result<String> {
     let as_in_file = |text: &str| if crlf { text.replace('\n', "\r\n") } else { text.into() };
     let (old, new) = (as_in_file(old), as_in_file(new));
     match content.find_iter(&old).count() {
-        0 => Err(Problem::new("`old` was not found; read the file and copy the text exactly")),
+        0 => Err("`old` was not found; read the file and copy the text exactly".into()),
         1 => {
             fs::write(path, content.replace(&old, &new))?;
             Ok(format!("Edited {path}."))
         }
-        count => {
-            Err(Problem::new(format!("`old` occurs {count} times; include more of the lines around it")))
-        }
+        count => Err(format!("`old` occurs {count} times; include more of the lines around it").into()),
     }
 }

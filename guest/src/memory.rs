@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::limits::field;
 use super::protocol::Halt;
 
 /// The kernel charges in batches, so a cgroup can be full a little below its limit.
@@ -76,6 +75,12 @@ impl Cgroup {
 /// The memory kills of the whole machine.
 pub fn machine_kills() -> u64 {
     field(&fs::read_to_string("/proc/vmstat").unwrap_or_default(), "oom_kill ")
+}
+
+/// The number after `name`, in a file of the kernel's with one on each line.
+pub fn field(text: &str, name: &str) -> u64 {
+    let value = text.lines().find_map(|line| line.strip_prefix(name));
+    value.and_then(|value| value.split_whitespace().next()?.parse().ok()).unwrap_or(0)
 }
 
 #[cfg(test)]

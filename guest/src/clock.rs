@@ -85,17 +85,3 @@ fn awake() -> Duration {
     // After a freeze, the caller may run before the thread has seen the gap.
     clock.awake + clock.last_tick.elapsed().min(2 * TICK)
 }
-
-/// As tokio's, on this clock.
-pub async fn timeout<T>(
-    limit: Duration,
-    work: impl Future<Output = T>,
-) -> Result<T, tokio::time::error::Elapsed> {
-    let (watch, mut work) = (Stopwatch::start(), std::pin::pin!(work));
-    loop {
-        let outcome = tokio::time::timeout(limit.saturating_sub(watch.awake()), &mut work).await;
-        if outcome.is_ok() || watch.awake() >= limit {
-            return outcome;
-        }
-    }
-}

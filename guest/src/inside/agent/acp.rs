@@ -6,38 +6,20 @@ use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
-use super::report::text;
-use super::role::{self, Driven, Ending};
-use super::start::Start;
-use super::{Turn, run};
-use crate::error::{Context, Problem, Result};
-use crate::manifest::Agent;
+use super::{Driven, Ending, Result, log, prompt, text};
 
 const VERSION: u64 = 1;
 const METHOD_NOT_FOUND: i64 = -32601;
 
-pub fn start(agent: &Agent, turn: &Turn) -> Result<Start> {
-    Ok(role::start("acp").args(["--", &turn.task.start_folder()]).args(run::command(agent)?))
-}
-
-pub fn play(agent: &Driven) -> Result<Ending> {
-    let mut child = Command::new(&agent.program)
-        .args(&agent.arguments)
-        .current_dir(&agent.workspace)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .context(|| format!("starting `{}`", agent.program))?;
+pub fn play(mut agent: Command, workspace: &str) -> Result<Ending> {
+    let Driven(child) = &mut Driven::start(agent.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let mut connection = Connection {
         input: child.stdin.take().expect("stdin is piped"),
         output: BufReader::new(child.stdout.take().expect("stdout is piped")),
         calls: 0,
         last_words: String::new(),
     };
-    let ending = connection.run_task(&agent.workspace);
-    // An agent need not end when its input does. It may also be gone already.
-    let _ = child.kill().and_then(|()| child.wait());
-    ending
+    connection.run_task(workspace)
 }
 
 struct Connection {
@@ -50,7 +32,7 @@ struct Connection {
 
 impl Connection {
     fn run_task(&mut self, workspace: &str) -> Result<Ending> {
-        let prompt = json!([{ "type": "text", "text": role::prompt()? }]);
+        let prompt = json!([{ "type": "text", "text": prompt()? }]);
         let hello = json!({
             "protocolVersion": VERSION,
             "clientCapabilities": { "fs": { "readTextFile": false, "writeTextFile": false }, "terminal": false },
@@ -58,7 +40,7 @@ impl Connection {
         });
         let spoken = self.call("initialize", hello)?["protocolVersion"].clone();
         if spoken != VERSION {
-            return Err(Problem::new(format!("it speaks version {spoken} of the protocol, not {VERSION}")));
+            return Err(format!("it speaks version {spoken} of the protocol, not {VERSION}").into());
         }
         let session = self.call("session/new", json!({ "cwd": workspace, "mcpServers": [] }))?;
         Ok(
@@ -73,23 +55,23 @@ impl Connection {
 
     /// Sends a request, and serves the agent until it answers.
     fn call(&mut self, method: &str, params: Value) -> Result<Value> {
-        let unanswered = || Problem::new(format!("it ended before it answered `{method}`"));
+        let unanswered = || format!("it ended before it answered `{method}`");
         self.calls += 1;
         self.send(json!({ "id": self.calls, "method": method, "params": params }))
             .map_err(|_| unanswered())?;
         loop {
             let mut line = Vec::new();
             if self.output.read_until(b'\n', &mut line)? == 0 {
-                return Err(unanswered());
+                return Err(unanswered().into());
             }
-            role::log(&format!("< {}", String::from_utf8_lossy(&line).trim_end()));
+            log(&format!("< {}", String::from_utf8_lossy(&line).trim_end()));
             let mut message: Value = serde_json::from_slice(&line).unwrap_or_default();
             if message["method"].is_string() {
                 self.serve(&message).map_err(|_| unanswered())?;
             } else if message["id"] == self.calls {
                 return match &message["error"] {
                     Value::Null => Ok(message["result"].take()),
-                    error => Err(Problem::new(format!("`{method}`: {}", text(&error["message"])))),
+                    error => Err(format!("`{method}`: {}", text(&error["message"])).into()),
                 };
             }
         }
@@ -124,7 +106,7 @@ impl Connection {
 
     fn send(&mut self, mut message: Value) -> std::io::Result<()> {
         message["jsonrpc"] = "2.0".into();
-        role::log(&format!("> {message}"));
+        log(&format!("> {message}"));
         self.input.write_all(format!("{message}\n").as_bytes())
     }
 }

@@ -1,7 +1,4 @@
 //! The role that joins one command in a sandbox to the user's terminal, for `veridiff shell`.
-//!
-//! The guest runs it as any command, and it reaches the host through a relayed port. The host sends a
-//! [`Start`], then input and each new [`Size`]. It gets the output, and last the exit status.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::File;
@@ -11,32 +8,15 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitCode};
+use std::process::{Child, Command};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde::{Deserialize, Serialize};
+use veridiff_guest::terminal::{STDERR, STDOUT, Size, Start};
 
 use super::protocol::{CHUNK, HEADER, Kind, frame, parse_header};
 
-pub const ROLE: &str = "__terminal";
-/// The channels of the output.
-pub const STDOUT: u32 = 1;
-pub const STDERR: u32 = 2;
 /// What the command left in the background may write for ever.
 const MOST_READS_AFTER_EXIT: usize = 256;
-
-#[derive(Serialize, Deserialize)]
-pub struct Start {
-    pub argv: Vec<String>,
-    /// Without a terminal, the command gets three pipes.
-    pub terminal: Option<Size>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Size {
-    pub rows: u16,
-    pub columns: u16,
-}
 
 /// Our ends of the command's input and outputs.
 struct Ends {
@@ -44,13 +24,7 @@ struct Ends {
     outputs: Vec<(u32, File)>,
 }
 
-pub fn main() -> ExitCode {
-    let Err(error) = serve() else { return ExitCode::SUCCESS };
-    let _ = writeln!(io::stderr(), "{error}");
-    ExitCode::FAILURE
-}
-
-fn serve() -> io::Result<()> {
+pub fn serve() -> io::Result<()> {
     let port = std::env::args().nth(2).unwrap_or_default().parse::<u16>().map_err(io::Error::other)?;
     let mut host = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     host.set_nodelay(true)?;
