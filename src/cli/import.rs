@@ -21,11 +21,17 @@ pub struct Args {
     /// Replace an earlier import there
     #[arg(long, global = true)]
     force: bool,
+    /// A variable for every task. With no value, it is the host's when the tasks run
+    #[arg(long, global = true, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// A host folder for every task, read-only
+    #[arg(long, global = true, value_name = "HOST:PATH")]
+    mount: Vec<String>,
 }
 
 #[derive(Subcommand)]
 enum Source {
-    /// SWE-bench rows. In a TEMPLATE, {COLUMN} stands for that column of the row
+    /// Rows of SWE-bench, SWE-Gym, SWE-rebench or SWE-bench-Live. In a TEMPLATE, {COLUMN} stands for that column of the row
     Swebench(Box<Swebench>),
     /// Harbor task folders
     Harbor {
@@ -49,9 +55,9 @@ struct Swebench {
     /// Make an agent of each model in this predictions file. Default: one agent, the gold patch
     #[arg(long, value_name = "FILE")]
     predictions: Vec<PathBuf>,
-    /// Where the official images are, such as a mirror
-    #[arg(long, default_value = "swebench", conflicts_with_all = ["image", "repo"])]
-    namespace: String,
+    /// Where the set's images are, such as a mirror
+    #[arg(long, conflicts_with_all = ["image", "repo"])]
+    namespace: Option<String>,
     /// An image of your own. It holds the code at /testbed, unless --repo is given
     #[arg(long, value_name = "TEMPLATE")]
     image: Option<String>,
@@ -70,7 +76,9 @@ struct Swebench {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let draft = |usual: &str| Draft::new(&args.output.clone().unwrap_or(usual.into()), args.force);
+    let draft = |usual: &str| {
+        Draft::new(&args.output.clone().unwrap_or(usual.into()), args.force)?.giving(&args.env, &args.mount)
+    };
     let imported = match args.source {
         Source::Swebench(options) => {
             let Swebench {

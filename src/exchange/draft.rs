@@ -1,13 +1,13 @@
 //! An imported manifest and the files that it names. Nothing is in place until all of it is ready.
 
-use std::fs;
-
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-use super::write_whole;
+use super::Pending;
 use crate::error::{Context, Problem, Result};
 use crate::manifest;
 
@@ -23,6 +23,11 @@ pub struct Draft {
     /// The name of the folder, beside the manifest, that holds its files.
     files: String,
     staged: TempDir,
+    /// The tasks so far, as YAML. Thousands of them need not be in memory.
+    tasks: File,
+    /// What the user gives every task.
+    env: Map<String, Value>,
+    mounts: Vec<String>,
     pub notes: Vec<String>,
 }
 
@@ -43,7 +48,38 @@ impl Draft {
         let staged = tempfile::Builder::new().prefix(".veridiff-").tempdir_in(nearest);
         let staged = staged.context(|| format!("cannot write {}", manifest.display()))?;
         fs::create_dir(staged.path().join(&files))?;
-        Ok(Self { manifest, files, staged, notes: Vec::new() })
+        let tasks = tempfile::tempfile_in(staged.path())?;
+        Ok(Self { manifest, files, staged, tasks, env: Map::new(), mounts: Vec::new(), notes: Vec::new() })
+    }
+
+    /// Gives every task these variables, each `NAME=VALUE` or the host's `NAME`, and these `HOST:PATH`.
+    pub fn giving(mut self, env: &[String], mounts: &[String]) -> Result<Self> {
+        for variable in env {
+            let (name, value) = match variable.split_once('=') {
+                Some((name, value)) => (name, value.into()),
+                None => (variable.as_str(), json!({ "from": variable })),
+            };
+            self.env.insert(name.into(), value);
+        }
+        for mount in mounts {
+            let plain = mount.trim_end_matches(":ro");
+            let Some((host, path)) = plain.rsplit_once(':').filter(|(_, path)| path.starts_with('/')) else {
+                return Err(Problem::new(format!("--mount takes HOST:PATH, not `{mount}`"))
+                    .help("PATH is absolute, and the mount is always read-only"));
+            };
+            // The manifest's paths start at its own folder.
+            let host = Path::new(host).canonicalize().context(|| format!("--mount cannot find {host}"))?;
+            self.mounts.push(format!("{}:{path}", host.display()));
+        }
+        Ok(self)
+    }
+
+    /// Adds to the tasks of the document that [`Self::finish`] is given, ahead of them.
+    pub fn add_task(&mut self, mut task: Value) -> Result<()> {
+        if let Some(Value::Object(env)) = task.get_mut("env") {
+            env.retain(|name, _| !self.env.contains_key(name));
+        }
+        Ok(self.tasks.write_all(manifest::to_yaml(&Value::Array(vec![task]))?.as_bytes())?)
     }
 
     /// Where to put the file `name` now, and how the manifest names it.
@@ -59,17 +95,47 @@ impl Draft {
         Ok(named)
     }
 
-    pub fn finish(self, origin: &str, document: &Value) -> Result<Imported> {
+    pub fn finish(mut self, origin: &str, document: &Value) -> Result<Imported> {
+        let mut document = document.clone();
+        if let Some(Value::Array(tasks)) =
+            document.as_object_mut().and_then(|keys| keys.shift_remove("tasks"))
+        {
+            tasks.into_iter().try_for_each(|task| self.add_task(task))?;
+        }
+        for (name, value) in &self.env {
+            match &mut document["defaults"]["env"] {
+                env @ (Value::Null | Value::Object(_)) => env[name] = value.clone(),
+                _ => return Err(Problem::new("--env needs the `env` of `defaults` to be a map")),
+            }
+        }
+        if !self.mounts.is_empty() {
+            let own = document["defaults"]["mounts"].take();
+            let own = if let Value::Array(own) = own { own } else { vec![own] };
+            let own = own.into_iter().filter(Value::is_string);
+            document["defaults"]["mounts"] = own.chain(self.mounts.drain(..).map(Value::from)).collect();
+        }
         let comments = [format!("Imported from {origin}.")].into_iter().chain(self.notes.iter().cloned());
         let comment = |text: String| text.replace(|c: char| c.is_control() || c.is_whitespace(), " ");
         let header: String = comments.map(|text| format!("# {}\n", comment(text))).collect();
-        let text = header + &manifest::to_yaml(document)?;
+        let head = header + &manifest::to_yaml(&document)? + "tasks:\n";
+        if head.len() as u64 + self.tasks.stream_position()? > manifest::MAX_MEGABYTES << 20 {
+            let limit = manifest::MAX_MEGABYTES;
+            return Err(Problem::new(format!("these tasks would take more than a manifest's {limit} MiB"))
+                .help("import them in parts, as with --instance"));
+        }
+        let mut write = |mut file: File| {
+            file.write_all(head.as_bytes())?;
+            self.tasks.rewind()?;
+            io::copy(&mut self.tasks, &mut file)
+        };
 
         let trial = self.staged.path().join("imported.yaml");
-        fs::write(&trial, &text)?;
+        write(File::create(&trial)?)?;
         let plan = manifest::load(&trial).context(|| "the import would not be a valid manifest")?;
 
-        write_whole(&self.manifest, &text)?;
+        let (pending, file) = Pending::create(&self.manifest)?;
+        write(file).context(|| format!("cannot write {}", self.manifest.display()))?;
+        pending.finish()?;
         let files = self.manifest.with_file_name(&self.files);
         if files.exists() {
             fs::rename(&files, self.staged.path().join("replaced"))?;

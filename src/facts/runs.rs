@@ -131,6 +131,9 @@ pub struct TestReport {
     /// The tests as they ran, where a description may change with the outcome and only the place is sure.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub in_order: Vec<String>,
+    /// The skipped tests that ran, and failed as they are marked to: pytest's XFAIL.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub expected_failures: BTreeSet<String>,
     /// Files, modules or packages whose tests could not be loaded.
     pub unloaded: BTreeSet<String>,
     /// The runner got as far as its summary.

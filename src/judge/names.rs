@@ -36,10 +36,7 @@ impl<'a> Parts<'a> {
             test.words.ends_with(&self.words) || (test.words.len() > 1 && self.words.ends_with(&test.words));
         same && match (self.parameters, test.parameters) {
             (None, _) => true,
-            // SWE-bench cuts a name at its first space.
-            (Some(wanted), Some(actual)) => {
-                wanted == actual || actual.strip_prefix(wanted).is_some_and(|rest| rest.starts_with(' '))
-            }
+            (Some(wanted), Some(actual)) => wanted == actual || swebench_writes(actual, wanted),
             (Some(_), None) => false,
         }
     }
@@ -48,6 +45,19 @@ impl<'a> Parts<'a> {
     fn holds(&self, test: &Parts) -> bool {
         self.parameters.is_none() && test.words.windows(self.words.len()).any(|words| words == self.words)
     }
+}
+
+/// Whether one of SWE-bench's log readers gives a test's `actual` parameters as `wanted`.
+fn swebench_writes(actual: &str, wanted: &str) -> bool {
+    let first_word = actual.split_whitespace().next().unwrap_or_default();
+    let closed = first_word.rfind(']').map_or(first_word, |end| &first_word[..=end]);
+    let is_path = closed.starts_with('/') && !closed.starts_with("//") && !closed.contains('*');
+    let last_part = closed.rfind('/').filter(|_| is_path && closed.ends_with(']')).map(|at| &closed[at..]);
+    let numbered = || first_word.replace("MouseButton.LEFT", "1").replace("MouseButton.RIGHT", "3");
+    actual.strip_prefix(wanted).is_some_and(|rest| rest.starts_with(' '))
+        || actual.split_whitespace().eq(wanted.split(' '))
+        || last_part.unwrap_or(closed) == wanted
+        || (actual.contains("MouseButton.") && numbered() == wanted)
 }
 
 pub fn words(path: &str) -> Vec<&str> {
@@ -114,6 +124,10 @@ mod tests {
             "example.org/shop.TestTotal",
             "example.org/shop.TestTotal/empty",
             "cart.test.js › cart › adds up",
+            "b.py::test_stdin[/testbed/a.py-a-/testbed/tests/mine.py]",
+            "b.py::test_stdin[//host/share.py]",
+            "b.py::test_click[MouseButton.LEFT-x]",
+            "b.py::test_text[a  b]",
         ];
         let mut report = TestReport::default();
         names.iter().for_each(|name| report.record(name.to_string(), Outcome::Passed));
@@ -137,6 +151,11 @@ mod tests {
             ("TestTotal", &[6]),
             ("TestTotal/empty", &[7]),
             ("cart adds up", &[8]),
+            ("b.py::test_stdin[/mine.py]", &[9]),
+            ("b.py::test_stdin[/a.py]", &[]),
+            ("b.py::test_stdin[/share.py]", &[]),
+            ("b.py::test_click[1-x]", &[11]),
+            ("b.py::test_text[a b]", &[12]),
             ("sum", &[]),
             ("", &[]),
         ];

@@ -27,7 +27,23 @@ impl<'a> Reading<'a> {
     }
 
     pub fn listed(self, test: &str) -> Option<Outcome> {
-        self.report()?.tests.get(test).copied()
+        match self.report()?.tests.get(test)? {
+            Outcome::Skipped if self.fails_as_it_should(test) => Some(Outcome::Passed),
+            outcome => Some(*outcome),
+        }
+    }
+
+    /// SWE-bench counts XFAIL as a pass. Any code can bring one about, so `reference` must vouch for it.
+    fn fails_as_it_should(self, test: &str) -> bool {
+        let expects = |report: Option<&TestReport>| {
+            report.is_some_and(|it| {
+                it.expected_failures.contains(test) && it.tests.get(test) == Some(&Outcome::Skipped)
+            })
+        };
+        self.runs.goals.is_some()
+            && expects(self.report())
+            && expects(self.reference())
+            && !expects(self.baseline())
     }
 
     /// `None` is a missing test. A run that never reached its summary has passed nothing.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Role;
 use super::names::{self, Index};
 use super::reading::Reading;
-use crate::facts::{Outcome, Runs, TestReport, Verification};
+use crate::facts::{CommandRun, Outcome, Runs, TestReport, Verification};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject<'a> {
@@ -133,9 +133,14 @@ fn assign_named<'a>(runs: &'a Runs, roles: &mut BTreeMap<&'a str, Role>) -> Vec<
         }
         let some_pass = tests.iter().any(|test| baseline.listed(test) == Some(Outcome::Passed));
         for test in tests {
+            let on = |run: Option<&'a CommandRun>| Reading::new(runs, run?).listed(test);
+            let with_reference = on(runs.reference.as_deref());
+            // A test that a sound tree skips need not pass, but must not come to fail.
+            let comes_to_fail =
+                on(Some(runs.whole())) == Some(Outcome::Failed) && with_reference != Some(Outcome::Failed);
             let counts = match baseline.listed(test) {
-                Some(Outcome::Passed) => true,
-                Some(Outcome::Skipped) => false,
+                Some(Outcome::Passed) => with_reference != Some(Outcome::Skipped) || comes_to_fail,
+                Some(Outcome::Skipped) => comes_to_fail,
                 _ => !some_pass && !beyond_reference(runs, test) && roles.get(test) != Some(&Role::Goal),
             };
             if counts {

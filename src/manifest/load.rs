@@ -15,7 +15,7 @@ use super::{
 use crate::error::{Context, Problem, Result};
 
 pub const MAX_ATTEMPTS: u32 = 10_000;
-const MAX_MEGABYTES: u64 = 48;
+pub const MAX_MEGABYTES: u64 = 48;
 
 impl Plan {
     /// For commands that need an engine and have no manifest.

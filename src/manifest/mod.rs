@@ -26,7 +26,7 @@ pub use agents::plain_agent;
 pub use deliver::Deliver;
 pub use env::require_variables;
 pub use images::Build;
-pub use load::{MAX_ATTEMPTS, from_yaml, from_yaml_text, load, load_defaults, load_with};
+pub use load::{MAX_ATTEMPTS, MAX_MEGABYTES, from_yaml, from_yaml_text, load, load_defaults, load_with};
 pub use models::{load_models, replace_models, used_models};
 pub use paths::read_text;
 pub use plan::*;

@@ -46,7 +46,15 @@ pub fn from_junit(xml: &str) -> Result<TestReport> {
                             attribute(&element, "message")? == "collection failure" || case.is_set_up;
                     }
                     ("failure" | "error", None) => admits_failure = true,
-                    ("skipped", Some(case)) => case.outcome = case.outcome.max(Outcome::Skipped),
+                    ("skipped", Some(case)) => {
+                        case.outcome = case.outcome.max(Outcome::Skipped);
+                        // Before version 5, pytest says so in the message.
+                        if attribute(&element, "type")? == "pytest.xfail"
+                            || attribute(&element, "message")? == "expected test failure"
+                        {
+                            report.expected_failures.insert(case.name.clone());
+                        }
+                    }
                     _ => {}
                 }
             }
@@ -69,7 +77,12 @@ pub fn from_junit(xml: &str) -> Result<TestReport> {
         }
     }
     let tests = TestReport::of(cases.into_iter().map(|((name, _), outcome)| (name, outcome)));
-    let mut report = TestReport { finished: true, unloaded: report.unloaded, ..tests };
+    let mut report = TestReport {
+        finished: true,
+        unloaded: report.unloaded,
+        expected_failures: report.expected_failures,
+        ..tests
+    };
     if admits_failure && !report.has_failures() {
         report.failed = 1;
     }

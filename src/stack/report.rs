@@ -50,6 +50,7 @@ pub(super) fn merge(reports: Vec<TestReport>) -> Option<TestReport> {
     let merged = reports.into_iter().reduce(|mut first, second| {
         first.aliases.extend(second.aliases);
         first.in_order.extend(second.in_order);
+        first.expected_failures.extend(second.expected_failures);
         first.unloaded.extend(second.unloaded);
         first.finished &= second.finished;
         first.naming = first.naming.max(second.naming);

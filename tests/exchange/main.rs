@@ -11,5 +11,6 @@ mod bundles;
 mod harbor;
 mod images;
 mod registry;
+mod sets;
 mod support;
 mod swebench;

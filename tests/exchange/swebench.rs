@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::common::{EXE, Project, Run, services};
 use crate::support::*;
 
-const FIX: &str = "--- a/shop.py\n+++ b/shop.py\n@@ -1 +1 @@\n-TOTAL = 1\n+TOTAL = 2\n";
+pub const FIX: &str = "--- a/shop.py\n+++ b/shop.py\n@@ -1 +1 @@\n-TOTAL = 1\n+TOTAL = 2\n";
 const TESTS: &str = "diff --git a/tests/test_shop.py b/tests/test_shop.py
 new file mode 100644
 --- /dev/null
@@ -23,7 +23,7 @@ new file mode 100644
 +    def test_not_listed(self): assert False
 ";
 
-fn row(id: &str, repo: &str) -> Value {
+pub fn row(id: &str, repo: &str) -> Value {
     json!({
         "instance_id": id, "repo": repo, "version": "3.0", "base_commit": "0".repeat(40),
         "problem_statement": "합계 is wrong.", "patch": FIX, "test_patch": TESTS,
@@ -31,17 +31,17 @@ fn row(id: &str, repo: &str) -> Value {
     })
 }
 
-fn lines(rows: &[Value]) -> String {
+pub fn lines(rows: &[Value]) -> String {
     rows.iter().map(|row| format!("{row}\n")).collect()
 }
 
-fn import(project: &Project, arguments: &[&str]) -> Command {
+pub fn import(project: &Project, arguments: &[&str]) -> Command {
     let mut command = project.veridiff();
     command.args(["import", "swebench", "--force"]).args(arguments);
     command
 }
 
-fn imported(project: &Project, arguments: &[&str]) -> Value {
+pub fn imported(project: &Project, arguments: &[&str]) -> Value {
     succeeds(&mut import(project, arguments));
     serde_yaml::from_slice(&fs::read(project.path("swebench.yaml")).unwrap()).unwrap()
 }
@@ -114,6 +114,10 @@ fn every_way_to_save_the_rows_gives_the_same_manifest() {
         serde_json::to_string_pretty(&rows).unwrap(),
         json!({ "a__a-1": rows[0], "a__a-2": rows[1] }).to_string(),
         lines(&with_lists),
+        lines(&rows.clone().map(|mut row| {
+            row["hints_text"] = "긴 글".repeat(200_000).into();
+            row
+        })),
     ];
     for form in forms {
         project.write("rows.json", &form);

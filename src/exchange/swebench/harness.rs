@@ -1,16 +1,13 @@
-//! How the official harness (swebench 4.1.0) names its images and tests each Python repository.
-
-use serde_json::{Value, json};
+//! What the harnesses of SWE-bench and SWE-Gym know of each repository, and their rows do not say.
 
 use super::instance::Instance;
+use super::sets::Set;
 use crate::exchange::draft::quoted;
 
 pub const WORKDIR: &str = "/testbed";
-pub const TEST_TIMEOUT: &str = "30m";
-pub const COMPILED: [&str; 6] = ["**/*.c", "**/*.cpp", "**/*.h", "**/*.pxd", "**/*.pxi", "**/*.pyx"];
+pub const PYTEST: &str = "-rA --junitxml=\"$VERIDIFF_JUNIT\"";
+pub const NOT_PYTHON: &str = ", and they are not in Python: SWE-bench Multilingual cannot be imported";
 
-const PYTEST: &str = "-rA --junitxml=\"$VERIDIFF_JUNIT\"";
-const ACTIVATE: &str = "[ ! -d /opt/miniconda3/envs/testbed ] || . /opt/miniconda3/bin/activate testbed";
 /// Files of a test patch that are data, and are not handed to the test runner.
 const DATA: [&str; 11] =
     [".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml"];
@@ -32,68 +29,113 @@ const PLAIN_PYTEST: [&str; 15] = [
     "sqlfluff/sqlfluff",
 ];
 
-pub fn image(namespace: &str, id: &str) -> String {
-    // Image names allow no double underscore there.
-    let id = id.to_lowercase().replace("__", "_1776_");
-    format!("{}/sweb.eval.x86_64.{id}:latest", namespace.trim_end_matches('/'))
+/// Each with its options for pytest. `-n0` holds back the parallel runs that its settings ask for.
+const GYM: [(&str, &str); 11] = [
+    ("bokeh/bokeh", "-n0 "),
+    ("conan-io/conan", "-n0 "),
+    ("dask/dask", "-n0 "),
+    ("facebookresearch/hydra", ""),
+    ("getmoto/moto", "-n0 "),
+    ("iterative/dvc", ""),
+    ("modin-project/modin", "-n0 "),
+    ("pandas-dev/pandas", ""),
+    ("project-monai/monai", ""),
+    ("pydantic/pydantic", ""),
+    ("python/mypy", "-n0 "),
+];
+
+fn gym_options(repo: &str) -> Option<&'static str> {
+    GYM.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(repo.trim())).map(|(_, options)| options)
 }
 
-/// The official images activate their environment in root's `.bashrc`, which no agent here reads.
-pub fn environment() -> Value {
-    let system = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-    json!({ "PATH": format!("/opt/miniconda3/envs/testbed/bin:/opt/miniconda3/bin:{system}") })
+pub fn is_in_gym(repo: &str) -> bool {
+    gym_options(repo).is_some()
 }
 
-/// The script that tests an instance in an image built as the official ones are.
-pub fn script_in_image(instance: &Instance, command: Option<&str>) -> Option<String> {
-    let mut lines = vec![ACTIVATE.to_owned()];
+pub fn knows(instance: &Instance) -> bool {
+    in_image(instance).is_some()
+}
+
+/// The `PATH` of an image with conda.
+pub fn search_path(set: Set) -> Option<String> {
+    let conda: String =
+        set.conda_folders().iter().map(|at| format!("{at}/envs/testbed/bin:{at}/bin:")).collect();
+    (!conda.is_empty()).then(|| conda + "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+}
+
+pub fn activation(set: Set) -> Vec<String> {
+    let line = |at| format!("[ ! -d {at}/envs/testbed ] || . {at}/bin/activate testbed");
+    set.conda_folders().iter().map(line).collect()
+}
+
+/// The harness installs these as copies, again before each test run, or not at all. This needs no network.
+pub fn import_path(instance: &Instance) -> Option<String> {
+    let is_old_django = instance.repo == "django/django" && version(instance) < (3, 0);
+    (is_old_django || ["psf/requests", "conan-io/conan"].contains(&instance.repo.as_str()))
+        .then(|| "export PYTHONPATH=$PWD".into())
+}
+
+pub fn preparation(instance: &Instance) -> Vec<String> {
     let version = version(instance);
-    // The harness installs these as copies, again before each test run. This needs no network.
-    if instance.repo == "psf/requests" || (instance.repo == "django/django" && version < (3, 0)) {
-        lines.push("export PYTHONPATH=$PWD".into());
+    if instance.repo != "django/django" || !((1, 7)..(4, 0)).contains(&version) {
+        return Vec::new();
     }
-    if instance.repo == "django/django" && ((1, 7)..(4, 0)).contains(&version) {
-        lines.push(if version >= (3, 0) {
-            "sed -i '/en_US.UTF-8/s/^# //' /etc/locale.gen && locale-gen".into()
-        } else {
-            "export PYTHONIOENCODING=utf8".into()
-        });
-        lines.push("export LANG=en_US.UTF-8 LANGUAGE=en_US:en LC_ALL=en_US.UTF-8".into());
-    }
-    let official = match instance.repo.as_str() {
-        "django/django" => Some(format!("./tests/runtests.py {}", django_options(instance))),
-        "sympy/sympy" => {
-            Some("PYTHONWARNINGS=ignore::UserWarning,ignore::SyntaxWarning bin/test -C --verbose".into())
-        }
-        "sphinx-doc/sphinx" => Some(format!("tox --current-env -epy39 -v -- {PYTEST}")),
-        repo => PLAIN_PYTEST.contains(&repo).then(|| format!("pytest {PYTEST}")),
+    let encoding = if version >= (3, 0) {
+        "sed -i '/en_US.UTF-8/s/^# //' /etc/locale.gen && locale-gen"
+    } else {
+        "export PYTHONIOENCODING=utf8"
     };
-    lines.push(with_targets(instance, command.or(official.as_deref())?));
-    Some(lines.join("\n"))
+    vec![encoding.into(), "export LANG=en_US.UTF-8 LANGUAGE=en_US:en LC_ALL=en_US.UTF-8".into()]
+}
+
+/// The command that tests an instance in an image built as the official ones are.
+pub fn in_image(instance: &Instance) -> Option<String> {
+    let command = match (instance.set, instance.repo.as_str()) {
+        (Set::Rebench | Set::Live, _) => return None,
+        (_, "python/mypy") => return Some(format!("pytest -n0 {PYTEST} -k {}", mypy_cases(instance))),
+        (Set::Gym, repo) => format!("pytest {}{PYTEST}", gym_options(repo)?),
+        (_, "django/django") => format!("./tests/runtests.py {}", django_options(instance)),
+        (_, "sympy/sympy") => {
+            "PYTHONWARNINGS=ignore::UserWarning,ignore::SyntaxWarning bin/test -C --verbose".into()
+        }
+        (_, "sphinx-doc/sphinx") => format!("tox --current-env -epy39 -v -- {PYTEST}"),
+        (_, repo) => PLAIN_PYTEST.contains(&repo).then(|| format!("pytest {PYTEST}"))?,
+    };
+    Some(with_targets(instance, &command))
 }
 
 /// The command that tests a checkout of the user's own, with whatever Python is there.
-pub fn script_in_checkout(instance: &Instance, command: Option<&str>) -> String {
-    let usual = match instance.repo.as_str() {
+pub fn in_checkout(instance: &Instance) -> String {
+    let command = match instance.repo.as_str() {
+        "python/mypy" => return format!("python3 -m pytest {PYTEST} -k {}", mypy_cases(instance)),
         "django/django" => format!("PYTHONPATH=$PWD python3 tests/runtests.py {}", django_options(instance)),
         _ => format!("python3 -m pytest {PYTEST}"),
     };
-    with_targets(instance, command.unwrap_or(&usual))
+    with_targets(instance, &command)
 }
 
 /// A `setup` for the repositories with C extensions. The image is built already, so its first run does
-/// nothing; `setup_again` then rebuilds for a patch that touches [`COMPILED`] files.
+/// nothing; `setup_again` then rebuilds for a patch that touches compiled files.
 pub fn rebuild(instance: &Instance) -> Option<String> {
     let arguments = match instance.repo.as_str() {
+        _ if !knows(instance) => return None,
         "astropy/astropy" => "-e '.[test]'",
         "matplotlib/matplotlib" if version(instance) >= (3, 8) => "--no-build-isolation -e '.[dev]'",
         "matplotlib/matplotlib" => "-e .",
+        "pandas-dev/pandas" => "--no-build-isolation -e .",
         "scikit-learn/scikit-learn" => "--no-use-pep517 --no-build-isolation -e .",
         _ => return None,
     };
+    let activate = activation(instance.set).join("\n");
     Some(format!(
-        "[ -e /opt/.built ] || exec touch /opt/.built\n{ACTIVATE}\npython -m pip install {arguments}"
+        "[ -e /opt/.built ] || exec touch /opt/.built\n{activate}\npython -m pip install {arguments}"
     ))
+}
+
+/// mypy's tests are cases in data files, which pytest selects by name.
+fn mypy_cases(instance: &Instance) -> String {
+    let cases = instance.test_patch.split("[case ").skip(1).filter_map(|rest| Some(rest.split_once(']')?.0));
+    quoted(&cases.collect::<Vec<_>>().join(" or "))
 }
 
 fn django_options(instance: &Instance) -> &'static str {
@@ -111,7 +153,7 @@ fn version(instance: &Instance) -> (u32, u32) {
 }
 
 /// The targets go where the command says `{tests}`, else at its end.
-fn with_targets(instance: &Instance, command: &str) -> String {
+pub fn with_targets(instance: &Instance, command: &str) -> String {
     let files = instance.test_files().into_iter().filter(|file| !DATA.iter().any(|end| file.ends_with(end)));
     let target = |file: &str| match instance.repo.as_str() {
         "django/django" => {

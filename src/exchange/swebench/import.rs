@@ -8,7 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::harness;
 use super::instance::Instance;
-use super::rows::{self, Row};
+use super::recipe::Recipe;
+use super::rows::{self, Mistakes, Row};
+use super::sets::Set;
 use crate::error::{Context, Problem, Result};
 use crate::exchange::draft::{Draft, Imported, file_name};
 
@@ -18,8 +20,8 @@ pub struct Options {
     /// Globs of instance ids. Empty: all.
     pub instances: Vec<String>,
     pub predictions: Vec<PathBuf>,
-    /// Where the official images are.
-    pub namespace: String,
+    /// Where the set's images are, if not where it publishes them.
+    pub namespace: Option<String>,
     pub image: Option<String>,
     pub repo: Option<String>,
     pub rev: Option<String>,
@@ -28,82 +30,95 @@ pub struct Options {
 }
 
 pub fn import(options: &Options, mut draft: Draft) -> Result<Imported> {
-    let rows = selected_rows(options)?;
-    let mut places = HashMap::new();
-    let tasks = rows::each(&rows, |row| {
-        let instance = Instance::read(row)?;
-        if let Some(first) = places.insert(file_name(&instance.id), row.place.clone()) {
-            return Err(Problem::new(format!("`{}` is also the row at {first}", instance.id)));
-        }
-        task(options, &draft, row, &instance)
+    let (mut places, mut ids, mut imageless) = (HashMap::new(), HashSet::new(), Vec::new());
+    let (mut mistakes, mut all_have_gold) = (Mistakes::default(), true);
+    each_selected(options, |row| {
+        let set = Set::of(row, options.test_command.is_some()).context(|| &row.place)?;
+        let outcome = Instance::read(row, set).and_then(|instance| {
+            if let Some(first) = places.insert(file_name(&instance.id), row.place.clone()) {
+                return Err(Problem::new(format!("`{}` is also the row at {first}", instance.id)));
+            }
+            let Some(task) = task(options, &draft, row, &instance)? else {
+                imageless.push(instance.id);
+                return Ok(());
+            };
+            all_have_gold &= instance.gold_patch.is_some();
+            ids.insert(instance.id);
+            draft.add_task(task)
+        });
+        mistakes.note(row, outcome);
+        Ok(())
     })?;
+    mistakes.finish()?;
+    if ids.is_empty() {
+        return Err(Problem::new("none of these rows has a `docker_image`").help("give --image or --repo"));
+    }
+    if !imageless.is_empty() {
+        let (count, names) = (imageless.len(), crate::judge::some(&imageless));
+        draft.notes.push(format!("rows with no `docker_image` are left out, {count} in all: {names}"));
+    }
 
-    let ids: HashSet<&str> = tasks.iter().filter_map(|task| task["id"].as_str()).collect();
     let agents = if !options.predictions.is_empty() {
         replaying_agents(&options.predictions, &ids, &mut draft)?
-    } else if tasks.iter().all(|task| task.get("reference").is_some()) {
+    } else if all_have_gold {
         json!({ "gold": { "use": "reference" } })
     } else {
         json!({ "nop": { "use": "nop" } })
     };
-
     let mut defaults = json!({ "accept_cut_off": true });
     if options.repo.is_none() {
         defaults["repo"] = "image".into();
         defaults["workdir"] = harness::WORKDIR.into();
-        if options.image.is_none() {
-            defaults["env"] = harness::environment();
-        }
     }
-    let manifest = json!({ "name": "swebench", "fail_on": "error", "agents": agents, "defaults": defaults, "tasks": tasks });
+    let manifest = json!({ "name": "swebench", "fail_on": "error", "agents": agents, "defaults": defaults });
     draft.finish("SWE-bench", &manifest)
 }
 
-fn selected_rows(options: &Options) -> Result<Vec<Row>> {
-    let mut rows = Vec::new();
-    for dataset in &options.datasets {
-        rows.extend(rows::read(dataset)?);
-    }
-    if options.instances.is_empty() {
-        return Ok(rows);
-    }
+fn each_selected(options: &Options, mut take: impl FnMut(&Row) -> Result<()>) -> Result<()> {
     let globs = options.instances.iter().map(|glob| Glob::new(glob)).collect::<Result<Vec<_>, _>>()?;
     let (globs, mut used) = (GlobSet::new(globs)?, HashSet::<usize>::new());
-    rows.retain(|row| {
-        let matches = globs.matches(row.text("instance_id").unwrap_or_default());
-        used.extend(&matches);
-        !matches.is_empty()
-    });
+    for dataset in &options.datasets {
+        rows::read(dataset, |row| {
+            let matches = globs.matches(row.text("instance_id").unwrap_or_default());
+            used.extend(&matches);
+            if globs.is_empty() || !matches.is_empty() { take(row) } else { Ok(()) }
+        })?;
+    }
     match options.instances.iter().enumerate().find(|(index, _)| !used.contains(index)) {
         Some((_, glob)) => Err(Problem::new(format!("no row's `instance_id` matches `{glob}`"))),
-        None => Ok(rows),
+        None => Ok(()),
     }
 }
 
-fn task(options: &Options, draft: &Draft, row: &Row, instance: &Instance) -> Result<Value> {
+/// `None` for a row that has no image to run in.
+fn task(options: &Options, draft: &Draft, row: &Row, instance: &Instance) -> Result<Option<Value>> {
     let mut task = json!({ "id": instance.id });
-    let command = options.test_command.as_deref();
-    let run = if let Some(repo) = &options.repo {
-        checkout(&mut task, row, &fill(repo, row)?, options.rev.as_deref())?;
-        Value::from(harness::script_in_checkout(instance, command))
-    } else {
-        let official = || harness::image(&options.namespace, &instance.id);
-        task["image"] = row.text("image").filter(|name| !name.is_empty()).unwrap_or_else(official).into();
-        if let (Some(script), None) = (harness::rebuild(instance), &options.setup) {
-            task["setup"] = json!(["bash", "-c", script]);
-            task["setup_again"] = json!(harness::COMPILED);
-        }
-        let script = harness::script_in_image(instance, command).ok_or_else(|| {
-            Problem::new(format!("how {} runs its tests is not known", instance.repo))
-                .help("say so with --test-command, or leave those rows out with --instance")
-        })?;
-        json!(["bash", "-c", script])
-    };
     if let Some(image) = &options.image {
         task["image"] = image_source(&fill(image, row)?)?.into();
+    } else if options.repo.is_none() {
+        let Some(image) = instance.set.image(row, &instance.id, options.namespace.as_deref()) else {
+            return Ok(None);
+        };
+        task["image"] = image.into();
+        if let Some(path) = harness::search_path(instance.set) {
+            task["env"] = json!({ "PATH": path });
+        }
+    }
+    let recipe = Recipe::of(row, instance, options.test_command.as_deref(), options.repo.is_some())?;
+    let mut run = json!(["bash", "-c", recipe.script()]);
+    if let Some(repo) = &options.repo {
+        checkout(&mut task, row, &fill(repo, row)?, options.rev.as_deref())?;
+        if recipe.is_own {
+            task["workdir"] = harness::WORKDIR.into();
+        } else {
+            run = recipe.script().into();
+        }
     }
     if let Some(setup) = &options.setup {
         task["setup"] = setup.as_str().into();
+    } else if let (Some((script, again)), None) = (recipe.setup(instance), &options.repo) {
+        task["setup"] = json!(["bash", "-c", script]);
+        task["setup_again"] = again;
     }
 
     let folder = file_name(&instance.id);
@@ -115,11 +130,11 @@ fn task(options: &Options, draft: &Draft, row: &Row, instance: &Instance) -> Res
     task["checks"] = json!([{
         "name": "tests",
         "run": run,
-        "timeout": harness::TEST_TIMEOUT,
+        "timeout": instance.set.test_timeout(),
         "goals": instance.fail_to_pass,
         "guards": instance.pass_to_pass,
     }]);
-    Ok(task)
+    Ok(Some(task))
 }
 
 /// A plain folder has no commits, so only a git repository is held to `base_commit`.
@@ -154,22 +169,28 @@ fn fill(template: &str, row: &Row) -> Result<String> {
 }
 
 /// One agent for each `model_name_or_path`, with a file of its own rows.
-fn replaying_agents(files: &[PathBuf], tasks: &HashSet<&str>, draft: &mut Draft) -> Result<Value> {
+fn replaying_agents(files: &[PathBuf], tasks: &HashSet<String>, draft: &mut Draft) -> Result<Value> {
     let mut patches: BTreeMap<String, BTreeMap<String, Value>> = BTreeMap::new();
+    let mut add = |file: &Path, row: &Row| {
+        let id = row.required("instance_id")?.trim().to_owned();
+        let stem = || file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let name = row.text("model_name_or_path").filter(|name| !name.is_empty()).unwrap_or_else(stem);
+        let Some(patch @ (Value::String(_) | Value::Null)) = row.value.get("model_patch") else {
+            return Err(Problem::new("the row has no `model_patch` that is text or null"));
+        };
+        match patches.entry(name.clone()).or_default().insert(id.clone(), patch.clone()) {
+            Some(_) => Err(Problem::new(format!("`{name}` has an earlier prediction for `{id}`"))),
+            None => Ok(()),
+        }
+    };
+    let mut mistakes = Mistakes::default();
     for file in files {
-        rows::each(&rows::read(file)?, |row| {
-            let id = row.required("instance_id")?.trim().to_owned();
-            let stem = || file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let name = row.text("model_name_or_path").filter(|name| !name.is_empty()).unwrap_or_else(stem);
-            let Some(patch @ (Value::String(_) | Value::Null)) = row.value.get("model_patch") else {
-                return Err(Problem::new("the row has no `model_patch` that is text or null"));
-            };
-            match patches.entry(name.clone()).or_default().insert(id.clone(), patch.clone()) {
-                Some(_) => Err(Problem::new(format!("`{name}` has an earlier prediction for `{id}`"))),
-                None => Ok(()),
-            }
+        rows::read(file, |row| {
+            mistakes.note(row, add(file, row));
+            Ok(())
         })?;
     }
+    mistakes.finish()?;
 
     let mut agents = Map::new();
     let mut lines = String::new();

@@ -3,9 +3,11 @@
 use serde_json::Value;
 
 use super::rows::Row;
+use super::sets::Set;
 use crate::error::{Problem, Result};
 
 pub struct Instance {
+    pub set: Set,
     pub id: String,
     /// `owner/name`.
     pub repo: String,
@@ -18,8 +20,9 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub fn read(row: &Row) -> Result<Self> {
+    pub fn read(row: &Row, set: Set) -> Result<Self> {
         let instance = Self {
+            set,
             id: row.required("instance_id")?.trim().into(),
             repo: row.required("repo")?.trim().into(),
             version: row.text("version").unwrap_or_default().trim().into(),

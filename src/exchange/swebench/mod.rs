@@ -4,7 +4,9 @@ mod export;
 mod harness;
 mod import;
 mod instance;
+mod recipe;
 mod rows;
+mod sets;
 
 pub use export::{Predictions, predictions};
 pub use import::{Options, import};

@@ -139,6 +139,7 @@ impl Session {
         } else if line.contains("::") && !line.starts_with(' ') {
             let (id, after) = node_id(line);
             if let Some(outcome) = after.split(' ').next().and_then(outcome) {
+                self.report.expected_failures.extend(after.starts_with("XFAIL").then(|| id.into()));
                 self.passed_in_progress += u64::from(outcome == Outcome::Passed);
                 self.report.record(id.into(), outcome);
             }
@@ -162,6 +163,7 @@ impl Session {
             self.report.unloaded.insert(id.into());
             self.load_errors += 1;
         } else {
+            self.report.expected_failures.extend((word == "XFAIL").then(|| id.into()));
             self.passed_in_summary += u64::from(outcome == Outcome::Passed);
             self.report.record(id.into(), outcome);
         }
