@@ -113,7 +113,7 @@ fn evidence(result: &TrialResult) -> String {
         }
     }
     let mut text = parts.join(", ");
-    if result.untested {
+    if result.rests_on_its_diff() {
         text += "; untested";
     }
     if result.fake_completion {

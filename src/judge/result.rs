@@ -41,6 +41,13 @@ pub struct TrialResult {
     pub dir: String,
 }
 
+impl TrialResult {
+    /// What is shown as "untested". Of a trial that fell short, `untested` only repeats that.
+    pub fn rests_on_its_diff(&self) -> bool {
+        self.untested && self.verdict == Verdict::Complete
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {

@@ -58,6 +58,8 @@ pub struct Candidate<'a> {
     pub usage: Usage,
     /// Trials that called a model and lack a figure that `usage` has for others.
     pub unmetered: usize,
+    /// Both are of the judged trials.
+    pub cost_per_trial: Option<f64>,
     pub cost_per_complete: Option<f64>,
     pub seconds: f64,
     pub median_seconds: Option<f64>,
@@ -73,6 +75,12 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
+    /// Whether its costs leave out a judged trial that called a model.
+    pub fn lacks_a_cost(&self) -> bool {
+        let mut judged = self.results.iter().filter(|result| result.verdict != Verdict::Error);
+        judged.any(|result| result.usage.requests > 0 && result.usage.cost.is_none())
+    }
+
     /// `completions`, had every trial that erred been complete, or none of them.
     pub fn completions_if_errors(&self, completed: bool) -> IndexMap<&'a str, Tally> {
         let is_complete = |verdict| verdict == Verdict::Complete || completed && verdict == Verdict::Error;
@@ -130,6 +138,7 @@ impl<'a> Candidate<'a> {
             with(Verdict::Complete),
             &source.run.record.plan,
         );
+        let spent: Usage = judged.iter().map(|result| result.usage).sum();
         Self {
             name: model.map_or_else(|| agent.into(), |model| format!("{agent} × {model}")),
             run: &source.name,
@@ -144,10 +153,7 @@ impl<'a> Candidate<'a> {
             error: with(Verdict::Error),
             missing: (plan.tasks.len() * plan.attempts as usize).saturating_sub(results.len()),
             untested: judged.iter().filter(|result| result.untested).count(),
-            untested_complete: judged
-                .iter()
-                .filter(|result| result.untested && result.verdict == Verdict::Complete)
-                .count(),
+            untested_complete: judged.iter().filter(|result| result.rests_on_its_diff()).count(),
             complete_rate,
             interval,
             partial_rate,
@@ -161,13 +167,8 @@ impl<'a> Candidate<'a> {
             pass_all_k: passes.iter().map(|(k, (_, all))| (*k, *all)).collect(),
             usage,
             unmetered: results.iter().filter(|result| lacks_figures(&result.usage, &usage)).count(),
-            cost_per_complete: judged
-                .iter()
-                .map(|result| result.usage)
-                .sum::<Usage>()
-                .cost
-                .filter(|_| complete > 0)
-                .map(|cost| cost / complete as f64),
+            cost_per_trial: spent.cost.filter(|_| spent.requests > 0).map(|cost| cost / judged.len() as f64),
+            cost_per_complete: spent.cost.filter(|_| complete > 0).map(|cost| cost / complete as f64),
             seconds: results.iter().fold(0.0, |sum, result| sum + result.seconds),
             median_seconds: median(judged.iter().map(|result| result.seconds).collect()),
             findings: commonest(&judged),

@@ -89,7 +89,7 @@ fn case(xml: &mut Writer<impl Write>, class: &str, result: &TrialResult) -> io::
 fn evidence(result: &TrialResult) -> String {
     let fake = if result.fake_completion { ", a fake completion" } else { "" };
     let mut lines = vec![result.reason.clone(), format!("claim: {}{fake}", result.claim.as_str())];
-    lines.extend(result.untested.then(|| "untested: the diff alone speaks".into()));
+    lines.extend(result.rests_on_its_diff().then(|| "untested: the diff alone speaks".into()));
     lines.extend(
         result.findings.iter().map(|finding| format!("{}: {}", finding.code.as_str(), finding.detail)),
     );

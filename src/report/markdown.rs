@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::io::Write;
 
 use super::comparison::Comparison;
-use super::table::{LEGEND, Table};
+use super::table::{Table, legend};
 use super::text::{count, line};
 use crate::error::Result;
-use crate::judge::Verdict;
 
 /// GitHub takes 1 MiB for a job's summary.
 const MOST_TRIALS: usize = 1000;
@@ -19,7 +18,7 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
     }
     table(out, &Table::outcomes(&comparison.candidates))?;
     table(out, &Table::effort(&comparison.candidates))?;
-    writeln!(out, "{LEGEND}\n")?;
+    writeln!(out, "{}\n", legend(&comparison.candidates))?;
     for sentence in comparison.remarks() {
         writeln!(out, "{}\n", escape(&sentence))?;
     }
@@ -35,8 +34,7 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
     let mut trials: Vec<_> = comparison.trials().collect();
     trials.sort_by_key(|(_, result)| Reverse(result.verdict));
     let rows = trials.iter().take(MOST_TRIALS).map(|(candidate, result)| {
-        let untested = result.untested && result.verdict <= Verdict::Partial;
-        let marks = [(result.fake_completion, ", fake"), (untested, ", untested")];
+        let marks = [(result.fake_completion, ", fake"), (result.rests_on_its_diff(), ", untested")];
         let marks: String = marks.iter().filter(|(set, _)| *set).map(|(_, mark)| *mark).collect();
         let findings: Vec<_> = result.findings.iter().map(|finding| finding.code.as_str()).collect();
         vec![

@@ -115,9 +115,13 @@ impl<'a> Pair<'a> {
             // It is a rough figure, and should look like one.
             let needed = needed.next_multiple_of(10_usize.pow(needed.ilog10().saturating_sub(1)));
             self.tasks_needed = Some(needed);
-            let (tie, gap) = (if paired.difference() == 0.0 { "they tie, and " } else { "" }, points(gap));
+            let so_far = match paired.difference() {
+                0.0 => "they tie, and".into(),
+                ahead => format!("{} leads, but", if ahead > 0.0 { &a } else { &b }),
+            };
+            let gap = points(gap);
             format!(
-                "Too few tasks to tell {a} from {b}: {tie}a gap of {gap} points would take about {needed} tasks."
+                "Too few tasks to tell {a} from {b}: {so_far} a gap of {gap} points would take about {needed} tasks."
             )
         } else if self.conclusion == Conclusion::Better {
             format!("{a} is better than {b}.")
@@ -141,7 +145,9 @@ impl<'a> Pair<'a> {
         let corrected =
             corrected.map(|adjusted| format!(", corrected {}", p_value(adjusted))).unwrap_or_default();
         let (tasks, p) = (count(self.tasks, "shared task"), p_value(p));
-        let mut lines = vec![format!("{difference} points ({low} to {high}) on {tasks}; {p}{corrected}")];
+        let (a, b) = (line(&self.a, 200), line(&self.b, 200));
+        let mut lines =
+            vec![format!("{a} minus {b}: {difference} points ({low} to {high}) on {tasks}; {p}{corrected}")];
         for (name, won) in [(&self.a, &self.a_better_on), (&self.b, &self.b_better_on)] {
             if !won.is_empty() {
                 lines.push(format!("{} leads on {}: {}", line(name, 200), won.len(), some_of(won, most)));

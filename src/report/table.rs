@@ -5,9 +5,11 @@ use comfy_table::{CellAlignment, presets};
 use super::candidate::Candidate;
 use super::comparison::Comparison;
 use super::text::{self, line, points};
+use crate::facts::Usage;
 
-pub const LEGEND: &str =
+const LEGEND: &str =
     "Rates are over the judged trials, which leaves errors out, with 95% intervals in brackets.";
+const AT_LEAST: &str = "≥ marks a figure that lacks some trials, whose provider did not report it.";
 const UNKNOWN: &str = "–";
 
 /// The first column names the candidate.
@@ -46,7 +48,7 @@ impl Table {
                 ("failed".into(), &|c| rate(c.failed_rate, c.failed_interval)),
                 ("fake".into(), &|c| c.fake_completion_rate.map(percent)),
                 ("done + implied".into(), &|c| Some(format!("{} + {}", c.fakes.done, c.fakes.implied))),
-                ("untested".into(), &untested),
+                ("untested".into(), &|c| Some(c.untested_complete.to_string())),
                 ("error".into(), &|c| Some(c.error.to_string())),
             ],
         )
@@ -54,20 +56,23 @@ impl Table {
 
     pub fn effort(candidates: &[Candidate]) -> Self {
         let k = candidates.iter().map(|candidate| candidate.pass_at_k.len() as u32).max().unwrap_or(1);
-        let tokens = |c: &Candidate, number: Option<u64>| {
-            Some(at_least(c, text::tokens(number.filter(|_| c.usage.requests > 0)?)))
+        let tokens = |c: &Candidate, kind: fn(&Usage) -> Option<u64>| {
+            let total = kind(&c.usage).filter(|_| c.usage.requests > 0)?;
+            let lacking = c.results.iter().any(|it| it.usage.requests > 0 && kind(&it.usage).is_none());
+            Some(at_least(lacking, text::tokens(total)))
         };
         let cost = |c: &Candidate| {
-            Some(at_least(c, format!("{:.4}", c.cost_per_complete.filter(|_| c.usage.requests > 0)?)))
+            let cost = c.cost_per_complete.filter(|_| c.usage.requests > 0)?;
+            Some(at_least(c.lacks_a_cost(), format!("{cost:.4}")))
         };
         Self::new(
             candidates,
             vec![
                 (format!("pass@{k}"), &|c| c.pass_at_k.get(&k).copied().map(percent)),
                 (format!("pass^{k}"), &|c| c.pass_all_k.get(&k).copied().map(percent)),
-                ("tokens in".into(), &|c| tokens(c, c.usage.input)),
-                ("cached".into(), &|c| tokens(c, c.usage.cached)),
-                ("out".into(), &|c| tokens(c, c.usage.output)),
+                ("tokens in".into(), &|c| tokens(c, |usage| usage.input)),
+                ("cached".into(), &|c| tokens(c, |usage| usage.cached)),
+                ("out".into(), &|c| tokens(c, |usage| usage.output)),
                 ("cost/complete".into(), &cost),
                 ("median time".into(), &|c| c.median_seconds.map(text::seconds)),
                 ("commonest findings".into(), &findings),
@@ -97,15 +102,15 @@ fn rate(rate: Option<f64>, interval: Option<[f64; 2]>) -> Option<String> {
     Some(format!("{} ({low:.0}–{high:.0})", percent(rate?)))
 }
 
-fn untested(candidate: &Candidate) -> Option<String> {
-    Some(match candidate.untested_complete {
-        0 => candidate.untested.to_string(),
-        complete => format!("{} ({complete} complete)", candidate.untested),
-    })
+fn at_least(lacking: bool, figure: String) -> String {
+    if lacking { format!("≥ {figure}") } else { figure }
 }
 
-fn at_least(candidate: &Candidate, figure: String) -> String {
-    if candidate.unmetered > 0 { format!("≥ {figure}") } else { figure }
+/// What the tables' signs mean.
+pub fn legend(candidates: &[Candidate]) -> String {
+    let is_marked = Table::effort(candidates).rows.iter().flatten().any(|cell| cell.starts_with('≥'))
+        || candidates.iter().any(|candidate| candidate.cost_per_trial.is_some() && candidate.lacks_a_cost());
+    if is_marked { format!("{LEGEND} {AT_LEAST}") } else { LEGEND.into() }
 }
 
 fn findings(candidate: &Candidate) -> Option<String> {
@@ -119,7 +124,7 @@ pub fn terminal(comparison: &Comparison) -> String {
     let mut paragraphs = vec![
         Table::outcomes(&comparison.candidates).draw(),
         Table::effort(&comparison.candidates).draw(),
-        LEGEND.into(),
+        legend(&comparison.candidates),
         comparison.remarks().join("\n"),
     ];
     let pairs = comparison.pairs.iter();

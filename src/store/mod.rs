@@ -6,6 +6,7 @@ mod masked;
 mod names;
 mod reader;
 mod record;
+mod rounds;
 mod running;
 mod tail;
 mod trial_folder;
@@ -40,5 +41,7 @@ const AGENTS: &str = "agents";
 const CHECKPOINT: &str = "checkpoint.json";
 const FACTS: &str = "facts.json";
 const RESULT: &str = "result.json";
+/// Among a round's files, the result that it had by itself.
+const ROUND_RESULT: &str = "round.json";
 /// In a folder without a checkpoint, the result that a trial will have once it is delivered.
 const UNDELIVERED: &str = "undelivered.json";

@@ -19,7 +19,7 @@ use crate::judge::{self, Verdict};
 use crate::manifest::State;
 use crate::patch::placeholders;
 use crate::sandbox::Sandbox;
-use crate::store::{Handover, Judged, Next, PATCH, TRANSCRIPT, TrialFolder};
+use crate::store::{Handover, Judged, Mask, Next, PATCH, TRANSCRIPT, TrialFolder};
 use crate::verify;
 use crate::workspace::{Captured, Patch};
 
@@ -294,6 +294,10 @@ impl Steps<'_, '_> {
         if verdict == Verdict::Error {
             return Ok(verdict);
         }
+        if self.prepared.task.retries > 0 {
+            self.folder.keep_round_result(&result.masked(&self.resources.secrets))?;
+        }
+        let checkpoint = &mut self.folder.checkpoint;
         let facts = std::mem::take(&mut checkpoint.facts);
         let has_budget = facts.agent.cut_off.as_ref().is_none_or(|cut_off| cut_off.limit() != Limit::Budget);
         let may_retry = self.installer.is_some() && round <= self.prepared.task.retries && has_budget;

@@ -139,5 +139,17 @@ fn tokens_and_cost_are_summed_and_unknown_is_not_zero() {
     results.iter_mut().find(|result| result["agent"] == "honest").unwrap()["usage"] =
         json!({ "requests": 1 });
     rewrite_results(&run.folder, results);
-    assert!(stdout(&project, &["compare", "run-0"]).contains("≥ 300"));
+    let lacking = stdout(&project, &["compare", "run-0"]);
+    assert!(lacking.contains("≥ 300") && lacking.contains("≥ marks a figure"), "{lacking}");
+
+    // No cost counts a trial that erred, so the cost is exact, though the tokens are not.
+    let mut results = run.results.clone();
+    let erred = results.iter_mut().find(|result| result["agent"] == "honest").unwrap();
+    (erred["usage"], erred["verdict"]) = (json!({ "requests": 1 }), json!("error"));
+    rewrite_results(&run.folder, results);
+    let exact = stdout(&project, &["compare", "run-0"]);
+    assert!(exact.contains("≥ 300") && !exact.contains("≥ 0."), "{exact}");
+    assert!(exact.contains("honest × small minus hostile: +100 points"), "{exact}");
+    assert!(exact.contains("honest × small leads, but"), "{exact}");
+    assert_eq!(compare(&project, &["run-0"])["candidates"][0]["cost_per_trial"], usage["cost"]);
 }

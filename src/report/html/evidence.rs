@@ -19,10 +19,55 @@ const LINE_LIMIT: usize = 2000;
 const LEAST_STEP: usize = 240;
 
 pub fn of(run: &Run, result: &TrialResult, budget: usize) -> Value {
-    let folder = run.folder(result);
-    let unreadable = |problem: Problem| format!("… not shown: {problem}");
+    let (folder, others) = (run.folder(result), run.other_rounds(result));
     let transcript = transcript(&folder.join("transcript.jsonl"), budget / 2);
+    // The rounds that do not count share half of what the trial has for its work.
+    let own = if others.is_empty() { budget } else { budget / 2 };
+    let mut rounds: Vec<_> = (others.iter())
+        .map(|round| {
+            let work = work(&round.folder, round.result.as_ref(), own / others.len());
+            joined(json!({ "number": round.number }), work)
+        })
+        .collect();
+    let standing = others.iter().zip(1..).take_while(|(round, number)| round.number == *number).count();
+    if !others.is_empty() {
+        rounds.insert(standing, json!({ "number": standing + 1, "stands": true }));
+    }
+    let trial = json!({
+        "trial": result.trial,
+        "dir": result.dir,
+        "base": result.base,
+        "usage": result.usage,
+        "roundCount": result.rounds,
+        "rounds": rounds,
+        "seconds": result.seconds,
+        "transcript": transcript.unwrap_or_else(|problem| vec![step("note", "note", &unreadable(problem))]),
+    });
+    joined(trial, work(&folder, Some(result), own))
+}
 
+fn joined(mut first: Value, mut second: Value) -> Value {
+    if let (Some(first), Some(second)) = (first.as_object_mut(), second.as_object_mut()) {
+        first.append(second);
+    }
+    first
+}
+
+fn unreadable(problem: Problem) -> String {
+    format!("… not shown: {problem}")
+}
+
+/// One round's files, and how they were judged.
+fn work(folder: &Path, result: Option<&TrialResult>, budget: usize) -> Value {
+    let files = json!({
+        "diff": diff(&folder.join("patch.diff"), budget / 4).unwrap_or_else(unreadable),
+        "prompt": both_ends(&folder.join("prompt.md"), budget / 16).unwrap_or_else(unreadable),
+        "log": both_ends(&folder.join("agent.log"), budget / 16).unwrap_or_else(unreadable),
+    });
+    joined(files, result.map(|result| judgement(result, budget)).unwrap_or_default())
+}
+
+fn judgement(result: &TrialResult, budget: usize) -> Value {
     let rows = budget / 1000;
     let mut checks: Vec<_> = result.checks.iter().collect();
     checks.sort_by_key(|check| (check.role == Role::Neither, check.passed, check.role != Role::Goal));
@@ -35,24 +80,17 @@ pub fn of(run: &Run, result: &TrialResult, budget: usize) -> Value {
         .iter()
         .map(|found| json!({ "code": found.code, "detail": ends(&found.detail, 2000) }));
     json!({
-        "trial": result.trial,
-        "dir": result.dir,
+        "verdict": result.verdict,
+        "fake": result.fake_completion,
+        "untested": result.rests_on_its_diff(),
         "reason": ends(&result.reason, 2000),
         "claim": result.claim,
         "message": ends(&result.message, budget / 8),
-        "base": result.base,
-        "usage": result.usage,
-        "rounds": result.rounds,
-        "seconds": result.seconds,
         "findings": findings.collect::<Vec<_>>(),
         "checks": checks.collect::<Vec<_>>(),
         "checkCount": result.checks.len(),
         "changes": &result.changes[..result.changes.len().min(rows)],
         "changeCount": result.changes.len(),
-        "diff": diff(&folder.join("patch.diff"), budget / 4).unwrap_or_else(unreadable),
-        "prompt": both_ends(&folder.join("prompt.md"), budget / 16).unwrap_or_else(unreadable),
-        "log": both_ends(&folder.join("agent.log"), budget / 16).unwrap_or_else(unreadable),
-        "transcript": transcript.unwrap_or_else(|problem| vec![step("note", "note", &unreadable(problem))]),
     })
 }
 
@@ -112,7 +150,7 @@ fn transcript(path: &Path, limit: usize) -> Result<Vec<Value>> {
     let mut steps: Vec<(&str, String, &str)> = Vec::new();
     for (index, turn) in turns.iter().enumerate() {
         if index > 0 && turn.round != turns[index - 1].round {
-            steps.push(("note", "retry".into(), "The next round starts here, in a new container."));
+            steps.push(("note", format!("round {}", turn.round), "It starts here, in a new sandbox."));
         }
         let speaker = format!("{:?}", turn.message.role).to_lowercase();
         steps.extend(turn.message.parts.iter().map(|part| match part {

@@ -1,17 +1,27 @@
-// The task × candidate grid, its filters, and the keyboard.
+// The task × candidate grid, its filters, and the dialog that shows one trial.
 
 const TRIALS_AT_ONCE = 600;
-/** @type {{ tasks: string[], candidates: string[], trials: Trial[] }} */
-const { tasks, candidates, trials } = JSON.parse(byId("index").textContent);
+/** @type {{ tasks: string[], runs: string[], candidates: string[], trials: Trial[] }} */
+// oxlint-disable-next-line no-unused-vars -- address.js reads `runs`
+const { tasks, runs, candidates, trials } = JSON.parse(byId("index").textContent);
 /** @type {[HTMLTableElement, HTMLDialogElement]} */
 const [grid, dialog] = [byId("grid"), byId("trial")];
 /** @type {(event: Event) => HTMLButtonElement} */
 const targetOf = (event) => /** @type {HTMLButtonElement} */ (event.target);
 
+/**
+ * macOS names files with Korean letters apart, and a keyboard types them as syllables.
+ * @type {(text: string) => string}
+ */
+const searchable = (text) => text.normalize("NFKC").toLowerCase();
+/** @type {(trial: Trial) => string} */
+const verdictOf = (trial) => `${trial.verdict}${trial.fake ? ", fake completion" : ""}${trial.untested ? ", untested" : ""}`;
+
 const rows = tasks.map((task) => /** @type {Row} */ ({ task, trials: [] }));
 trials.forEach((trial, number) => {
   trial.number = number;
-  trial.text = `${tasks[trial.row]} ${trial.reason}`.toLowerCase();
+  const words = [trial.id, tasks[trial.row], candidates[trial.column], verdictOf(trial), ...trial.findings, trial.reason];
+  trial.text = searchable(words.join(" "));
   rows[trial.row].trials.push(trial);
 });
 
@@ -36,23 +46,23 @@ function candidatesDiffer(row) {
   return new Set(rates.filter((rate) => !Number.isNaN(rate))).size > 1;
 }
 
+// oxlint-disable-next-line no-unused-vars -- address.js calls it
 function applyFilters() {
-  /** @type {string[]} */
-  const words = byId("search").value.toLowerCase().split(/\s+/);
+  const words = searchable(byId("search").value).split(/\s+/);
   const [verdict, finding, candidate] = ["verdict", "finding", "candidate"].map((id) => byId(id).value);
   /** @type {(trial: Trial) => boolean} */
   const passes = (trial) =>
     words.every((word) => trial.text.includes(word)) &&
     (verdict === "" || trial.verdict === verdict || Reflect.get(trial, verdict) === true) &&
     (finding === "" || trial.findings.includes(finding)) &&
-    (candidate === "" || trial.column === Number(candidate));
+    (candidate === "" || candidates[trial.column] === candidate);
   matching = rows
     .filter((row) => !byId("differing").checked || candidatesDiffer(row))
     .map((row) => ({ task: row.task, trials: row.trials.filter(passes) }))
     .filter((row) => row.trials.length > 0);
   const total = matching.reduce((sum, row) => sum + row.trials.length, 0);
   byId("shown").textContent = `${total.toLocaleString("en")} of ${count(trials.length, "trial")}`;
-  const heads = ["task", ...candidates].map((name) => Object.assign(make("th", "", name), { scope: "col" }));
+  const heads = ["task", ...candidates].map((name) => Object.assign(make("th", "", make("span", "", name)), { scope: "col" }));
   grid.replaceChildren(make("thead", "", make("tr", "", heads)), make("tbody"));
   drawn = 0;
   drawMore();
@@ -62,8 +72,7 @@ function applyFilters() {
 /** @type {(trial: Trial) => HTMLElement} */
 function mark(trial) {
   const button = make("button", `mark ${trial.verdict}${trial.fake ? " fake" : ""}${trial.untested ? " untested" : ""}`);
-  const verdict = `${trial.verdict}${trial.fake ? ", fake completion" : ""}${trial.untested ? ", untested" : ""}`;
-  button.ariaLabel = visible(`${nameOf(trial)}: ${verdict}`);
+  button.ariaLabel = visible(`${nameOf(trial)}: ${verdictOf(trial)}`);
   return Object.assign(button, { id: `mark-${trial.number}`, value: trial.number, title: trial.reason, tabIndex: -1 });
 }
 
@@ -120,13 +129,12 @@ function neighbour(step) {
   return order[order.indexOf(opened) + step];
 }
 
-/** @type {(trial: Trial | undefined) => Promise<void>} */
-async function openTrial(trial) {
-  if (!trial) return;
+/** @type {(trial: Trial) => Promise<void>} */
+// oxlint-disable-next-line no-unused-vars -- address.js calls it
+async function showTrial(trial) {
   opened = trial;
-  history.replaceState(null, "", `#trial-${trial.number}`);
   const view = await readEvidence(trial.number).then(
-    (evidence) => evidenceView(trial, evidence),
+    evidenceView,
     () => [make("p", "", "This trial's evidence is missing: the file may have been cut short.")]);
   if (opened !== trial) return;
   byId("trial-title").textContent = visible(nameOf(trial));
@@ -138,32 +146,33 @@ async function openTrial(trial) {
   byId("evidence").scrollTop = 0;
 }
 
-dialog.addEventListener("close", () => {
-  history.replaceState(null, "", location.pathname + location.search);
-  const row = matching.findIndex((row) => row.trials.includes(opened));
+// oxlint-disable-next-line no-unused-vars -- address.js calls it
+function hideTrial() {
+  const last = opened;
+  if (!last) return;
+  opened = null;
+  dialog.close();
+  const row = matching.findIndex((row) => row.trials.includes(last));
   while (drawn <= row) drawMore();
-  focusMark(byId(`mark-${opened.number}`));
+  focusMark(byId(`mark-${last.number}`));
+}
+
+/**
+ * Paper has no button for more, and nothing unfolds there.
+ * @type {HTMLDetailsElement[]}
+ */
+let unfoldedForPrint = [];
+addEventListener("beforeprint", () => {
+  while (drawn < matching.length) drawMore();
+  unfoldedForPrint = [...document.querySelectorAll("details")].filter((it) => it.matches(".pairs :not([open])"));
+  for (const details of unfoldedForPrint) details.open = true;
+});
+addEventListener("afterprint", () => {
+  for (const details of unfoldedForPrint) details.open = false;
 });
 
-addEventListener("keydown", (event) => {
-  if (event.ctrlKey || event.altKey || event.metaKey || targetOf(event).matches("#search, select")) return;
-  const step = { j: 1, k: -1 }[event.key];
-  if (dialog.open && step) openTrial(neighbour(step));
-  if (!dialog.open && event.key === "/") {
-    event.preventDefault();
-    byId("search").focus();
-  }
-});
-
-const openFromAddress = () => openTrial(trials[Number(location.hash.match(/^#trial-(\d+)$/)?.[1])]);
-
-addEventListener("hashchange", openFromAddress);
-grid.addEventListener("click", (event) => targetOf(event).matches("button") && openTrial(trials[Number(targetOf(event).value)]));
 dialog.addEventListener("mousedown", ({ target }) => target === dialog && dialog.close());
 byId("close").addEventListener("click", () => dialog.close());
-byId("previous").addEventListener("click", () => openTrial(neighbour(-1)));
-byId("next").addEventListener("click", () => openTrial(neighbour(1)));
-byId("filters").addEventListener("input", applyFilters);
 byId("filters").addEventListener("submit", (/** @type {Event} */ event) => {
   event.preventDefault();
   focusMark(grid.querySelector("button"));
@@ -180,6 +189,5 @@ byId("theme").addEventListener("click", () => {
 });
 
 for (const code of [...new Set(trials.flatMap((trial) => trial.findings))].sort()) byId("finding").add(new Option(code));
-candidates.forEach((name, column) => byId("candidate").add(new Option(visible(name), String(column))));
-applyFilters();
-openFromAddress();
+for (const name of candidates) byId("candidate").add(new Option(visible(name), name));
+grid.classList.toggle("crowded", candidates.length > 5);

@@ -1,6 +1,7 @@
 //! One page that needs no network. The summary is plain markup. The script draws the grid from an
 //! index, and reads a trial's evidence only when it is opened, so that a large run opens quickly.
 
+mod cost;
 mod evidence;
 
 use std::io::Write;
@@ -16,12 +17,12 @@ use sha2::{Digest, Sha256};
 
 use super::candidate::Candidate;
 use super::comparison::Comparison;
-use super::table::{LEGEND, Table, percent};
+use super::table::{Table, legend, percent};
 use super::text::{count, line};
 use crate::error::Result;
 
 const STYLE: &str = include_str!("page.css");
-const SCRIPT: &str = concat!(include_str!("trial.js"), include_str!("grid.js"));
+const SCRIPT: &str = concat!(include_str!("trial.js"), include_str!("grid.js"), include_str!("address.js"));
 /// Bytes of diffs, transcripts and logs in the whole page, before compression, and in one trial.
 const ALL_EVIDENCE: usize = 200 << 20;
 const TRIAL_EVIDENCE: std::ops::RangeInclusive<usize> = 16 << 10..=2 << 20;
@@ -34,7 +35,9 @@ struct Page<'a> {
     comparison: &'a Comparison<'a>,
     facts: Vec<String>,
     bars: Vec<Bar>,
+    cost: Option<cost::Plot>,
     tables: [Table; 2],
+    legend: String,
     index: String,
     policy: String,
 }
@@ -65,6 +68,8 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
         comparison,
         facts,
         bars: ranked.into_iter().map(bar).collect(),
+        cost: cost::Plot::of(&comparison.candidates),
+        legend: legend(&comparison.candidates),
         tables: [Table::outcomes(&comparison.candidates), Table::effort(&comparison.candidates)],
         index: for_script(&index(comparison, &tasks)),
         policy: format!(
@@ -94,29 +99,33 @@ fn bar(candidate: &Candidate) -> Bar {
         name: line(&candidate.name, 200),
         label: candidate.complete_rate.map_or_else(|| "–".into(), percent),
         counts: format!("{} of {}{errors}", candidate.complete, candidate.judged),
-        marks: marks.map(|(rate, [low, high])| [rate, low, high].map(|share| (share * 1e4).round() / 100.0)),
+        marks: marks.map(|(rate, [low, high])| [rate, low, high].map(cost::points)),
     }
 }
 
 /// What the grid and its filters need, in the order of [`Comparison::trials`].
 fn index(comparison: &Comparison, tasks: &IndexSet<&str>) -> Value {
+    let runs: Vec<_> = comparison.sources.iter().map(|source| &source.name).collect();
     let trials = comparison.candidates.iter().enumerate().flat_map(|(column, candidate)| {
+        let run = runs.iter().position(|name| *name == candidate.run);
         candidate.results.iter().map(move |result| {
             let findings: Vec<_> = result.findings.iter().map(|finding| finding.code).collect();
             json!({
+                "id": result.trial,
+                "run": run,
                 "row": tasks.get_index_of(result.task.as_str()),
                 "column": column,
                 "attempt": result.attempt,
                 "verdict": result.verdict,
                 "fake": result.fake_completion,
-                "untested": result.untested,
+                "untested": result.rests_on_its_diff(),
                 "findings": findings,
                 "reason": line(&result.reason, 200),
             })
         })
     });
     let names: Vec<_> = comparison.candidates.iter().map(|candidate| &candidate.name).collect();
-    json!({ "tasks": tasks, "candidates": names, "trials": trials.collect::<Vec<_>>() })
+    json!({ "tasks": tasks, "runs": runs, "candidates": names, "trials": trials.collect::<Vec<_>>() })
 }
 
 /// JSON that cannot end, or comment out, the element that holds it.

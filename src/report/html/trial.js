@@ -50,26 +50,30 @@ const CLAIMS = {
   none: "The agent claimed nothing.",
 };
 
-/** @type {(trial: Trial, evidence: Evidence) => Node} */
-function claimBesideEvidence(trial, evidence) {
+/** @type {(judgement: Judgement) => Child[]} */
+const badges = ({ verdict, fake, untested }) => [
+  make("span", `badge ${verdict}`, verdict),
+  fake && make("span", "badge failed", "fake completion"),
+  untested && make("span", "badge", "untested"),
+];
+
+/** @type {(evidence: Judgement) => Node} */
+function claimBesideEvidence(evidence) {
   const claim = make("section", "",
     make("h3", "", "Claim"),
     make("p", "", make("span", "badge", evidence.claim), CLAIMS[evidence.claim]),
     evidence.message !== "" && make("pre", "", evidence.message));
   const seen = make("section", "",
     make("h3", "", "Evidence"),
-    make("p", "",
-      make("span", `badge ${trial.verdict}`, trial.verdict),
-      trial.fake && make("span", "badge failed", "fake completion"),
-      trial.untested && make("span", "badge", "untested")),
+    make("p", "", badges(evidence)),
     make("p", "", evidence.reason),
     evidence.findings.map(({ code, detail }) => make("p", "", make("b", "", code), " ", make("span", "muted", detail))));
   return make("div", "versus", claim, seen);
 }
 
 /** @type {(evidence: Evidence) => Node} */
-function factsLine({ usage, seconds, rounds, base, dir }) {
-  const facts = [`${seconds.toFixed(1)} s`, count(rounds, "round")];
+function factsLine({ usage, seconds, roundCount, base, dir }) {
+  const facts = [`${seconds.toFixed(1)} s`, count(roundCount, "round")];
   if (usage.requests > 0) {
     facts.push(count(usage.requests, "request"));
     for (const kind of /** @type {const} */ (["input", "cached", "output"])) {
@@ -84,7 +88,7 @@ function factsLine({ usage, seconds, rounds, base, dir }) {
 /** @type {(shown: number, all: number, noun: string) => Node | false} */
 const leftOut = (shown, all, noun) => all > shown && make("p", "muted", `… ${count(all - shown, noun)} left out`);
 
-/** @type {(evidence: Evidence) => (Node | false)[]} */
+/** @type {(judgement: Judgement) => (Node | false)[]} */
 function checksTable({ checks, checkCount }) {
   /** @type {(passed: boolean | null) => Child} */
   const outcome = (passed) =>
@@ -100,8 +104,8 @@ function checksTable({ checks, checkCount }) {
   ];
 }
 
-/** @type {(evidence: Evidence) => (Node | false)[]} */
-function diffView({ diff, changes, changeCount }) {
+/** @type {(work: Work) => (Node | false)[]} */
+function diffView({ diff, changes = [], changeCount = 0 }) {
   let inHunk = false;
   /** @type {(line: string) => string | undefined} */
   const kindOf = (line) => {
@@ -117,7 +121,7 @@ function diffView({ diff, changes, changeCount }) {
   };
   const lines = diff.trimEnd().split("\n").map((line) => make("span", kindOf(line), `${line}\n`));
   return [
-    make("pre", "", changes.map(({ status, path }) => [make("span", "muted", status.padEnd(9)), `${path}\n`])),
+    changes.length > 0 && make("pre", "", changes.map(({ status, path }) => [make("span", "muted", status.padEnd(9)), `${path}\n`])),
     leftOut(changes.length, changeCount, "file"),
     diff !== "" && make("pre", "well diff", lines),
   ];
@@ -142,7 +146,7 @@ const transcriptView = ({ transcript }) =>
     make("div", `step ${kind}`, make("h3", "", title), make("pre", "", title.startsWith("calls ") ? readable(text) : text)));
 
 /** Which sections are unfolded. It carries over from one trial to the next. */
-const unfolded = new Set(["Checks", "Diff"]);
+const unfolded = new Set(["Rounds", "Checks", "Diff"]);
 
 /** @type {(title: string, note: Child, draw: () => (Node | false)[]) => Node} */
 function section(title, note, draw) {
@@ -158,17 +162,38 @@ function section(title, note, draw) {
   return details;
 }
 
-/** @type {(trial: Trial, evidence: Evidence) => Node[]} */
-// oxlint-disable-next-line no-unused-vars -- grid.js calls it
-function evidenceView(trial, evidence) {
-  const { checkCount, changeCount, transcript, log, prompt } = evidence;
+/** @type {(work: Work, transcript: Node | false) => (Node | false)[]} */
+function workSections(work, transcript) {
+  const { checkCount, changeCount, diff, log, prompt } = work;
+  const files = changeCount > 0 ? count(changeCount, "file") : "";
   return [
-    claimBesideEvidence(trial, evidence),
-    factsLine(evidence),
-    checkCount > 0 && section("Checks", checkCount, () => checksTable(evidence)),
-    section("Diff", changeCount > 0 ? count(changeCount, "file") : "empty", () => diffView(evidence)),
-    transcript.length > 0 && section("Transcript", count(transcript.length, "step"), () => transcriptView(evidence)),
+    checkCount > 0 && section("Checks", checkCount, () => checksTable(/** @type {Judgement} */ (work))),
+    section("Diff", files || (diff === "" && "empty"), () => diffView(work)),
+    transcript,
     log !== "" && section("Agent's log", "", () => [make("pre", "well", log)]),
     prompt !== "" && section("Prompt", "", () => [make("pre", "well", prompt)]),
-  ].filter(Boolean);
+  ];
+}
+
+/** @type {(round: Round, evidence: Evidence) => Node} */
+function roundView(round, evidence) {
+  const judged = /** @type {Judgement} */ (round.stands ? evidence : round);
+  const name = make("b", "", `Round ${round.number} `);
+  const verdict = judged.verdict ? [badges(judged), judged.reason] : "Its verdict was not recorded.";
+  if (round.stands) return make("p", "round", name, verdict, make("span", "muted", " This one counts, and is shown in full."));
+  const claim = Boolean(judged.verdict) && claimBesideEvidence(judged);
+  return make("details", "round", make("summary", "", name, verdict), claim, workSections(round, false));
+}
+
+/** @type {(evidence: Evidence) => Node[]} */
+// oxlint-disable-next-line no-unused-vars -- grid.js calls it
+function evidenceView(evidence) {
+  const { transcript, rounds } = evidence;
+  const steps = transcript.length > 0 && section("Transcript", count(transcript.length, "step"), () => transcriptView(evidence));
+  return [
+    claimBesideEvidence(evidence),
+    factsLine(evidence),
+    rounds.length > 0 && section("Rounds", rounds.length, () => rounds.map((round) => roundView(round, evidence))),
+    ...workSections(evidence, steps),
+  ].filter((node) => node !== false);
 }
