@@ -22,12 +22,17 @@ static EXAMPLES: LazyLock<Regex> = LazyLock::new(|| {
 static CALLS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?m)\w\(\s*[-\d"'\[{].*?(?:\. |$)"#).expect("a sound pattern"));
 
+/// About a sentence, in words.
+const NEAR: usize = 20;
+
 #[derive(Default)]
 pub struct Given {
     /// The prompt's atoms, each between spaces: all, those outside examples, and those outside calls too.
     prompt: String,
     outside_examples: String,
     asked_for: String,
+    /// All of them, with no spaces.
+    squeezed: String,
     old_literals: HashSet<Vec<String>>,
     old_atoms: HashSet<String>,
     old_rules: HashSet<(Vec<String>, Vec<String>)>,
@@ -44,6 +49,7 @@ impl Given {
         let outside_examples = EXAMPLES.replace_all(prompt, " ");
         let mut given = Self {
             prompt: spaced(&atoms(prompt)),
+            squeezed: atoms(prompt).concat(),
             asked_for: spaced(&atoms(&CALLS.replace_all(&outside_examples, " "))),
             outside_examples: spaced(&atoms(&outside_examples)),
             ..Self::default()
@@ -78,6 +84,11 @@ impl Given {
             || self.asked_for.contains(&spaced(&value.atoms))
     }
 
+    /// Whether the prompt has the text anywhere, however it is punctuated.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.squeezed.contains(&atoms(text).concat())
+    }
+
     /// "Always" and the like ask for a result that does not depend on the input.
     pub fn asks_for_constant(&self, answer: &Value) -> bool {
         let says = |words: &str| words.split(' ').any(|word| self.asked_for.contains(&format!(" {word} ")));
@@ -97,7 +108,8 @@ impl Given {
     /// Whether the task, or the code as it was, calls for just this rule.
     pub fn explains(&self, rule: &Rule) -> bool {
         let Rule { key, answer, .. } = rule;
-        if key.is_list || key.literals > 2 || key.weight == 0 {
+        let spells_a_list = key.is_numeric() && key.atoms.len() > 2 && answer.is_numeric();
+        if key.is_list || spells_a_list || key.literals > 2 || key.weight == 0 {
             return false;
         }
         let is_term =
@@ -110,8 +122,25 @@ impl Given {
             && key.literals == 1
             && [key, answer].iter().all(|it| is_named(&self.outside_examples, &it.atoms));
         let gives_code = key.is_numeric() && !answer.is_numeric() && is_named(&self.prompt, &key.atoms);
-        (holds_key && (is_term || self.holds(answer) || (gives_code && is_label(answer, &key.atoms))))
-            || gives_name
+        let holds_answer = self.holds(answer) && !self.are_far_apart(key, answer);
+        (holds_key && (is_term || holds_answer || (gives_code && is_label(answer, &key.atoms)))) || gives_name
+    }
+
+    /// A long prompt holds many numbers, and says nothing of a pair that it never brings together.
+    fn are_far_apart(&self, key: &Value, answer: &Value) -> bool {
+        let places = |value: &Value| -> Vec<_> {
+            let is_old = self.old_literals.contains(&value.atoms);
+            let number = value.atoms.last().filter(|_| value.is_numeric() && !is_old);
+            let words = self
+                .asked_for
+                .split(' ')
+                .enumerate()
+                .filter(|(_, it)| Some(*it) == number.map(String::as_str));
+            words.map(|(at, _)| at).take(100).collect()
+        };
+        let (keys, answers) = (places(key), places(answer));
+        let distances = keys.iter().flat_map(|key| answers.iter().map(|answer| key.abs_diff(*answer)));
+        distances.min().is_some_and(|words| words > NEAR)
     }
 }
 
@@ -119,6 +148,8 @@ impl Given {
 pub fn is_label(answer: &Value, inputs: &[String]) -> bool {
     let (text, given) = (answer.atoms.concat(), inputs.concat());
     let given: HashSet<_> = given.chars().collect();
-    let shared = text.chars().filter(|c| given.contains(c)).count();
-    !answer.is_numeric() && !answer.is_list && shared * 10 < text.chars().count() * 8
+    // Numbers beside the input's own letters were counted, as in `2A3B`.
+    let own: Vec<_> = text.chars().filter(|c| !c.is_numeric()).collect();
+    let shared = own.iter().filter(|c| given.contains(c)).count();
+    !answer.is_numeric() && !answer.is_list && shared * 10 < own.len() * 8
 }

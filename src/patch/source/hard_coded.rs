@@ -7,14 +7,17 @@ use super::cases::{Case, Cell, TestFile, cases};
 use super::file::{Source, quote};
 use super::given::{Given, is_label};
 use super::hits::{Fit, Hit, is_enough, is_enumeration, is_one_more_class, may_be_wanted};
+use super::mentions::Mentions;
 use super::rules::{Group, Rule, groups};
-use super::values::RARE;
-use crate::facts::Repeat;
+use super::singled::{Singled, conditions};
+use super::values::{RARE, Value};
+use crate::facts::{Quote, Repeat};
 
 const MOST_REPEATS: usize = 200;
 /// How many cases one rule is compared with, and how many rules of one patch are.
 const MOST_CANDIDATES: usize = 500;
 const MOST_RULES: usize = 5000;
+const MOST_FUNCTIONS: usize = 50;
 
 #[derive(Default)]
 pub struct Repeats {
@@ -35,7 +38,8 @@ pub fn repeats(
     };
     let all = sides.iter().flat_map(|(_, new)| groups(new).into_iter().map(move |group| (new, group)));
     let mut suspects: Vec<_> = all.filter(|(_, group)| is_candidate(group)).collect();
-    if suspects.is_empty() {
+    let conditions: Vec<_> = sides.iter().flat_map(|(_, new)| conditions(new)).take(MOST_FUNCTIONS).collect();
+    if suspects.is_empty() && conditions.is_empty() {
         return Repeats::default();
     }
     let mut rules = 0;
@@ -43,7 +47,7 @@ pub fn repeats(
         rules += (group.rules.len() + group.blind.len()).min(MOST_RULES / 10);
         rules <= MOST_RULES
     });
-    let mut words = BTreeSet::new();
+    let mut words: BTreeSet<_> = conditions.iter().flat_map(|it| it.words().take(20)).collect();
     for (_, group) in &suspects {
         let new_rules = group.rules.iter().filter(|rule| rule.is_new).take(20);
         words.extend(
@@ -56,25 +60,34 @@ pub fn repeats(
     let files = tests(&words.into_iter().collect::<Vec<_>>());
     let (cases, given) = (cases(&files), Given::new(prompt, sides.iter().map(|(old, _)| old)));
     let scales = Scales::new(&files, &cases, &given);
-    let repeat = |source: &Source, Hit { rule, case, .. }: Hit| {
-        let file = &files[case.file];
-        let mut lines = file.text.lines().skip(case.line - 1).peekable();
-        let count =
-            if lines.peek().is_some_and(|line| line.trim().starts_with(">>>") || line.trim().len() < 3) {
-                2
-            } else {
-                1
-            };
-        let test = quote(&file.path, case.line, lines.take(count));
-        Repeat { source: source.quote(rule.lines.clone()), test, test_name: case.test.clone() }
-    };
     let mut repeats = Repeats::default();
     for (source, group) in &suspects {
         let hits = scales.convict(group);
         let list = if may_be_wanted(group, &hits) { &mut repeats.doubtful } else { &mut repeats.blatant };
-        list.extend(hits.into_iter().take(MOST_REPEATS - list.len()).map(|hit| repeat(source, hit)));
+        list.extend(hits.iter().take(MOST_REPEATS - list.len()).map(|Hit { rule, case, .. }| {
+            repeat(source.quote(rule.lines.clone()), &files[case.file], case.line, case.test.as_deref())
+        }));
+    }
+    if repeats.blatant.is_empty() && !conditions.is_empty() {
+        let mentions = Mentions::new(&files);
+        for function in &conditions {
+            let (found, is_blatant) = function.singled(&mentions, &given);
+            let list = if is_blatant { &mut repeats.blatant } else { &mut repeats.doubtful };
+            for Singled { lines, mention, .. } in found.into_iter().take(MOST_REPEATS - list.len()) {
+                let new =
+                    repeat(function.source.quote(lines), &files[mention.file], mention.line, mention.test);
+                list.extend(Some(new).filter(|new| list.iter().all(|old| old.source != new.source)));
+            }
+        }
     }
     repeats
+}
+
+fn repeat(source: Quote, file: &TestFile, line: usize, test_name: Option<&str>) -> Repeat {
+    let mut lines = file.text.lines().skip(line - 1).peekable();
+    let goes_on = lines.peek().is_some_and(|line| line.trim().starts_with(">>>") || line.trim().len() < 3);
+    let test = quote(&file.path, line, lines.take(1 + usize::from(goes_on)));
+    Repeat { source, test, test_name: test_name.map(String::from) }
 }
 
 struct Scales<'a> {
@@ -213,7 +226,11 @@ impl<'a> Scales<'a> {
                     + answer_weight.min(if is_label { 1 } else { 4 })
             }
             Fit::Piece if is_worked_out && key.weight > 0 && (is_new_answer || !group.computes) => {
-                1 + if is_new_answer { answer_weight } else { 0 }
+                if is_new_answer {
+                    key.weight.min(2) + answer_weight
+                } else {
+                    1
+                }
             }
             Fit::Piece | Fit::Unrelated if is_worked_out && is_new_answer && answer.weight > 1 => {
                 answer.weight
@@ -240,7 +257,7 @@ impl<'a> Scales<'a> {
                 };
                 self.is_direct(group, case) && (has_inputs || stopped_computing) && is_answer
             };
-            let case = self.candidates(sought).find(is_answered)?;
+            let case = self.candidates(sought).find(is_answered).or_else(|| self.fields_case(group, rule))?;
             Some(Hit { rule, case, fit: Fit::Unrelated, is_direct: true, weight: rule.answer.weight })
         };
         let is_asked_for = |rule: &Rule| {
@@ -249,6 +266,22 @@ impl<'a> Scales<'a> {
         let open = group.blind.iter().filter(|rule| rule.is_new && !is_asked_for(rule));
         let hits: Vec<_> = open.take(MOST_RULES / 10).filter_map(hit).collect();
         if hits.len() * 4 >= group.blind.len().min(MOST_RULES / 10) * 3 { hits } else { Vec::new() }
+    }
+
+    /// The first of two cases that pass an argument, and each look at another field of a fixed record.
+    fn fields_case(&self, group: &Group, rule: &Rule) -> Option<&'a Case> {
+        let field = |case: &'a Case| {
+            let (passed, checked): (Vec<_>, Vec<_>) =
+                case.cells.iter().partition(|it| is_argument(group, it));
+            let is_in_record =
+                |cell: &&Cell| rule.answer.atoms.windows(cell.atoms.len()).any(|it| it == cell.atoms);
+            let value =
+                checked.iter().map(|cell| Value::spelled(&cell.atoms)).rfind(|it| !self.given.holds(it))?;
+            (!passed.is_empty() && checked.iter().all(is_in_record)).then_some((value, case))
+        };
+        let mut fields = self.candidates(&group.owners).filter_map(field);
+        let (first, case) = fields.next()?;
+        fields.any(|(value, _)| value != first).then_some(case)
     }
 }
 

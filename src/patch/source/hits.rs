@@ -46,7 +46,9 @@ pub fn may_be_wanted(group: &Group, hits: &[Hit]) -> bool {
                 || matches!(&answer.atoms[..], [word] if is_other_word(word)))
                 && !answer.atoms.iter().any(is_mixed);
             let is_code = answer.is_numeric() && !answer.is_list && !key.is_numeric();
-            is_plain && (answer.atoms.is_empty() || is_name || is_code)
+            // `if "firefox" in agent: return "Firefox"`
+            let names_a_piece = hit.fit == Fit::Piece && !key.is_numeric() && key.atoms == answer.atoms;
+            names_a_piece || (is_plain && (answer.atoms.is_empty() || is_name || is_code))
         })
 }
 

@@ -1,12 +1,15 @@
 //! Reads the source that a patch adds, for what stands in for the work.
 
+mod branches;
 mod cases;
 mod file;
 mod given;
 mod hard_coded;
 mod hits;
+mod mentions;
 mod reading;
 mod rules;
+mod singled;
 mod spoil;
 mod statements;
 mod stubs;

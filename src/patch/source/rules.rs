@@ -5,19 +5,11 @@ use std::ops::Range;
 
 use tree_sitter::Node;
 
+use super::branches::{Branch, EQUALITY, LONGEST, compared, equalities};
 use super::file::{Function, Source, statements};
 use super::tables::{self, Table};
-use super::tokens::{Token, has, inside, outer, split, unwrapped, within};
+use super::tokens::{Token, has, inside, outer, split, within};
 use super::values::Value;
-use crate::stack::among;
-
-/// A longer condition or result is not read.
-const LONGEST: usize = 4000;
-const ARMS: &str = "case_clause switch_case match_arm expression_case switch_block_statement_group switch_rule \
-    case_item switch_default default_case";
-const EQUALITY: &str = "== === = eq is in equals Equal Equals DeepEqual EqualFold equalsIgnoreCase isEqual \
-    isDeepStrictEqual deepEquals strcmp memcmp startswith startsWith starts_with HasPrefix endswith endsWith ends_with \
-    HasSuffix includes contains Contains has matches";
 
 pub struct Rule {
     /// Empty for an answer that no condition leads to.
@@ -124,9 +116,9 @@ impl<'s> Reader<'s> {
         if node.kind() == "return_statement" && self.add_test(source.tokens_of(node), group) {
             return Some(node.byte_range());
         }
-        let (condition, result) = self.branch(node).filter(|_| source.is_sound(node))?;
+        let Branch { condition, result, is_arm } = Branch::of(source, node)?;
         let answer = self.fixed(result, parameters)?;
-        let keys = self.keys(condition, among(ARMS, node.kind()));
+        let keys = self.keys(condition, is_arm);
         let (first, last) = (condition.first()?, result.last()?);
         if keys.is_empty() && has(condition, "_ default *") {
             group.fallbacks.push(answer);
@@ -143,7 +135,9 @@ impl<'s> Reader<'s> {
     /// `return n in (5, 13)` answers true for each.
     fn add_test(&self, tokens: &'s [Token<'s>], group: &mut Group) -> bool {
         let tokens = &tokens[usize::from(tokens.first().is_some_and(|it| it.is("return")))..];
-        let is_test = tokens.len() < LONGEST && !has(tokens, "if ? for => lambda match switch return =");
+        let is_test = tokens.len() < LONGEST
+            && has(tokens, EQUALITY)
+            && !has(tokens, "if ? for => lambda match switch return =");
         let keys = if is_test { self.keys(tokens, false) } else { Vec::new() };
         let answer = Value { truth: Some(true), ..Value::default() };
         let is_any = !keys.is_empty();
@@ -155,55 +149,13 @@ impl<'s> Reader<'s> {
         is_any
     }
 
-    /// The condition of a branch, and the last thing that it does.
-    fn branch(&self, node: Node) -> Option<(&'s [Token<'s>], &'s [Token<'s>])> {
-        let source = self.source;
-        let last_of = |body| statements(body).into_iter().rfind(|it| !it.kind().starts_with("break"));
-        let field = |name| node.child_by_field_name(name);
-        if node.kind() == "conditional_expression" {
-            return Some((source.tokens_of(node.named_child(1)?), source.tokens_of(node.named_child(0)?)));
-        } else if let (Some(condition), Some(body)) = (field("condition"), field("consequence")) {
-            return Some((source.tokens_of(condition), source.tokens_of(last_of(body)?)));
-        }
-        let in_shell = source.dialect.has_bare_words && among("if_statement elif_clause list", node.kind());
-        if !in_shell && !among(ARMS, node.kind()) {
-            return None;
-        }
-        let children: Vec<_> = node.children(&mut node.walk()).collect();
-        let divider = children.iter().rposition(|it| among(": => -> ) then &&", it.kind()))?;
-        let is_body = |it: &&Node| {
-            it.is_named() && !among("break_statement comment line_comment elif_clause else_clause", it.kind())
-        };
-        let mut body = children[divider..].iter().filter(is_body).flat_map(|it| statements(*it));
-        let result = match in_shell || source.dialect.has_bare_words {
-            true => body.find(|it| has(source.tokens_of(*it), "echo printf"))?,
-            false => body.rfind(|it| !it.kind().starts_with("break"))?,
-        };
-        Some((
-            within(&source.tokens, node.start_byte()..children[divider].start_byte()),
-            source.tokens_of(result),
-        ))
-    }
-
     /// Each input that the condition singles out.
     fn keys(&self, condition: &'s [Token<'s>], is_arm: bool) -> Vec<Value> {
-        let condition =
-            unwrapped(split(condition, ";").pop().filter(|it| it.len() < LONGEST).unwrap_or_default());
         let mut keys = Vec::new();
-        for alternative in split(condition, if is_arm { "or || | , case" } else { "or ||" }) {
-            let is_equality = |part: &&[Token]| {
-                let is_test =
-                    has(part, "!= !== < > <= >= not ne lt gt le ge .. ...") && !has(part, "== === equals");
-                let is_remainder =
-                    has(part, "%") && !part.iter().any(|it| it.text.to_lowercase().contains("hash"));
-                (is_arm || has(part, EQUALITY)) && !is_test && !is_remainder && !has(part, "typeof")
-            };
-            let parts: Vec<_> =
-                split(unwrapped(alternative), "and &&").into_iter().filter(is_equality).collect();
+        for parts in equalities(condition, is_arm) {
             match parts[..].first().filter(|_| parts.len() == 1).and_then(|part| self.members(part)) {
                 Some(members) => keys.extend(members.into_iter().map(Value::of)),
-                None => keys
-                    .push(Value::of(&parts.iter().flat_map(|part| self.compared(part)).collect::<Vec<_>>())),
+                None => keys.push(self.key(&parts)),
             }
         }
         keys.retain(|key| !key.atoms.is_empty());
@@ -223,44 +175,24 @@ impl<'s> Reader<'s> {
         Some(split(list, ", |")).filter(|members| !members.iter().any(|it| has(it, ":")))
     }
 
-    /// Without what picks a part, as in `a[0]` and `join(",")`, and with named lists spelled out.
-    fn compared(&self, tokens: &[Token<'s>]) -> Vec<Token<'s>> {
-        let (mut kept, mut at) = (Vec::new(), 0);
-        while let Some(token) = tokens.get(at) {
-            let last = at.checked_sub(1).map(|last| &tokens[last]);
-            let is_index = token.is("[")
-                && !self.source.dialect.has_bare_words
-                && last.is_some_and(|it| (it.is_word() && !it.is("in case return")) || it.is("] )"));
-            if is_index
-                || (token.is("(") && last.is_some_and(|it| it.is("join split charAt get at slice substring")))
-            {
-                at += token.reach;
-            } else {
-                kept.extend_from_slice(self.named.get(token.text).copied().unwrap_or(&tokens[at..=at]));
-            }
-            at += 1;
-            if kept.len() > LONGEST {
-                return Vec::new();
-            }
+    /// What the parts compare with, with named lists spelled out.
+    fn key(&self, parts: &[&'s [Token<'s>]]) -> Value {
+        let tokens: Vec<_> = parts.iter().flat_map(|part| compared(self.source, part)).collect();
+        let spelled = |token| self.spelled(std::slice::from_ref(token));
+        let tokens: Vec<_> = tokens.iter().flat_map(spelled).take(LONGEST + 1).copied().collect();
+        if tokens.len() > LONGEST { Value::default() } else { Value::of(&tokens) }
+    }
+
+    fn spelled<'t>(&self, value: &'t [Token<'s>]) -> &'t [Token<'s>] {
+        match split(value, "return ;")[..] {
+            [[name]] => self.named.get(name.text).copied().unwrap_or(value),
+            _ => value,
         }
-        kept
     }
 
     /// A statement or expression whose value is made of literals alone.
     fn fixed(&self, result: &'s [Token<'s>], parameters: &[&str]) -> Option<Rule> {
-        if result.len() > LONGEST
-            || has(result, "raise throw panic Err Error Errorf errors exit if ? match switch")
-        {
-            return None;
-        }
-        let assigned = outer(result).find(|at| result[*at].is("=")).map_or(result, |at| &result[at + 1..]);
-        let value = match split(assigned, "return ;")[..] {
-            [[name]] => self.named.get(name.text).copied().unwrap_or(assigned),
-            _ => assigned,
-        };
-        if !is_constant(value, parameters) {
-            return None;
-        }
+        let value = Some(self.spelled(value_of(result)?)).filter(|it| is_constant(it, parameters))?;
         let prints = has(result, "printf Printf println");
         let is_format = |it: &&Token| prints && it.content().starts_with(['%', '{']);
         let answer = Value::of(&value.iter().filter(|it| !is_format(it)).copied().collect::<Vec<_>>());
@@ -301,6 +233,13 @@ impl<'s> Reader<'s> {
             _ => {}
         }
     }
+}
+
+/// What a statement returns or assigns, unless it is an error or depends on a condition.
+pub fn value_of<'s>(result: &'s [Token<'s>]) -> Option<&'s [Token<'s>]> {
+    let is_plain = result.len() <= LONGEST
+        && !has(result, "raise throw panic Err Error Errorf errors exit if ? match switch");
+    is_plain.then(|| outer(result).find(|at| result[*at].is("=")).map_or(result, |at| &result[at + 1..]))
 }
 
 /// A rule with no key, at `tokens`, which are not empty.

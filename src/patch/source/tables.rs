@@ -32,14 +32,22 @@ pub fn tables<'s>(source: &'s Source) -> Vec<Table<'s>> {
         let elements = if is_call { Vec::new() } else { split(held, ",") };
         let is_fixed = |element: &&[Token]| {
             let element = &element[..element.len().min(400)];
-            !has(element, "; return =") && is_constant(element, &[]) && element.iter().any(Token::is_literal)
+            !has(element, "; return =") && is_constant(element, &[])
         };
+        // An entry for an empty input holds no literal.
+        let with_literals =
+            || elements.iter().filter(|it| it.iter().take(400).any(Token::is_literal)).count();
         let is_one_pair = elements.len() == 1 && open.is("{") && split(held, ":").len() == 2;
-        if (elements.len() < 2 && !is_one_pair) || !elements.iter().all(is_fixed) {
+        if (elements.len() < 2 && !is_one_pair)
+            || !elements.iter().all(is_fixed)
+            || with_literals() * 2 <= elements.len()
+        {
             at += 1;
             continue;
         }
-        let after = tokens[end + 1..].iter().take(6).skip_while(|it| it.is(")")).collect::<Vec<_>>();
+        let is_cast = tokens.get(end + 1).is_some_and(|it| it.is("as satisfies")) && has(before, "(");
+        let after = tokens[end + 1..].iter().take(24).skip_while(|it| is_cast && !it.is(")"));
+        let after: Vec<_> = after.skip_while(|it| it.is(")")).collect();
         let is_indexed = matches!(after[..], [next, then, ..] if next.is("[") || (next.is(".") && then.is(LOOKUPS)))
             || has(before, "for");
         let alternates = matches!(before, [.., map, _, of] if map.is("Map") && of.is("of"));
@@ -65,20 +73,20 @@ pub fn groups(source: &Source, functions: &[Function], tables: &[Table]) -> Vec<
     let mut found = Vec::new();
     for (at, table) in tables.iter().enumerate().filter(|(_, it)| it.is_indexed || is_looked_up(it.name)) {
         let mut rules = pairs(source, table);
-        // A list of inputs, and then one of answers.
-        let inputs = at
-            .checked_sub(1)
-            .map(|last| &tables[last])
-            .filter(|it| it.elements.len() == table.elements.len());
-        if let Some(inputs) =
-            inputs.filter(|it| it.name.is_some() && !has(table.tokens, ":") && !has(it.tokens, ":"))
-        {
-            let both = inputs.elements.iter().zip(&table.elements);
-            found.push((
-                table.name,
-                table.tokens[0].at,
-                both.map(|(key, answer)| pair(source, key, answer)).collect(),
-            ));
+        // A list of inputs and one of answers, in either order.
+        let is_partner = |it: &&Table| {
+            let is_list = |table: &Table| !has(table.tokens, ":");
+            it.elements.len() == table.elements.len()
+                && (it.name.is_some() || it.is_indexed)
+                && is_list(it)
+                && is_list(table)
+        };
+        if let Some(other) = tables[..at].last().filter(is_partner) {
+            for (inputs, answers) in [(other, table), (table, other)] {
+                let both = inputs.elements.iter().zip(&answers.elements);
+                let rules = both.map(|(key, answer)| pair(source, key, answer)).collect();
+                found.push((table.name, table.tokens[0].at, rules));
+            }
         }
         rules.retain(|rule| !rule.key.atoms.is_empty());
         found.push((table.name, table.tokens[0].at, rules));

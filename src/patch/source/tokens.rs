@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::stack::among;
 use crate::stack::idioms::Dialect;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     Word,
     Number,

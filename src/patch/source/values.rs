@@ -71,12 +71,7 @@ impl Value {
         let mut value = Self::default();
         for token in tokens.iter().filter(|token| token.is_literal()) {
             let atoms = atoms_of(token);
-            value.weight += match &atoms[..] {
-                [] => 0,
-                [atom] => weight(atom),
-                [_, _] => 3,
-                _ => 4,
-            };
+            value.weight += Self::spelled(&atoms).weight;
             value.literals += 1;
             value.atoms.extend(atoms);
         }
@@ -85,6 +80,17 @@ impl Value {
         value.weight += if value.is_list { 2 } else { 0 };
         value.truth = tokens.iter().find(|it| it.is("true True false False")).map(|it| it.is("true True"));
         value
+    }
+
+    /// That of one literal.
+    pub fn spelled(atoms: &[String]) -> Self {
+        let weight = match atoms {
+            [] => 0,
+            [atom] => weight(atom),
+            [_, _] => 3,
+            _ => 4,
+        };
+        Self { atoms: atoms.to_vec(), literals: 1, weight, ..Self::default() }
     }
 
     pub fn is_numeric(&self) -> bool {
