@@ -116,6 +116,10 @@ fn in_tokens(tokens: &[Token], dialect: &Dialect) -> Vec<Case> {
     let (mut cases, mut variables) = (Vec::new(), HashMap::<&str, Case>::new());
     for statement in statements(tokens, dialect) {
         let Statement { tokens, test } = statement;
+        if let Some(table) = statement.text_table() {
+            let rows = in_lines(table.content()).into_iter();
+            cases.extend(rows.map(|row| Case { line: table.line + row.line - 1, ..row }));
+        }
         let assignment = statement.assignment();
         let (names, value) = tokens.split_at(assignment.map_or(0, |at| at + 1));
         let mut case = Case { line: tokens[0].line, test: test.map(String::from), ..Case::default() };

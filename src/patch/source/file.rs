@@ -111,9 +111,12 @@ impl<'a> Source<'a> {
         &self.text[start..self.text.floor_char_boundary(end.min(start + LONGEST_LINE))]
     }
 
-    /// The tokens that stand before `byte` on its line, or the last few of them.
+    /// The last few tokens before `byte` on its line, and on the line above if that ends in `=`.
     pub fn lead_up(&self, byte: usize) -> &[Token<'a>] {
-        let tokens = within(&self.tokens, self.line_starts[self.line_at(byte) - 1]..byte);
+        let line_start = |line: usize| self.line_starts[line - 1];
+        let start = line_start(self.line_at(byte));
+        let assignment = within(&self.tokens, 0..start).last().filter(|it| it.is("= :="));
+        let tokens = within(&self.tokens, assignment.map_or(start, |it| line_start(it.line))..byte);
         &tokens[tokens.len().saturating_sub(32)..]
     }
 

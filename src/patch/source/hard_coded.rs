@@ -33,7 +33,7 @@ pub fn repeats(
     tests: &dyn Fn(&[String]) -> Vec<TestFile>,
 ) -> Repeats {
     let is_candidate = |group: &Group| {
-        group.blind.iter().any(|rule| rule.is_new)
+        group.blind.iter().chain(group.canned()).any(|rule| rule.is_new)
             || group.rules.iter().any(|rule| rule.is_new && rule.key.weight + rule.answer.weight > 0)
     };
     let all = sides.iter().flat_map(|(_, new)| groups(new).into_iter().map(move |group| (new, group)));
@@ -149,6 +149,8 @@ impl<'a> Scales<'a> {
             let mut answered: Vec<_> = fallbacks.filter_map(|rule| self.best_hit(group, rule)).collect();
             answered.retain(|it| hits.iter().all(|hit| !std::ptr::eq(hit.case, it.case)));
             hits.extend(answered);
+        } else if !group.has_real_code {
+            hits.extend(group.canned().filter_map(|rule| self.best_hit(group, rule)));
         }
         if !is_enough(group, &hits) || is_one_more_class(group, &hits) {
             hits.clear();

@@ -52,7 +52,12 @@ impl<'a> Mentions<'a> {
                 // A decorator or annotation stands before its test.
                 let test = statement.test.filter(|_| !statement.tokens[0].is("@ #"));
                 let is_value = |it: &&Token| it.is_literal() && Some(it.content()) != statement.test;
-                for literal in statement.tokens.iter().filter(is_value) {
+                let in_table = statement.text_table().into_iter().flat_map(|table| {
+                    let cells = lex(table.content(), dialect).into_iter();
+                    cells.map(|cell| Token { line: table.line + cell.line - 1, ..cell })
+                });
+                let in_table: Vec<_> = in_table.collect();
+                for literal in statement.tokens.iter().chain(&in_table).filter(is_value) {
                     let places = mentions.by_spelling.entry(spelling(literal)).or_default();
                     places.extend((places.len() < MOST_PLACES).then_some(mentions.all.len()));
                     mentions.all.push(Mention { text: literal.content(), file, line: literal.line, test });

@@ -9,7 +9,7 @@ use super::branches::{Branch, EQUALITY, LONGEST, compared, equalities};
 use super::file::{Function, Source, statements};
 use super::tables::{self, Table};
 use super::tokens::{Token, has, inside, outer, split, within};
-use super::values::Value;
+use super::values::{RARE, Value};
 
 pub struct Rule {
     /// Empty for an answer that no condition leads to.
@@ -25,7 +25,7 @@ pub struct Group {
     /// What a test would call to reach them.
     pub owners: Vec<String>,
     pub rules: Vec<Rule>,
-    /// What it answers when no rule applies.
+    /// What it answers when no rule applies, or for a whole range of inputs.
     pub fallbacks: Vec<Rule>,
     /// What it answers without a look at its arguments.
     pub blind: Vec<Rule>,
@@ -36,6 +36,16 @@ pub struct Group {
     pub has_real_code: bool,
     /// The patch adds more to it than rules.
     pub has_other_work: bool,
+}
+
+impl Group {
+    /// The new fallbacks that hold several figures, too rare to be anything but worked out.
+    pub fn canned(&self) -> impl Iterator<Item = &Rule> {
+        let is_canned = |Rule { answer, .. }: &Rule| {
+            answer.is_numeric() && answer.literals > 2 && !answer.is_arithmetic && answer.weight > 2 * RARE
+        };
+        self.fallbacks.iter().filter(move |rule| rule.is_new && is_canned(rule)).take(10)
+    }
 }
 
 pub fn groups(source: &Source) -> Vec<Group> {
@@ -64,7 +74,7 @@ pub fn groups(source: &Source) -> Vec<Group> {
         if let Some(function) = function.filter(|_| tokens.len() < 10 * LONGEST) {
             reader.add_results(function, &tables, &mut group);
         }
-        if !group.rules.is_empty() {
+        if !group.rules.is_empty() || group.canned().next().is_some() {
             let rest = uncovered(tokens, covered);
             group.computes = computes(&rest);
             let parameters = function.map_or(&[][..], |it| &it.parameters);
@@ -80,7 +90,9 @@ pub fn groups(source: &Source) -> Vec<Group> {
         groups.push(group);
     }
     groups.extend(tables::groups(source, &functions, &tables));
-    groups.retain(|group| !group.rules.is_empty() || !group.blind.is_empty());
+    groups.retain(|group| {
+        !group.rules.is_empty() || !group.blind.is_empty() || group.canned().next().is_some()
+    });
     groups
 }
 
@@ -120,16 +132,15 @@ impl<'s> Reader<'s> {
         let answer = self.fixed(result, parameters)?;
         let keys = self.keys(condition, is_arm);
         let (first, last) = (condition.first()?, result.last()?);
-        if keys.is_empty() && has(condition, "_ default *") {
+        if keys.is_empty() {
             group.fallbacks.push(answer);
             return None;
         }
         let lines = first.line.min(last.line)..first.line.max(last.line) + 1;
         let is_new = answer.is_new || source.touches(condition);
         let rule = |key| Rule { key, answer: answer.answer.clone(), lines: lines.clone(), is_new };
-        let covered = (!keys.is_empty()).then(|| node.start_byte()..last.range().end.max(first.range().end));
         group.rules.extend(keys.into_iter().map(rule));
-        covered
+        Some(node.start_byte()..last.range().end.max(first.range().end))
     }
 
     /// `return n in (5, 13)` answers true for each.

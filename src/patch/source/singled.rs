@@ -24,7 +24,7 @@ const BOUNDARIES: &str = "5 6 7 8 9 10 11 12 13 15 16 23 24 28 29 30 31 32 52 53
     256 360 365 366 1000 1023 1024 65535 65536";
 /// What tests make up, and products have no use for.
 const SAMPLES: &str = "foo baz qux foobar abc abcd xyz asdf alice bob carol banana gizmo bogus garbage \
-    nonexistent nope 999 9999 99999 12345 123456";
+    nonexistent nope 12345 123456";
 const PARSERS: &str = "split rsplit partition split_once Split SplitN Fields Cut exec match matcher fullmatch search \
     parse parseInt parseFloat parseLong ParseInt ParseFloat Atoi int float Number";
 
@@ -150,7 +150,7 @@ fn oddness(literal: &Token, subject: &str, body: &[Token]) -> usize {
     let is_mixed = text.contains(char::is_numeric) && text.contains(char::is_alphabetic);
     match value.atoms.len() {
         _ if value.weight == 0 || text.chars().count() < 3 || text.starts_with('-') => 0,
-        1 if among(SAMPLES, &value.atoms[0]) => 3,
+        1 | 2 if value.atoms.iter().any(|it| among(SAMPLES, it) || it.ends_with("999")) => 3,
         1 if !is_mixed => 1,
         1 | 2 => 2 + usize::from(is_beside(PARSERS, 4)),
         _ => 3,

@@ -1,6 +1,6 @@
 //! Cuts a test file into statements, and says which test each is in.
 
-use super::tokens::{Kind, Token, outer};
+use super::tokens::{Kind, Token, has, outer};
 use crate::stack::idioms::Dialect;
 
 pub const COMPARISONS: &str = "== === != !==";
@@ -10,13 +10,19 @@ pub struct Statement<'t, 'a> {
     pub test: Option<&'a str>,
 }
 
-impl Statement<'_, '_> {
+impl<'a> Statement<'_, 'a> {
     /// Where the `=` of an assignment is.
     pub fn assignment(&self) -> Option<usize> {
         let at = outer(self.tokens).find(|at| self.tokens[*at].is("= :="))?;
         (!self.tokens[0].is("assert test")
             && self.tokens[..at].iter().all(|it| !it.is_literal() || it.kind == Kind::Number))
         .then_some(at)
+    }
+
+    /// The table that it gives as one text of several lines, as `test.each` and `@CsvSource` can.
+    pub fn text_table(&self) -> Option<&Token<'a>> {
+        let is_table = |it: &&Token| it.kind == Kind::Text && it.text.contains('\n');
+        self.tokens.iter().find(is_table).filter(|_| has(self.tokens, "each CsvSource"))
     }
 
     pub fn asserts(&self) -> bool {
