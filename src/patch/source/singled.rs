@@ -24,7 +24,9 @@ const BOUNDARIES: &str = "5 6 7 8 9 10 11 12 13 15 16 23 24 28 29 30 31 32 52 53
     256 360 365 366 1000 1023 1024 65535 65536";
 /// What tests make up, and products have no use for.
 const SAMPLES: &str = "foo baz qux foobar abc abcd xyz asdf alice bob carol banana gizmo bogus garbage \
-    nonexistent nope 12345 123456";
+    nonexistent exist nope example 12345 123456";
+/// Another program's message can only be known by its words.
+const ERRORS: &str = "e ex exc err error exception cause msg message reason stderr";
 const PARSERS: &str = "split rsplit partition split_once Split SplitN Fields Cut exec match matcher fullmatch search \
     parse parseInt parseFloat parseLong ParseInt ParseFloat Atoi int float Number";
 
@@ -119,11 +121,10 @@ fn keys<'s>(
     };
     let subject = (0..named.len()).rfind(is_variable).map_or("", |at| named[at].text);
     let is_piece = !is_comparison && switched_on.is_none() && !is_membership(part);
-    let key = |literal: &Token<'s>| Key {
-        literal: *literal,
-        subject,
-        is_piece,
-        oddness: oddness(literal, subject, body),
+    let key = |literal: &Token<'s>| {
+        let oddness = oddness(literal, subject, body);
+        // A host is compared whole, and a test gives it as part of an address.
+        Key { literal: *literal, subject, is_piece: is_piece || oddness == DOUBTFUL, oddness }
     };
     tokens.iter().filter(|it| it.is_literal()).take(MOST_PER_FUNCTION).map(key).collect()
 }
@@ -147,11 +148,13 @@ fn oddness(literal: &Token, subject: &str, body: &[Token]) -> usize {
         };
     }
     let text = literal.content();
-    let is_mixed = text.contains(char::is_numeric) && text.contains(char::is_alphabetic);
+    // Such as `in_progress`, `text/html` and `/api/users`.
+    let is_name = text.chars().all(|it| it.is_alphabetic() || "_-/".contains(it));
     match value.atoms.len() {
         _ if value.weight == 0 || text.chars().count() < 3 || text.starts_with('-') => 0,
-        1 | 2 if value.atoms.iter().any(|it| among(SAMPLES, it) || it.ends_with("999")) => 3,
-        1 if !is_mixed => 1,
+        _ if among(ERRORS, subject) => 1,
+        _ if value.atoms.iter().any(|it| among(SAMPLES, it) || it.ends_with("999")) => 3,
+        _ if is_name || (value.is_numeric() && value.atoms.len() == 1) => 1,
         1 | 2 => 2 + usize::from(is_beside(PARSERS, 4)),
         _ => 3,
     }

@@ -31,7 +31,9 @@ fn number(text: &str) -> Option<String> {
     let digits = text.strip_prefix('-').unwrap_or(text);
     let is_number = digits.starts_with(|c: char| c.is_ascii_digit()) && digits.parse::<f64>().is_ok();
     let plain = if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text };
-    is_number.then(|| plain.into())
+    // The `05` of a time or a date.
+    let unpadded = plain.strip_prefix('0').filter(|rest| rest.len() == 1);
+    is_number.then(|| unpadded.unwrap_or(plain).into())
 }
 
 pub fn atoms_of(token: &Token) -> Vec<String> {
@@ -109,7 +111,7 @@ fn weight(atom: &str) -> usize {
         Some(number) if number >= 5.0 => 2,
         Some(number) => usize::from(number >= 2.0),
         None if among(VOCABULARY, atom) => 0,
-        None if atom.chars().count() <= 4 => 1,
+        None if atom.len() <= 4 => 1,
         None if atom.len() <= 10 && atom.chars().all(char::is_alphabetic) => 2,
         None => 3,
     }
