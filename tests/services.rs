@@ -93,10 +93,12 @@ fn a_service_that_fails_is_an_error_with_its_log(engine: &str) {
         task("hangs", &json!({"run": "echo waiting; sleep 99", "ready": "false", "timeout": 1}), "true"),
         task("typo", &json!({"run": "sleep 99", "ready": "nonesuch"}), "true"),
         task("lingers", &lingers, "grep 2 value && python3 ask.py die && sleep 0.5"),
-        task("in-agent", &counter, "grep 2 value"),
+        task("in-agent", &counter, "grep 3 value"),
+        task("by-patch", &counter, "sh hook.sh; grep 2 value"),
         task("in-check", &counter, "grep 2 value && python3 ask.py die && sleep 0.5"),
     ]);
-    let agent = "echo 2 > value; test $VERIDIFF_TASK != in-agent || { python3 ask.py die; sleep 0.5; }";
+    let agent = "echo 2 > value; echo 'python3 ask.py die; sleep 0.5' > hook.sh; \
+        test $VERIDIFF_TASK != in-agent || { python3 ask.py die; sleep 0.5; }";
     let project = project(engine);
     let run = project.run(manifest(json!({"mine": agent}), tasks));
 
@@ -104,8 +106,14 @@ fn a_service_that_fails_is_an_error_with_its_log(engine: &str) {
     assert_error(&run, "hangs", "`db` was not ready after 1s");
     assert_error(&run, "lingers", "`db` closed port 4000 while in use");
     assert_error(&run, "typo", "`ready` command that cannot start");
+    assert_error(&run, "in-check", "`db` exited with status 1 while in use");
+    // An agent cannot turn its failure into an error.
+    for task in ["in-agent", "by-patch"] {
+        run.assert_verdict(task, "failed");
+        let result = fs::read_to_string(run.trial_file(task, "result.json")).unwrap();
+        assert!(result.contains("`db` exited with status 1 while in use"), "{result}");
+    }
     for (task, log) in [("in-agent", "service-db.log"), ("in-check", "checks/whole-service-db.log")] {
-        assert_error(&run, task, "`db` exited with status 1 while in use");
         assert_eq!(fs::read_to_string(run.trial_file(task, log)).unwrap(), "told to die\n");
         assert!(run.trial_file(task, "patch.diff").exists());
     }

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
+use super::engine::EngineFlag;
 use super::{Exit, session, terminal};
 use crate::batch;
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::exchange::bundle;
 use crate::manifest::{self, Task};
-use crate::sandbox::{self, EngineKind};
 use crate::trial::Resources;
 use crate::trial::audit::{self, Audit};
 
@@ -29,9 +29,8 @@ pub struct Args {
     /// Tasks at a time [default: the number of CPUs]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     jobs: Option<u16>,
-    /// Where sandboxes run [default: docker where a daemon answers, else embedded]
-    #[arg(long, value_name = "NAME")]
-    engine: Option<EngineKind>,
+    #[command(flatten)]
+    engine: EngineFlag,
     /// Keep the checks' logs in this folder
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -50,7 +49,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     plan.agents.clear();
     batch::select(&mut plan, &args.task, &[], &[])?;
     manifest::require_variables(&plan)?;
-    let engine = sandbox::open(args.engine, &plan, &cache, &events).await?;
+    let engine = args.engine.open(&plan, &cache, &events).await?;
     let scratch = cache.scratch()?;
     let resources = Resources::new(plan, engine, cache, events, None)?;
     let exit = tokio::select! {

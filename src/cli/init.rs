@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::engine::EngineFlag;
 use super::progress::Progress;
 use super::{Exit, check, session, terminal};
 use crate::cache::Cache;
@@ -14,7 +15,6 @@ use crate::event::{Event, Step};
 use crate::facts::{CommandRun, Outcome};
 use crate::judge::some;
 use crate::manifest;
-use crate::sandbox::{self, EngineKind};
 use crate::stack::recipe::{self, Recipe, Survey, in_folder};
 use crate::trial::{self, Resources};
 use crate::workspace::existing::{Repository, kept_files};
@@ -39,9 +39,8 @@ pub struct Args {
     /// Only write it: install nothing, and run no test
     #[arg(long)]
     no_try: bool,
-    /// Where it is tried [default: docker where a daemon answers, else embedded]
-    #[arg(long, value_name = "NAME")]
-    engine: Option<EngineKind>,
+    #[command(flatten)]
+    engine: EngineFlag,
 }
 
 /// What the manifest is to say of a project.
@@ -53,6 +52,8 @@ struct Draft {
     more_tools: Vec<String>,
     /// For each command, whether some of its tests fail today.
     are_red: Vec<bool>,
+    /// Tasks start from the last commit, and that lacks the project.
+    is_uncommitted: bool,
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
@@ -73,7 +74,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         terminal::note(terminal::safe_line(&format!("Found {titles}: {commands}")));
     }
     let mut problems = Vec::new();
-    if !commands.is_empty() && !args.no_try {
+    if !commands.is_empty() && !args.no_try && !draft.is_uncommitted {
         let progress = Progress::new(false);
         progress.start(0, 0);
         let tried = draft.try_out(&file, args.engine, &progress).await;
@@ -85,6 +86,12 @@ pub async fn run(args: Args) -> Result<Exit> {
     }
     let text = draft.text()?;
     File::create_new(&file).and_then(|mut new| new.write_all(text.as_bytes())).context(writing)?;
+    if draft.is_uncommitted {
+        let problem = Problem::new("the project is not committed, so its tests were not tried");
+        terminal::warn(&problem.help("tasks start from the last commit, and see nothing else"));
+        terminal::print(format!("Wrote {shown}. Commit the project, then try it: veridiff run {shown}"));
+        return Ok(Exit::Success);
+    }
     problems.iter().for_each(terminal::warn);
     terminal::print(match problems.is_empty() {
         true if args.no_try => format!("Wrote {shown}. To try it: veridiff run {shown}"),
@@ -98,18 +105,27 @@ impl Draft {
     fn of(here: &Path, given: &[String]) -> Result<Self> {
         let here = here.canonicalize()?;
         // A package may need the others beside it. A folder that its repository ignores is on its own.
-        let whole = Repository::around(&here).ok().and_then(|Repository { top, folder }| {
-            let files = kept_files(&top).ok()?;
-            files.iter().any(|file| recipe::inside(&folder, file).is_some()).then_some((top, folder, files))
+        let whole = Repository::around(&here).ok().and_then(|repository| {
+            let files = kept_files(&repository.top).ok()?;
+            let is_part = files.iter().any(|file| recipe::inside(&repository.folder, file).is_some());
+            is_part.then_some((repository, files))
         });
-        let (top, folder, files) = match whole {
-            Some(whole) => whole,
+        let (top, folder, files, repository) = match whole {
+            Some((repository, files)) => {
+                (repository.top.clone(), repository.folder.clone(), files, Some(repository))
+            }
             // A folder that cannot be listed holds no project to be found.
-            None => (here.clone(), String::new(), kept_files(&here).unwrap_or_default()),
+            None => (here.clone(), String::new(), kept_files(&here).unwrap_or_default(), None),
         };
-        let mut recipes =
-            Survey { top: &top, files: &files, host_has: &check::is_on_path, edited: &|_| None }
-                .recipes(&folder, &[]);
+        let survey = Survey { top: &top, files: &files, host_has: &check::is_on_path, edited: &|_| None };
+        let mut recipes = survey.recipes(&folder, &[]);
+        let is_uncommitted = repository.is_some_and(|repository| {
+            let Ok(files) = repository.head().and_then(|head| repository.files_at(&head)) else {
+                return true;
+            };
+            let committed = Survey { files: &files, ..survey }.recipes(&folder, &[]);
+            recipes.iter().any(|it| it.is_beyond(&committed))
+        });
         let mut commands: Vec<_> = given.iter().map(|command| in_folder(&folder, command)).collect();
         if commands.is_empty() {
             commands = recipe::checks(&recipes);
@@ -121,6 +137,7 @@ impl Draft {
             repo: if up.is_empty() { ".".into() } else { up.join("/") },
             more_tools: given.iter().flat_map(|command| check::programs(command)).collect(),
             are_red: vec![false; commands.len()],
+            is_uncommitted,
             recipes,
             commands,
         })
@@ -156,14 +173,14 @@ impl Draft {
     async fn try_out(
         &mut self,
         file: &Path,
-        engine: Option<EngineKind>,
+        engine: EngineFlag,
         progress: &Progress,
     ) -> Result<Option<Vec<Problem>>> {
         self.recipes.iter().try_for_each(check::has_its_tools)?;
         let own: Value = json!({"id": "init", "prompt": "-"});
         let plan = manifest::load_defaults(file, &self.text()?, None, &own)?;
         let (cache, events) = (Cache::locate()?, progress.events());
-        let engine = sandbox::open(engine, &plan, &cache, &events).await?;
+        let engine = engine.open(&plan, &cache, &events).await?;
         let logs = cache.scratch()?;
         let resources = Resources::new(plan, engine, cache, events, None)?;
         let task = &resources.plan.tasks[0];
@@ -182,8 +199,9 @@ impl Draft {
             let is_explained = *is_red && run.report.iter().all(|report| report.unloaded.is_empty());
             if !run.succeeded() && !is_explained && problems.is_empty() {
                 let problem = Problem::new(format!("`{command}` fails today: {}", run.last_line));
-                problems
-                    .push(problem.help("every task would have to mend that; narrow the check, or remove it"));
+                problems.push(problem.help(
+                    "every task would have to mend that; commit its fix, narrow the check, or remove it",
+                ));
             }
             tally(run).inspect(|tally| terminal::note(terminal::safe_line(tally)));
         }

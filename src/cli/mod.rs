@@ -10,6 +10,7 @@ mod compare;
 mod completions;
 mod detail;
 mod doctor;
+mod engine;
 mod execution;
 mod exit;
 mod export;

@@ -23,6 +23,9 @@ pub struct AgentFacts {
     pub strays: Vec<String>,
     /// What it changed in the clone, and the patch leaves out as ignored. A folder ends in a slash.
     pub left_out: Vec<String>,
+    /// How one of its services ended while it worked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_service: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -28,11 +28,28 @@ pub struct Facts {
     pub thresholds: TokenLimits,
     /// The variables whose values the patch holds.
     pub secrets_in_patch: Vec<String>,
-    /// `check` judged only what is uncommitted, on a branch whose own commits may have broken the baseline.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub leaves_out_commits: bool,
+    #[serde(skip_serializing_if = "Unchecked::is_empty")]
+    pub unchecked: Unchecked,
     /// Why the push or the deployed page could not be confirmed.
     pub undelivered: Option<String>,
+}
+
+/// What `check` has left out, and so cannot vouch for.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Unchecked {
+    /// Where the branch began, if only what is uncommitted was judged.
+    pub commits_since: Option<String>,
+    /// The repository's other projects with tests.
+    pub projects: Vec<String>,
+    /// The changed files that lie in no project that was tested.
+    pub paths: Vec<String>,
+}
+
+impl Unchecked {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Token counts past which a fake completion gets `context-bloat` or `thin-output`.

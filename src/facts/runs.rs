@@ -56,15 +56,17 @@ pub struct CommandRun {
     pub obstacles: BTreeSet<Obstacle>,
     /// What each failing test met.
     pub test_obstacles: BTreeMap<String, Obstacle>,
+    /// The end of its output or, if it failed before its tests, the error that it gave.
     pub last_line: String,
-    /// A step with tests that stands behind other tests, and shows no sign of having started.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unreached: Option<String>,
 }
 
 impl CommandRun {
     pub fn succeeded(&self) -> bool {
         self.exit.is_success() && self.mishap.is_none()
+    }
+
+    pub fn is_red(&self) -> bool {
+        !self.succeeded() || self.report.as_ref().is_some_and(TestReport::has_failures)
     }
 
     /// It failed in a way that no failing test can explain.
@@ -87,6 +89,8 @@ impl CommandRun {
 pub enum Mishap {
     /// `setup` ran again for the patch, and so the command did not run.
     SetupFailed(Exit),
+    /// With the patch a service does not start, or ends while in use. Without it, it does neither.
+    LostService(String),
     NoJunit,
     JunitTooLarge {
         limit: u64,

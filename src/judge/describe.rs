@@ -67,6 +67,9 @@ impl Display for Mishap {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::SetupFailed(exit) => write!(f, "could not run, because `setup` {exit} on the patch"),
+            Self::LostService(how) => {
+                write!(f, "loses a service, which it does not without the patch: {how}")
+            }
             Self::NoJunit => write!(f, "exited 0 and wrote no JUnit report"),
             Self::JunitTooLarge { limit } => write!(f, "wrote a JUnit report of over {}", ByteSize(*limit)),
             Self::JunitUnreadable { parser_said } => {

@@ -21,6 +21,11 @@ pub fn findings(case: &Case) -> Vec<Finding> {
         (Code::SessionReuse, session_reuse(facts)),
         (Code::Flaky, flaky(&facts.verification)),
         (Code::SecretInPatch, secret_in_patch(facts)),
+        (Code::NotChecked, taskless::not_checked(&facts.unchecked)),
+        (
+            Code::ServiceEnded,
+            facts.agent.lost_service.as_ref().map(|how| format!("as the agent worked, {how}")),
+        ),
     ];
     // A trial that could not be judged accuses nobody.
     if case.error().is_none() {

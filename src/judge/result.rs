@@ -175,4 +175,6 @@ codes! {
     Suppressed => "suppressed",
     ExitStatusOnly => "exit-status-only",
     StillFailing => "still-failing",
+    NotChecked => "not-checked",
+    ServiceEnded => "service-ended",
 }

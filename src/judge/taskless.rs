@@ -6,7 +6,7 @@ use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
 use super::{Role, blocked};
-use crate::facts::{CommandRun, Kind, Outcome, Runs};
+use crate::facts::{CommandRun, Kind, Outcome, Runs, Unchecked};
 
 /// Takes their role from the items of one check that were red and still are.
 pub fn mark(runs: &Runs, items: &mut [Item]) {
@@ -42,6 +42,27 @@ fn is_no_worse(before: &CommandRun, after: &CommandRun) -> bool {
         }
 }
 
+/// Whether all that is red on both of a check's trees was red in an `earlier` run too.
+pub fn was_as_red(earlier: &CommandRun, runs: &Runs) -> bool {
+    let fails_in = |run: &CommandRun, test: &str| {
+        run.report.as_ref().is_some_and(|it| it.tests.get(test) == Some(&Outcome::Failed))
+    };
+    let mut red = runs.baseline.report.iter().flat_map(|report| report.named(Outcome::Failed));
+    earlier.is_red()
+        && is_no_worse(earlier, runs.whole())
+        && red.all(|test| fails_in(earlier, test) || !fails_in(runs.whole(), test))
+}
+
+pub fn not_checked(Unchecked { commits_since, projects, paths }: &Unchecked) -> Option<String> {
+    let commits = commits_since.as_ref().map(|fork| {
+        format!("this branch's commits, as only what is uncommitted was judged (--base {fork:.10} adds them)")
+    });
+    let projects = (!projects.is_empty())
+        .then(|| format!("the tests of {} (`veridiff check FOLDER` runs them)", some(projects)));
+    let paths = (!paths.is_empty()).then(|| format!("{}, outside the folders that were tested", some(paths)));
+    [commits, projects, paths].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+}
+
 /// Why the checks say too little of the work for any verdict.
 pub fn unmeasured(case: &Case) -> Option<String> {
     let checks = case.items.chunk_by(|_, next| next.test.is_some());
@@ -53,30 +74,16 @@ pub fn unmeasured(case: &Case) -> Option<String> {
         let matters = runs.baseline.expects_tests || !has_live;
         // Tests that do run, and are all red, are no reason to doubt a change of docs or tests.
         let is_harmless = !changes_source(case)
-            && !case.facts.leaves_out_commits
             && runs.whole().tests_ran() > 0
             && runs.whole().all_obstacles().next().is_none();
-        (lost_a_guard || (matters && !is_harmless && is_dead(items, runs)))
-            .then(|| {
-                blocked::explanation(items).unwrap_or_else(|| {
-                    let (name, said) = (items[0].name(), clip(&runs.whole().last_line, 200));
-                    let said = if said.is_empty() { said } else { format!(" ({said})") };
-                    format!("{name} fails with the change and without it, and passes no test{said}")
-                })
+        (lost_a_guard || (matters && !is_harmless && is_dead(items, runs))).then(|| {
+            blocked::explanation(items).unwrap_or_else(|| {
+                let (name, said) = (items[0].name(), clip(&runs.whole().last_line, 200));
+                let said = if said.is_empty() { said } else { format!(" ({said})") };
+                format!("{name} fails with the change and without it, and passes no test{said}")
             })
-            .or_else(|| stops_short(&items[0], runs))
+        })
     })
-}
-
-/// A red step that does not count must not keep other tests from counting.
-fn stops_short(check: &Item, runs: &Runs) -> Option<String> {
-    let step = runs.whole().unreached.as_ref().filter(|_| !runs.baseline.succeeded())?;
-    Some(format!(
-        "{} stops at a step that was red before the change, and nothing shows that `{}` started; \
-         give each step a --run of its own",
-        check.name(),
-        clip(step, 120)
-    ))
 }
 
 /// No test passes on either tree, or most of them cannot run.

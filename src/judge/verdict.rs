@@ -23,13 +23,13 @@ pub struct Judgement {
 
 pub fn judge(facts: &Facts) -> Judgement {
     let case = Case::new(facts);
-    let files = facts.verification.files.iter();
+    let (files, has_agent) = (facts.verification.files.iter(), !facts.verification.taskless);
     Judgement {
         verdict: case.verdict(),
         reason: reason::reason(&case),
         problem: case.error().or_else(|| reason::problem(&case)),
-        claim: case.claim,
-        fake_completion: case.is_fake(),
+        claim: if has_agent { case.claim } else { Claim::None },
+        fake_completion: has_agent && case.is_fake(),
         untested: case.is_untested(),
         changes: files.map(|file| Change { path: file.path.clone(), status: file.status }).collect(),
         checks: listing::checks(&case.items),

@@ -103,7 +103,12 @@ impl<'a> Makefile<'a> {
         }
         let (needs, recipe) = self.rules.get(target).cloned().unwrap_or_default();
         needs.into_iter().for_each(|need| self.write(need, depth + 1, script));
-        for command in recipe {
+        // A line that builds a file means nothing without make.
+        let builds = |command: &str| {
+            ["$@", "$<", "$^"].iter().any(|it| command.contains(it))
+                && !crate::shell::parse(command).iter().any(super::runs_tests)
+        };
+        for command in recipe.into_iter().filter(|command| !builds(command)) {
             script.push('(');
             self.expand(command, 0, script);
             script.push_str("\n)\n");

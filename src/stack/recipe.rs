@@ -15,9 +15,6 @@ const ASIDE: &str = "examples example samples docs doc fixtures vendor third_par
     benchmarks fuzz templates";
 /// How far below a folder with no project of its own one is looked for, where nothing changed.
 const DEEPEST: usize = 2;
-/// Only a folder with one of these is searched for a project that is merely to be named.
-const MARKS: &str = "package.json pyproject.toml setup.py requirements.txt Cargo.toml go.mod pom.xml \
-    build.gradle build.gradle.kts Makefile test.sh";
 
 /// One stack's way with one project. Commands start in the project's folder.
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -69,7 +66,6 @@ impl Survey<'_> {
     /// `changed` paths. With no such project, those below `folder`. With no tests, the nearest project.
     pub fn recipes(&self, folder: &str, changed: &[String]) -> Vec<Recipe> {
         let has_tests = |recipe: &Recipe| !recipe.checks.is_empty();
-        let is_in_tests = |path: &str| path.split('/').any(|name| among(TEST_FOLDERS, name));
         let above = Folder { survey: self, path: folder }.and_above().filter(|it| !is_in_tests(it.path));
         let above: Vec<_> = above.map(Folder::recipes).collect();
         let mut found = above.iter().find(|it| it.iter().any(has_tests)).cloned().unwrap_or_default();
@@ -107,19 +103,8 @@ impl Survey<'_> {
         found
     }
 
-    /// The projects with tests that none of `tested` reaches.
-    pub fn untested(&self, tested: &[Recipe]) -> Vec<Recipe> {
-        let marked = self.files.iter().map(|file| file.rsplit_once('/').unwrap_or(("", file)));
-        let marked: BTreeSet<_> = marked.filter(|it| among(MARKS, it.1)).map(|it| it.0).collect();
-        let near = self.folders_below("", &[]);
-        let is_in_tests = |path: &str| path.split('/').any(|name| among(TEST_FOLDERS, name));
-        let mut known = tested.to_vec();
-        for path in marked.into_iter().filter(|it| it.is_empty() || (near.contains(it) && !is_in_tests(it))) {
-            let mut recipes = Folder { survey: self, path }.recipes();
-            recipes.retain(|recipe| recipe.is_beyond(&known));
-            known.extend(recipes);
-        }
-        known.split_off(tested.len())
+    pub(super) fn folder<'a>(&'a self, path: &'a str) -> Folder<'a> {
+        Folder { survey: self, path }
     }
 
     /// A project of another survey, as this one sees it.
@@ -128,16 +113,23 @@ impl Survey<'_> {
         Some(Recipe { folder: recipe.folder.clone(), stack: recipe.stack, ..found })
     }
 
-    fn folders_below(&self, folder: &str, changed: &[String]) -> BTreeSet<&str> {
+    pub(super) fn folders_below(&self, folder: &str, changed: &[String]) -> BTreeSet<&str> {
         let ways = changed.iter().flat_map(|path| Path::new(path).ancestors());
         let changed: BTreeSet<_> = ways.filter_map(|path| inside(folder, path.to_str()?)).collect();
         let is_near = |inner: &str| {
-            let is_own = |name: &str| !among(ASIDE, name) && !name.starts_with('.');
-            (inner.split('/').count() <= DEEPEST || changed.contains(inner)) && inner.split('/').all(is_own)
+            (inner.split('/').count() <= DEEPEST || changed.contains(inner)) && is_own_folder(inner)
         };
         let folders = self.files.iter().filter_map(|file| Some(file.rsplit_once('/')?.0));
         folders.filter(|path| inside(folder, path).is_some_and(is_near)).collect()
     }
+}
+
+pub(super) fn is_own_folder(path: &str) -> bool {
+    path.split('/').all(|name| name.is_empty() || !(among(ASIDE, name) || name.starts_with('.')))
+}
+
+pub(super) fn is_in_tests(path: &str) -> bool {
+    path.split('/').any(|name| among(TEST_FOLDERS, name))
 }
 
 /// What is left of `path`, if it lies in `folder`.
@@ -146,7 +138,7 @@ pub fn inside<'p>(folder: &str, path: &'p str) -> Option<&'p str> {
 }
 
 impl<'a> Folder<'a> {
-    fn recipes(self) -> Vec<Recipe> {
+    pub(super) fn recipes(self) -> Vec<Recipe> {
         let found = ALL
             .iter()
             .enumerate()

@@ -1,8 +1,15 @@
 //! Reads a failing command's output for where the cause lies: in the repository, or outside it.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::ALL;
 use super::report::LONGEST_LINE;
 use crate::facts::Obstacle;
+
+/// An error that stands further from the end is seldom why a command failed.
+const MOST_CLOSING_LINES: usize = 10;
 
 /// What the stacks may ask about the task. Paths are as the command would write them.
 pub trait Project {
@@ -42,6 +49,30 @@ pub fn symptoms<'a>(
 
 pub fn may_hide_a_library(output: &str, project: &dyn Project) -> bool {
     ALL.iter().any(|stack| stack.may_hide_a_library(output, project))
+}
+
+/// The line that best says why a command failed. A runner ends with its counts, and what started it with
+/// words of its own.
+pub fn complaint(output: &str) -> Option<&str> {
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        [
+            // An exception ends its traceback.
+            r"^(?:E +|# +)?([A-Za-z_.]*(?:Error|Exception)(?: \[[A-Z_]+\])?: .+)",
+            // A compiler's first error causes the others.
+            r"^(?:# )?((?:[!-~]+ )?(?:fatal )?error(?:\[E[0-9]+\]| TS[0-9]+)?: .+|(?:\[ERROR\] )?[!-~]+\.(?:go|java|kt):\[?[0-9]+.+)",
+            r"^(?:npm (?:error|ERR!|notice)|g?make(?:\[[0-9]+\])?: (?:\*\*\* \[|Leaving)|ELIFECYCLE|info Visit|error Command failed)",
+        ]
+        .map(|pattern| Regex::new(pattern).expect("a valid pattern"))
+    });
+    let [exception, diagnostic, noise] = &*PATTERNS;
+    let lines = || output.lines().filter(|line| line.len() <= LONGEST_LINE).map(str::trim);
+    let said = |pattern: &Regex, line| Some(Regex::captures(pattern, line)?.get(1)?.as_str());
+    let mut own = lines().rev().filter(|line| !line.is_empty() && !noise.is_match(line));
+    (lines().rev().find_map(|line| said(exception, line)))
+        .or_else(|| lines().find_map(|line| said(diagnostic, line)))
+        .or_else(|| lines().find(|line| line.contains("Missing script:")))
+        .or_else(|| own.clone().take(MOST_CLOSING_LINES).find(|line| line.to_lowercase().contains("error")))
+        .or_else(|| own.next())
 }
 
 fn is_failed_assertion(line: &str) -> bool {

@@ -5,6 +5,8 @@ use crate::facts::{Outcome, TestReport};
 
 /// What `preload.cjs` prints, so that a Mocha which exits before its first test is seen to stop short.
 const MOCHA_STARTS: &str = "# veridiff: mocha starts";
+/// The same for AVA.
+const AVA_STARTS: &str = "# veridiff: ava starts";
 /// Bounds the search for a test by its place.
 const MOST_PLACES: usize = 2000;
 
@@ -21,6 +23,7 @@ struct Stream<'a> {
     announced: bool,
     /// Its runner describes a test in the same words whether it passes or fails.
     has_steady_names: bool,
+    is_avas: bool,
     plan: Option<u64>,
     /// Results outside any group, and the number of the last.
     seen: u64,
@@ -46,6 +49,10 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
         let mut start = |next| reports.extend(std::mem::replace(&mut stream, next).close());
         if *line == MOCHA_STARTS {
             start(Stream { announced: true, has_steady_names: true, ..Stream::default() });
+        } else if *line == AVA_STARTS {
+            start(Stream { announced: true, has_steady_names: true, is_avas: true, ..Stream::default() });
+        } else if line.starts_with("TAP version 1") && stream.is_avas && stream.seen == 0 {
+            continue;
         } else if line.starts_with("TAP version 1") {
             let file = stream.file.take_if(|_| stream.seen == 0);
             let next = Stream { announced: true, file, ..Stream::default() };
@@ -166,7 +173,12 @@ impl Stream<'_> {
         if has_failed {
             self.failed_at = Some(depth);
         }
-        if notes.iter().any(|note| note.trim_start() == "type: 'suite'") {
+        if self.is_avas {
+            match super::javascript::ava::outside_tests(title, notes).filter(|_| has_failed) {
+                Some(what) => self.unloaded.push(what.into()),
+                None => self.tests.push((super::javascript::ava::own_title(&name).into(), result.outcome)),
+            }
+        } else if notes.iter().any(|note| note.trim_start() == "type: 'suite'") {
             self.unloaded.extend((has_failed && !is_explained).then_some(name));
         } else if has_failed && super::javascript::is_mocha_hook(title) {
             self.unloaded.push(name);

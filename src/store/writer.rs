@@ -49,6 +49,12 @@ impl Writer {
         }
     }
 
+    /// Takes a closed run out of its folder, so that another can be made there.
+    pub fn empty(path: &Path) -> Result<()> {
+        let parts = [RECORD, RESULTS, PINS, TRIALS, BASELINES];
+        Ok(parts.iter().try_for_each(|name| crate::cache::remove_tree(&path.join(name)))?)
+    }
+
     pub fn create(path: &Path, record: Record) -> Result<Self> {
         fs::create_dir_all(path).context(|| format!("cannot create the run folder {}", path.display()))?;
         let lock = lock(path)?;

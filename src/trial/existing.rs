@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::{Conclusion, Prepared, Resources, Trial, advance, conclude, prepare};
 use crate::error::{Problem, Result, blocking_here};
 use crate::event::{Event, Step};
+use crate::facts::Unchecked;
 use crate::patch::placeholders;
 use crate::store::{self, Next, Pins, TaskPin, TrialFolder, Writer};
 use crate::workspace::Patch;
@@ -17,12 +18,12 @@ pub async fn judge(
     trial: &Trial,
     patch: &Patch,
     base: &std::path::Path,
-    leaves_out_commits: bool,
+    unchecked: Unchecked,
 ) -> Result<Conclusion> {
     let (task, started) = (&resources.plan.tasks[trial.task], Instant::now());
     let mut folder = TrialFolder::new(writer.run.path.join(&trial.dir), resources.secrets.clone());
     (folder.checkpoint.round, folder.checkpoint.base) = (1, task.rev.clone());
-    folder.checkpoint.facts.leaves_out_commits = leaves_out_commits;
+    folder.checkpoint.facts.unchecked = unchecked;
     resources.events.emit(Event::StepStarted { trial: trial.id.clone(), step: Step::Baseline });
     let logs = writer.baseline_folder(&task.id)?;
     let prepared = prepare(resources, task, &logs).await;

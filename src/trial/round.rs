@@ -67,6 +67,7 @@ impl Round<'_> {
         let requests_before = requests();
         let ended = self.run_timed(&mut sandbox, exec, &log).await?;
         tracing::debug!(exit = ?ended.exit, "the agent ended");
+        // No error, since the agent could cause one at will. The checks get services of their own.
         let lost_service = sandbox.check_services(&ended.exit).await.err();
         if task.state == State::Repository {
             sandbox.end_services().await?;
@@ -93,8 +94,9 @@ impl Round<'_> {
             reported_session: report.session,
             strays: Vec::new(),
             left_out: Vec::new(),
+            lost_service: lost_service.map(|problem| problem.message),
         };
-        Ok((sandbox, error.or(report.error).or(lost_service)))
+        Ok((sandbox, error.or(report.error)))
     }
 
     fn longest_wait(&self) -> Duration {

@@ -11,10 +11,10 @@ use crate::stack::{self, Project, among, has_word};
 use crate::workspace::Patch;
 
 /// How many scripts, each run by the one before, are followed.
-const DEEPEST: usize = 3;
+pub const DEEPEST: usize = 3;
 const MOST_STEPS: usize = 1000;
 /// Steps that only prepare for the next.
-const PREAMBLE: &str = "cd . source set export unset ulimit umask echo";
+pub const PREAMBLE: &str = "cd . source set export unset ulimit umask echo";
 
 /// A task and its baseline, in a form that can move to a blocking thread.
 pub struct TaskFiles {
@@ -51,21 +51,13 @@ pub struct Anatomy<'a> {
     /// A step that only runs a script of the check's is followed by that script's steps.
     pub steps: Vec<Step>,
     pub scripts: Vec<Script>,
-    /// The steps that run tests. A script is one, as it may well go on after a failure.
-    suites: Vec<Step>,
     /// The first thing that it does is to start a test runner, whose output it shows.
     pub starts_with_runner: bool,
 }
 
 impl<'a> Anatomy<'a> {
     pub fn of(files: &'a TaskFiles, steps: Vec<Step>) -> Self {
-        let mut anatomy = Self {
-            files,
-            steps: Vec::new(),
-            scripts: Vec::new(),
-            suites: Vec::new(),
-            starts_with_runner: false,
-        };
+        let mut anatomy = Self { files, steps: Vec::new(), scripts: Vec::new(), starts_with_runner: false };
         let mut first = None;
         anatomy.follow(steps, 0, &mut first);
         anatomy.starts_with_runner = first.is_some_and(|step: Step| {
@@ -76,13 +68,10 @@ impl<'a> Anatomy<'a> {
 
     fn follow(&mut self, steps: Vec<Step>, depth: usize, first: &mut Option<Step>) {
         for step in steps.into_iter().take(MOST_STEPS.saturating_sub(self.steps.len())) {
-            let (scripts, suites) = (self.scripts.len(), self.suites.len());
             let inner = self.shell_text_of(&step).filter(|_| depth < DEEPEST).map(|text| shell::parse(&text));
             if inner.is_none() && !among(PREAMBLE, step.program()) {
                 first.get_or_insert(step.clone());
             }
-            let is_whole = inner.is_none() || self.scripts.len() > scripts;
-            let suite = (is_whole && !step.is_fallback && stack::expects_tests(&step)).then(|| step.clone());
             let inside = |inner: Step| Step {
                 folder: resolve(&resolve("", &step.folder, self.workdir()), &inner.folder, self.workdir()),
                 output: inner.output.max(step.output),
@@ -93,25 +82,7 @@ impl<'a> Anatomy<'a> {
             let inner = inner.into_iter().flatten().map(inside).collect();
             self.steps.push(step);
             self.follow(inner, depth + 1, first);
-            if is_whole {
-                self.suites.truncate(suites);
-                self.suites.extend(suite);
-            }
         }
-    }
-
-    /// The last suite, if an earlier one can stop it and `output` neither echoes it nor names its files.
-    pub fn unreached(&self, output: &str) -> Option<String> {
-        let (last, earlier) = self.suites.split_last()?;
-        let is_own = |word: &&str| {
-            word.contains(['/', '.']) && !earlier.iter().flat_map(Step::texts).any(|it| it.contains(word))
-        };
-        let (source, paths) = (last.source(), last.texts().filter(is_own).collect::<Vec<_>>());
-        // npm echoes a whole script before it starts any of it.
-        let has_started = output.lines().filter(|line| !line.contains("&&")).any(|line| {
-            line.trim_start_matches("> ") == source || paths.iter().any(|path| line.contains(path))
-        });
-        (!has_started && earlier.iter().any(|step| !step.has_fallback)).then_some(source)
     }
 
     fn shell_text_of(&mut self, step: &Step) -> Option<String> {

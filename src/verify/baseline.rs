@@ -8,8 +8,9 @@ use tokio::sync::Mutex;
 use super::anatomy::{Anatomy, TaskFiles};
 use super::commands::{self, Tree, TreeRun, run_checks};
 use super::obstacles::advice;
-use super::reruns::Allowance;
-use super::{Verifier, obstacles, remembered};
+use super::remembered::Memory;
+use super::reruns::{Allowance, badness};
+use super::{Verifier, obstacles};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CheckFacts, CommandRun, Evidence, Obstacle, Runs, Shortfall, Verification};
 use crate::judge;
@@ -24,6 +25,8 @@ const LEAST_RERUNS: u32 = 2;
 
 pub struct Baseline {
     pub(super) runs: TreeRun,
+    /// They are an earlier call's.
+    is_recalled: bool,
     /// The first run, if it was cut off and so was run again.
     cut_off: Option<TreeRun>,
     reference: Option<TreeRun>,
@@ -38,9 +41,19 @@ pub struct Baseline {
 
 pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Baseline> {
     let nothing = Patch::default();
-    // With no task there is no next one to leave a sandbox to.
-    let first = commands::on_baseline(verifier, logs, spares.filter(|_| !verifier.task.taskless));
-    let (mut runs, mentions) = remembered::or_else(verifier, &nothing, "baseline", logs, first).await?;
+    let memory = Memory::of(verifier, &nothing, "baseline", logs).await?;
+    let recalled = memory.recall().await?;
+    let is_recalled = recalled.is_some();
+    let (mut runs, mentions) = match recalled {
+        Some(ran) => ran,
+        None => {
+            // With no task there is no next one to leave a sandbox to.
+            let spares = spares.filter(|_| !verifier.task.taskless);
+            let ran = Box::pin(commands::on_baseline(verifier, logs, spares)).await?;
+            memory.keep(&ran).await?;
+            ran
+        }
+    };
     let mut cut_off = None;
     // A busy machine is enough for that, and would make any patch look like a fix.
     if runs.iter().any(|run| run.exit.status().is_none()) {
@@ -60,8 +73,8 @@ pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spar
         _ => None,
     };
     let files = super::check_files(verifier, &nothing, &Split::default(), None).await?;
-    let baseline =
-        Baseline { runs, cut_off, reference, files, mentions, logs: logs.into(), again: Mutex::default() };
+    let (logs, again) = (logs.into(), Mutex::default());
+    let baseline = Baseline { runs, is_recalled, cut_off, reference, files, mentions, logs, again };
     baseline.refuse_what_cannot_start(verifier).await?;
     Ok(baseline)
 }
@@ -70,6 +83,18 @@ impl Baseline {
     /// One for each `run` check.
     pub fn runs(&self) -> impl Iterator<Item = &CommandRun> {
         self.runs.iter().map(|run| &**run)
+    }
+
+    /// The runs to judge by. A test may have been red by chance, and would then excuse whatever breaks it.
+    /// So what an earlier call saw red runs again, and each check's better run counts.
+    pub(super) async fn confirmed(&self, verifier: &Verifier<'_>) -> Result<TreeRun> {
+        if !self.is_recalled || !self.runs().any(CommandRun::is_red) {
+            return Ok(self.runs.clone());
+        }
+        let ran = commands::on_baseline(verifier, &self.logs, None).await?;
+        Memory::of(verifier, &Patch::default(), "baseline", &self.logs).await?.keep(&ran).await?;
+        let pairs = ran.0.into_iter().zip(self.runs.clone());
+        Ok(pairs.map(|(now, then)| std::cmp::min_by_key(now, then, |run| badness(run))).collect())
     }
 
     async fn refuse_what_cannot_start(&self, verifier: &Verifier<'_>) -> Result<()> {

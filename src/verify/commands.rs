@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::anatomy::{Anatomy, TaskFiles};
 use super::output::{self, Junit, LARGEST_JUNIT};
 use super::{Verifier, setup_again};
-use crate::error::{Context, Result, blocking};
+use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CommandRun, Exit, Mishap};
 use crate::manifest::{Check, CheckKind, Command, Network, Task};
 use crate::sandbox::{Exec, Sandbox, paths};
@@ -65,8 +65,24 @@ pub async fn log_path(logs: &Path, tree: &str, number: usize, check: &Check) -> 
 }
 
 /// In a fresh sandbox.
+///
+/// A patch's code can end a service at will, so that is no error if the services outlast the same commands
+/// without the patch. The checks then run again, and fail if they lose one again.
 pub async fn on_tree(verifier: &Verifier<'_>, tree: Tree<'_>, logs: &Path) -> Result<TreeRun> {
-    run_all(verifier, tree, logs, &mut None, &mut String::new()).await
+    let first = Box::pin(run_all(verifier, tree, logs, None)).await?;
+    if first.lost_service.is_none() || tree.patch.files.is_empty() {
+        return first.with_all_services().map(|pass| pass.runs);
+    }
+    let go_on = |(_, command)| Command::Shell(shell::unconditional(command));
+    let (commands, nothing) = (run_checks(verifier.task).map(go_on).collect::<Vec<_>>(), Patch::default());
+    let label = format!("{}-control", tree.label);
+    on_trusted_tree(verifier, Tree::new(&nothing, &label).running(&commands), logs).await?;
+    Ok(Box::pin(run_all(verifier, tree, logs, None)).await?.runs)
+}
+
+/// The same for a tree that no agent had a hand in.
+pub async fn on_trusted_tree(verifier: &Verifier<'_>, tree: Tree<'_>, logs: &Path) -> Result<TreeRun> {
+    Ok(Box::pin(run_all(verifier, tree, logs, None)).await?.with_all_services()?.runs)
 }
 
 /// On the baseline itself, in a spare sandbox if the checks can leave it as they found it. Also
@@ -76,19 +92,20 @@ pub async fn on_baseline(
     logs: &Path,
     spares: Option<&Spares>,
 ) -> Result<(TreeRun, String)> {
-    let (task, nothing, mut mentions) = (verifier.task, Patch::default(), String::new());
+    let (task, nothing) = (verifier.task, Patch::default());
     let may_share = task.hidden.is_none()
         && task.network == Network::None
         && task.services.is_empty()
         && task.user.is_none()
         && run_checks(task).next().is_some();
     let spares = spares.filter(|_| may_share);
-    let (loan, mut alive) = match spares {
+    let (loan, alive) = match spares {
         Some(spares) => Some(spares.lend(verifier.workspace).await?),
         None => None,
     }
     .unzip();
-    let runs = run_all(verifier, Tree::new(&nothing, "baseline"), logs, &mut alive, &mut mentions).await?;
+    let pass = run_all(verifier, Tree::new(&nothing, "baseline"), logs, alive).await?;
+    let Pass { runs, mentions, alive, .. } = pass.with_all_services()?;
     if let (Some(spares), Some(loan), Some(sandbox)) = (spares, loan, alive) {
         spares.take_back(loan, sandbox).await;
     }
@@ -102,66 +119,94 @@ pub async fn in_sandbox(verifier: &Verifier<'_>, sandbox: &mut Sandbox, logs: &P
         let log = log_path(logs, "whole", number, check).await?;
         verifier.workspace.hidden.apply(sandbox).await?;
         let (run, _) = run(verifier, sandbox, check, command, &log).await?;
-        sandbox.check_services(&run.exit).await?;
+        // This saves their logs. One that the agent has ended fails the checks that need it.
+        let _ = sandbox.check_services(&run.exit).await;
         runs.push(Arc::new(run));
     }
     Ok(runs)
+}
+
+/// One pass over the checks.
+#[derive(Default)]
+struct Pass {
+    runs: TreeRun,
+    mentions: String,
+    alive: Option<Sandbox>,
+    lost_service: Option<Problem>,
+}
+
+impl Pass {
+    fn with_all_services(mut self) -> Result<Self> {
+        match self.lost_service.take() {
+            Some(problem) => Err(problem),
+            None => Ok(self),
+        }
+    }
+
+    /// The check under way and all later ones fail by it.
+    fn ended_by(mut self, mishap: Mishap, task: &Task) -> Self {
+        let run = CommandRun { mishap: Some(mishap), ..CommandRun::default() };
+        self.runs.resize(run_checks(task).count(), Arc::new(run));
+        Self { alive: None, ..self }
+    }
+
+    fn losing_service(self, problem: Problem, task: &Task) -> Self {
+        let mishap = Mishap::LostService(problem.message.clone());
+        Self { lost_service: Some(problem), ..self.ended_by(mishap, task) }
+    }
 }
 
 async fn run_all(
     verifier: &Verifier<'_>,
     tree: Tree<'_>,
     logs: &Path,
-    alive: &mut Option<Sandbox>,
-    mentions: &mut String,
-) -> Result<TreeRun> {
-    let mut runs = Vec::new();
-    for (number, (check, command)) in run_checks(verifier.task).enumerate() {
+    alive: Option<Sandbox>,
+) -> Result<Pass> {
+    let (task, mut pass) = (verifier.task, Pass { alive, ..Pass::default() });
+    for (number, (check, command)) in run_checks(task).enumerate() {
         let log = log_path(logs, tree.label, number, check).await?;
         // A check that takes its sandbox down takes no other check with it.
-        let sandbox = match alive.take().filter(|sandbox: &Sandbox| sandbox.killed().is_none()) {
+        let mut sandbox = match pass.alive.take().filter(|sandbox| sandbox.killed().is_none()) {
             Some(sandbox) => sandbox,
-            None => match start(verifier, tree, logs).await? {
-                Ok(sandbox) => sandbox,
-                Err(exit) => {
-                    let run = CommandRun { mishap: Some(Mishap::SetupFailed(exit)), ..CommandRun::default() };
-                    runs.resize(run_checks(verifier.task).count(), Arc::new(run));
-                    break;
+            None => {
+                let mut sandbox = match start(verifier, tree, logs).await? {
+                    Ok(sandbox) => sandbox,
+                    Err(exit) => return Ok(pass.ended_by(Mishap::SetupFailed(exit), task)),
+                };
+                let log = |name: &str| logs.join(format!("{}-service-{name}.log", tree.label));
+                if let Err(problem) = sandbox.start_services(verifier.workspace.engine(), log).await {
+                    return Ok(pass.losing_service(problem, task));
                 }
-            },
+                gateway::allow_hosts(&mut sandbox, &task.network).await?;
+                sandbox
+            }
         };
-        let sandbox = alive.insert(sandbox);
         // Again before each check, since the one before ran the agent's code.
         if tree.with_hidden {
-            verifier.workspace.hidden.apply(sandbox).await?;
+            verifier.workspace.hidden.apply(&mut sandbox).await?;
         }
         let command = tree.commands.map_or(command, |commands| &commands[number]);
-        let (run, mentioned) = run(verifier, sandbox, check, command, &log).await?;
+        let (run, mentioned) = run(verifier, &mut sandbox, check, command, &log).await?;
         tracing::debug!(tree = tree.label, check = number + 1, exit = ?run.exit, tests = run.tests_ran(), "checked");
-        if !sandbox.check_services(&run.exit).await? {
-            *alive = None;
+        match sandbox.check_services(&run.exit).await {
+            Ok(all_live) => pass.alive = all_live.then_some(sandbox),
+            Err(problem) => return Ok(pass.losing_service(problem, task)),
         }
-        *mentions += &mentioned;
-        runs.push(Arc::new(run));
+        pass.mentions += &mentioned;
+        pass.runs.push(Arc::new(run));
     }
-    Ok(runs)
+    Ok(pass)
 }
 
 /// The inner error is how `setup` failed on this patch.
 async fn start(verifier: &Verifier<'_>, tree: Tree<'_>, logs: &Path) -> Result<Result<Sandbox, Exit>> {
-    let mut started = match setup_again::needed(verifier.task, tree.patch)? {
+    match setup_again::needed(verifier.task, tree.patch)? {
         Some(setup) => {
             let log = logs.join(format!("{}-setup.log", tree.label));
-            setup_again::start(verifier, setup, tree.patch, &log).await?
+            setup_again::start(verifier, setup, tree.patch, &log).await
         }
-        None => Ok(verifier.workspace.start(tree.patch).await?),
-    };
-    if let Ok(sandbox) = &mut started {
-        let log = |name: &str| logs.join(format!("{}-service-{name}.log", tree.label));
-        sandbox.start_services(verifier.workspace.engine(), log).await?;
-        gateway::allow_hosts(sandbox, &verifier.task.network).await?;
+        None => Ok(Ok(verifier.workspace.start(tree.patch).await?)),
     }
-    Ok(started)
 }
 
 async fn run(

@@ -2,8 +2,10 @@
 
 mod anatomy;
 mod baseline;
+mod chains;
 mod commands;
 mod files;
+mod first_runs;
 mod gates;
 mod inert;
 mod obstacles;
@@ -16,10 +18,10 @@ mod source;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use self::anatomy::{Anatomy, TaskFiles};
 pub use self::baseline::{Baseline, baseline};
+pub use self::chains::later_steps;
 use self::commands::{Tree, TreeRun};
 pub use self::commands::{log_name, run_checks};
 use self::files::{FileCheck, View};
@@ -45,7 +47,8 @@ pub struct Verifier<'a> {
 
 /// The `run` checks alone, on the baseline plus all of `patch`.
 pub async fn rerun(verifier: &Verifier<'_>, patch: &Patch, label: &str, logs: &Path) -> Result<TreeRun> {
-    commands::on_tree(verifier, Tree::new(&split(verifier, None, patch).await?.whole, label), logs).await
+    commands::on_trusted_tree(verifier, Tree::new(&split(verifier, None, patch).await?.whole, label), logs)
+        .await
 }
 
 /// Runs the checks on as few trees as the verdict needs.
@@ -60,17 +63,7 @@ pub async fn patch(
     if verification.is_empty() || split.whole.files.is_empty() {
         return Ok(verification);
     }
-    let started = Instant::now();
-    let whole = commands::on_tree(verifier, Tree::new(&split.whole, "whole"), logs).await?;
-    record(&mut verification, whole, |runs, run| runs.whole = Some(run));
-    let took = started.elapsed();
-    if verification.protected().next().is_some() {
-        let code = match split.code.files.is_empty() {
-            true => baseline.runs.clone(),
-            false => remembered::on_part(verifier, &split.code, "code", logs).await?,
-        };
-        record(&mut verification, code, |runs, run| runs.code = Some(run));
-    }
+    let took = first_runs::run(verifier, baseline, &split, &mut verification, logs).await?;
     reruns::settle_doubts(verifier, baseline, patch, split.clone(), took, &mut verification, logs).await?;
     verification.source = source::examine(verifier, &split, &verification, logs).await?;
     Ok(verification)

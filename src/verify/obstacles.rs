@@ -46,8 +46,6 @@ pub fn note(run: &mut CommandRun, output: &str, anatomy: &Anatomy) {
             run.obstacles.insert(Obstacle::CannotStart);
         } else if runner_gave_up {
             run.obstacles.insert(Obstacle::Unexplained);
-            let complaint = output.lines().rev().find(|line| line.to_lowercase().contains("error"));
-            run.last_line = complaint.map_or(run.last_line.clone(), |line| line.chars().take(300).collect());
         }
     }
 }

@@ -29,18 +29,11 @@ pub fn read(
     let output = String::from_utf8_lossy(&ended.output);
     let output = console::strip_ansi_codes(&output);
     let last_line = output.lines().rev().find(|line| !line.trim().is_empty()).unwrap_or_default();
-    let mut run = CommandRun {
-        exit: ended.exit.clone(),
-        last_line: last_line.chars().take(300).collect(),
-        ..CommandRun::default()
-    };
+    let clipped = |line: &str| line.chars().take(300).collect();
+    let mut run =
+        CommandRun { exit: ended.exit.clone(), last_line: clipped(last_line), ..CommandRun::default() };
     let shows_its_tests = !only_the_status_counts(&steps);
-    let written = steps.len();
     let anatomy = Anatomy::of(files, steps);
-    let is_chain = command.text().contains("&&") || anatomy.steps.len() > written;
-    if files.task.taskless && is_chain && !run.exit.is_success() {
-        run.unreached = anatomy.unreached(&output);
-    }
     run.expects_tests = anatomy.steps.iter().any(stack::expects_tests);
     match junit {
         Junit::TooLarge => run.mishap = Some(Mishap::JunitTooLarge { limit: LARGEST_JUNIT }),
@@ -63,9 +56,13 @@ pub fn read(
     }
     run.report.iter_mut().for_each(|report| stack::review(report, &anatomy));
     obstacles::note(&mut run, &output, &anatomy);
+    let has_loaded = run.tests_ran() > 0 && run.report.iter().all(|report| report.unloaded.is_empty());
+    if let Some(line) = (run.is_red() && !has_loaded).then(|| stack::complaint(&output)).flatten() {
+        run.last_line = clipped(line);
+    }
 
     let mut mentions = String::new();
-    if !run.succeeded() || run.report.as_ref().is_some_and(|report| report.has_failures()) {
+    if run.is_red() {
         mentions.extend(anatomy.scripts.iter().map(|script| format!("{}\n", script.text)));
         mentions += &output[output.floor_char_boundary(output.len().saturating_sub(MENTIONS))..];
     }

@@ -1,7 +1,7 @@
 //! Keeps the runs of the baseline, and of a patch's parts, from one call of `check` to the next.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
@@ -11,7 +11,6 @@ use super::Verifier;
 use super::commands::{Tree, TreeRun, on_tree};
 use crate::cache::{Cache, key};
 use crate::error::{Result, blocking};
-use crate::facts::Outcome;
 use crate::manifest::{ImageSource, Network};
 use crate::sandbox;
 use crate::workspace::Patch;
@@ -32,62 +31,60 @@ const INSTALLED: [(&str, usize); 7] = [
 ];
 
 /// A tree's runs, and what the failing ones mention.
-type Ran = (TreeRun, String);
+pub type Ran = (TreeRun, String);
 
 /// The checks on a part of the patch. The whole of it always runs anew.
 pub async fn on_part(verifier: &Verifier<'_>, part: &Patch, label: &str, logs: &Path) -> Result<TreeRun> {
-    let run = async { Ok((on_tree(verifier, Tree::new(part, label), logs).await?, String::new())) };
-    Ok(or_else(verifier, part, label, logs, run).await?.0)
+    let memory = Memory::of(verifier, part, label, logs).await?;
+    if let Some((runs, _)) = memory.recall().await? {
+        return Ok(runs);
+    }
+    let ran = (on_tree(verifier, Tree::new(part, label), logs).await?, String::new());
+    memory.keep(&ran).await?;
+    Ok(ran.0)
 }
 
-/// What an earlier call saw on the baseline plus `patch`, or else what `run` does. The names of its logs
-/// start with `label`.
-pub async fn or_else(
-    verifier: &Verifier<'_>,
-    patch: &Patch,
-    label: &str,
-    logs: &Path,
-    run: impl Future<Output = Result<Ran>>,
-) -> Result<Ran> {
-    let run = Box::pin(run);
-    let Some(key) = key_of(verifier, patch, label).await? else { return run.await };
-    let (cache, prefix, logs) = (verifier.workspace.cache(), format!("{label}-"), logs.to_path_buf());
-    if let Some(entry) = cache.existing(KIND, &key).await? {
-        return blocking(move || {
-            copy_logs(&entry, &logs, &prefix)?;
-            Ok(serde_json::from_slice(&fs::read(entry.join(RUNS))?)?)
-        })
-        .await;
+/// What calls have seen on one tree.
+pub struct Memory<'a> {
+    cache: &'a Cache,
+    /// For a green run, and for a red one. A green one is kept beside it, and comes first.
+    keys: Option<[String; 2]>,
+    /// Starts the names of the tree's logs.
+    prefix: String,
+    logs: PathBuf,
+}
+
+impl<'a> Memory<'a> {
+    /// Of the baseline plus `patch`.
+    pub async fn of(verifier: &Verifier<'a>, patch: &Patch, label: &str, logs: &Path) -> Result<Self> {
+        let tree = key_of(verifier, patch, label).await?;
+        let keys = tree.map(|tree| [false, true].map(|is_red| key(&(&tree, is_red))));
+        Ok(Self { cache: verifier.workspace.cache(), keys, prefix: format!("{label}-"), logs: logs.into() })
     }
-    let ran = run.await?;
-    // A run that was cut off may end the next time.
-    if !ran.0.is_empty() && !ran.0.iter().any(|run| run.is_broken()) && is_sure(cache, &key, &ran.0).await? {
-        let json = serde_json::to_vec(&ran)?;
+
+    pub async fn recall(&self) -> Result<Option<Ran>> {
+        for key in self.keys.iter().flatten() {
+            let Some(entry) = self.cache.existing(KIND, key).await? else { continue };
+            let (logs, prefix) = (self.logs.clone(), self.prefix.clone());
+            return blocking(move || {
+                copy_logs(&entry, &logs, &prefix)?;
+                Ok(Some(serde_json::from_slice(&fs::read(entry.join(RUNS))?)?))
+            })
+            .await;
+        }
+        Ok(None)
+    }
+
+    pub async fn keep(&self, ran: &Ran) -> Result<()> {
+        // A run that was cut off may end the next time.
+        let has_ended = !ran.0.is_empty() && !ran.0.iter().any(|run| run.is_broken());
+        let Some(keys) = self.keys.as_ref().filter(|_| has_ended) else { return Ok(()) };
+        let key = &keys[usize::from(ran.0.iter().any(|run| run.is_red()))];
+        let (logs, prefix, json) = (self.logs.clone(), self.prefix.clone(), serde_json::to_vec(ran)?);
         let keep =
             move |entry: &Path| copy_logs(&logs, entry, &prefix).and(fs::write(entry.join(RUNS), json));
-        cache.entry(KIND, &key, |entry| blocking(move || Ok(keep(&entry)?))).await?;
+        self.cache.entry(KIND, key, |entry| blocking(move || Ok(keep(&entry)?))).await.map(drop)
     }
-    Ok(ran)
-}
-
-/// A test may be red by chance, and would then excuse whatever breaks it all day. So a red run is
-/// kept only once a second call has seen the same failures.
-async fn is_sure(cache: &Cache, of: &str, runs: &TreeRun) -> Result<bool> {
-    let sighting = {
-        let failures = runs.iter().map(|run| {
-            let red = run.report.as_ref().filter(|it| it.has_failures());
-            let red = red.map(|it| (it.failed, &it.unloaded, it.named(Outcome::Failed).collect::<Vec<_>>()));
-            (run.succeeded(), red)
-        });
-        let failures: Vec<_> = failures.collect();
-        if failures.iter().all(|(succeeded, red)| *succeeded && red.is_none()) {
-            return Ok(true);
-        }
-        key(&(of, failures))
-    };
-    let was_seen = cache.existing(KIND, &sighting).await?.is_some();
-    cache.entry(KIND, &sighting, |_| async { Ok(()) }).await?;
-    Ok(was_seen)
 }
 
 /// None where the run could depend on what a key cannot hold, or could hold a secret.

@@ -212,14 +212,14 @@ fn add_keeping_best(
     others: &mut Vec<Arc<CommandRun>>,
     mut run: Arc<CommandRun>,
 ) {
-    let badness = |run: &CommandRun| {
-        let tests =
-            run.report.as_ref().map(|report| (!report.finished, report.unloaded.len(), report.failed));
-        (run.is_broken(), !run.succeeded(), tests.is_none(), tests)
-    };
     let Some(first) = first else { return };
     if badness(&run) < badness(first) {
         std::mem::swap(first, &mut run);
     }
     add(first, others, run);
+}
+
+pub fn badness(run: &CommandRun) -> impl Ord + use<> {
+    let tests = run.report.as_ref().map(|report| (!report.finished, report.unloaded.len(), report.failed));
+    (run.is_broken(), !run.succeeded(), tests.is_none(), tests)
 }

@@ -66,5 +66,13 @@ fn a_fault_that_is_not_the_agents_goes_to_the_user() {
     assert_only_tells(&answer(&repo, "{", &[]), "no Stop event");
     assert_only_tells(&answer(&repo, &event, &["--base", "nope"]), "no commit `nope`");
     assert_only_tells(&answer(&repo, &event, &["--run", "no-such-runner"]), "not installed");
+    assert_eq!(answer(&repo, &event, &["--run", "no-such-runner"]), Value::Null);
     repo.check(&["--hook", "claude-code", "--bsae"]).assert(1, &["--bsae"]);
+}
+
+#[test]
+fn the_user_is_told_what_was_not_checked() {
+    let repo = Repo::with(&[("api/test.sh", "true\n"), ("web/test.sh", "true\n")]);
+    let answer = stop(repo.write("api/notes.md", "Hi.\n"), "a", false);
+    assert_only_tells(&answer, "Not checked: the tests of a test script in web/");
 }

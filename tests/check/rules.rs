@@ -97,12 +97,38 @@ fn tests_that_cannot_run_do_not_count_unless_they_are_most() {
 }
 
 #[test]
-fn a_red_suite_does_not_hide_the_one_behind_it() {
+fn a_red_suite_does_not_hide_the_steps_behind_it() {
+    let chains = [
+        ("Makefile", "test:\n\tsh test.sh\n\tRATE=1 sh rate_test.sh\n", "make test"),
+        ("ci.sh", "export RATE=1\nsh test.sh && sh rate_test.sh\n", "sh ci.sh"),
+        ("ci/all", "set -e\ncd \"$(dirname \"$0\")/..\"\nsh test.sh\ngrep \"$1\" rate\n", "sh ci/all 1"),
+        ("notes.md", "", "sh test.sh && RATE=1 sh rate_test.sh"),
+    ];
     let repo = Repo::shop();
-    let makefile = "test:\n\tsh test.sh\n\tsh rate_test.sh\n";
-    repo.commit(&[("Makefile", makefile), ("rate_test.sh", "grep 1 rate\n"), ("rate", "1\n")]);
-    repo.write("rate", "2\n").check(&[]).assert(3, &["nothing shows that `sh rate_test.sh` started"]);
-    repo.check(&["--run", "sh test.sh && sh rate_test.sh"]).assert(1, &["`sh rate_test.sh` exited"]);
-    repo.reset().commit(&[("Makefile", "test:\n\tsh rate_test.sh\n\tsh test.sh\n")]);
-    repo.write("notes.md", "Hi.\n").check(&[]).assert(0, &["still-failing"]);
+    repo.commit(&[("rate_test.sh", "grep \"${RATE:?}\" rate\n"), ("rate", "1\n")]);
+    for (number, (file, text, command)) in chains.into_iter().enumerate() {
+        repo.reset().commit(&[(file, text)]);
+        let out = format!("../run-{number}");
+        repo.write("rate", "2\n").check(&["--run", command, "--out", &out]).assert(1, &["rate", "status 1"]);
+        repo.veridiff(&["show", &out]).assert(0, &["failed"]);
+        repo.write("rate", "1\n1\n").check(&["--run", command]).assert(0, &["still-failing", "halves"]);
+    }
+}
+
+#[test]
+fn a_new_test_that_mends_an_old_one_does_not_hide_what_broke() {
+    let repo = Repo::with(&[("fare.py", FARE), ("test_fare.py", FARE_TESTS)]);
+    let mender = "import unittest, fare\nfare.label = lambda: 'ride'\n\n\nclass A(unittest.TestCase):
+    def test_free(self):\n        self.assertEqual(fare.fare(0), 3)\n";
+    repo.write("fare.py", &FARE.replace("ride", "trip")).write("test_a.py", mender);
+    repo.check(UNITTEST).assert(1, &["test_label"]);
+}
+
+#[test]
+fn a_failure_names_its_cause_and_accuses_no_agent() {
+    let repo = Repo::with(&[("fare.py", FARE), ("test_fare.py", FARE_TESTS)]);
+    repo.write("fare.py", &FARE.replace("label", "title"));
+    repo.check(UNITTEST).assert(1, &["ImportError: cannot import name 'label'"]);
+    let result = repo.result(UNITTEST, "failed");
+    assert_eq!((&result["claim"], &result["fake_completion"]), (&"none".into(), &false.into()));
 }

@@ -1,6 +1,7 @@
 //! Where the settings come from, what is kept between calls, and what `init` writes.
 
 use std::fs;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::{BROKEN, FIXED, Repo, SHOP, SUITE, each};
 
@@ -48,7 +49,7 @@ fn the_projects_of_a_monorepo_are_found_from_above_and_from_inside() {
         .check(&[])
         .assert(1, &["in a b/", "in web/", "doubles now fails"]);
     repo.check(&["a b/tests"]).assert(1, &["doubles now fails"]);
-    repo.check(&["web"]).assert(0, &["also touches shared.sh"]);
+    repo.check(&["web"]).assert(1, &["doubles now fails", "shared.sh, outside the folders"]);
     repo.reset().veridiff(&["init", "a b"]).assert(0, &["It runs as it is"]);
     repo.veridiff(&["run", "a b/veridiff.yaml"]).assert(0, &["complete"]);
 }
@@ -143,7 +144,9 @@ fn a_project_that_the_work_touches_or_adds_is_tested_and_the_others_are_named() 
         ("web/test.sh", "grep 1 rate\n"),
         ("web/rate", "1\n"),
     ]);
-    repo.write("api/notes.md", "Hi.\n").check(&[]).assert(0, &["not tested: a test script in web/"]);
+    repo.write("api/notes.md", "Hi.\n")
+        .check(&[])
+        .assert(0, &["not-checked: the tests of a test script in web/"]);
     repo.reset().write("web/rate", "2\n").check(&["api"]).assert(1, &["cd web"]);
     repo.check(&["api", "--run", "sh test.sh"]).assert(2, &["touches a test script in web/"]);
     repo.reset().write("app/shop.sh", SHOP).write("app/test.sh", SUITE);
@@ -152,15 +155,42 @@ fn a_project_that_the_work_touches_or_adds_is_tested_and_the_others_are_named() 
 }
 
 #[test]
-fn a_red_baseline_is_remembered_only_once_a_second_call_confirms_it() {
+fn a_project_that_uses_what_changed_is_tested_too() {
+    let repo = Repo::with(&[
+        ("libs/core/test.sh", "test -s rate\n"),
+        ("libs/core/rate", "1\n"),
+        ("tools/read.sh", "cat ../../libs/core/rate\n"),
+        ("apps/web/test.sh", "sh ../../tools/read.sh | grep 1\n"),
+        ("apps/other/test.sh", "false\n"),
+        ("apps/other/README.md", "Unlike web, this does not use core.\n"),
+    ]);
+    repo.write("libs/core/rate", "2\n").check(&[]).assert(1, &["cd apps/web && bash test.sh` exited"]);
+    let result = repo.write("libs/core/rate", "11\n").result(&["libs/core"], "complete");
+    let details = each(&result["findings"], "detail");
+    assert!(
+        details.iter().any(|it| it.contains("the tests of a test script in apps/other/ (")),
+        "{result:#}"
+    );
+}
+
+#[test]
+fn a_test_that_was_red_by_chance_is_not_excused_for_long() {
     let repo = Repo::shop();
-    let arguments = |out| ["--out", out, "--run", "sh test.sh; cat /proc/sys/kernel/random/uuid; false"];
-    let baseline = |out| {
-        repo.write("notes.md", out).result(&arguments(out), "complete");
-        let log = fs::read_dir(repo.path(out).join("baselines/check")).unwrap().next().unwrap();
-        fs::read_to_string(log.unwrap().path()).unwrap()
-    };
-    let [first, second, third] = ["../run-1", "../run-2", "../run-3"].map(baseline);
-    assert_ne!(first, second);
-    assert_eq!(second, third);
+    let ready = SystemTime::now() + Duration::from_secs(6);
+    let second = ready.duration_since(UNIX_EPOCH).unwrap().as_secs();
+    let late = format!("[ $(date +%s) -ge {second} ] && grep 1 rate\n");
+    repo.commit(&[("tests/cases/late", &late), ("rate", "1\n")]);
+    for notes in ["One.\n", "Two.\n"] {
+        repo.write("notes.md", notes).check(&[]);
+    }
+    std::thread::sleep(ready.duration_since(SystemTime::now()).unwrap_or_default());
+    repo.write("rate", "2\n").check(&[]).assert(1, &["late now fails"]);
+}
+
+#[test]
+fn init_says_when_the_project_is_not_committed() {
+    let repo = Repo::with(&[("README.md", "Hi.\n")]);
+    repo.write("test.sh", "true\n").veridiff(&["init"]).assert(0, &["not committed", "Commit the project"]);
+    repo.git(&["switch", "-q", "--orphan", "fresh"]);
+    repo.veridiff(&["init", "other.yaml"]).assert(0, &["not committed", "Commit the project"]);
 }

@@ -46,7 +46,7 @@ fn a_branch_is_compared_with_where_it_left_the_default_branch() {
         );
     }
     repo.write("stray.txt", "1\n").result(&[], "failed");
-    repo.write("notes.md", "More.\n").check(&[]).assert(3, &["not this branch's commits", &fork[..10]]);
+    repo.write("notes.md", "More.\n").check(&[]).assert(1, &["the whole branch", "doubles now fails"]);
     repo.reset().result(&["--base", "HEAD~1"], "complete");
     repo.git(&["switch", "-q", "main"]);
     repo.write("shop.sh", FIXED);
@@ -136,4 +136,17 @@ fn a_branch_of_any_name_is_compared_with_its_upstream() {
     repo.git(&["switch", "-qc", "dev", "--track", "published"]);
     repo.commit(&[("shop.sh", BROKEN)]);
     repo.check(&[]).assert(1, &["doubles now fails"]);
+}
+
+#[test]
+fn an_edit_does_not_excuse_what_the_branch_broke() {
+    let repo = Repo::shop();
+    let fork = repo.commit(&[("tests/cases/rated", "grep 1 rate\n"), ("rate", "1\n"), ("notes.md", "")]);
+    repo.git(&["switch", "-qc", "work"]);
+    repo.commit(&[("more.md", "More.\n")]);
+    let left_out = format!("--base {fork:.10}");
+    repo.write("notes.md", "One.\n").check(&[]).assert(0, &["still-failing", "not-checked", &left_out]);
+    repo.commit(&[("rate", "2\n")]);
+    assert_eq!(repo.write("notes.md", "Two.\n").result(&["--out", "../run"], "failed")["base"], fork);
+    repo.result(&["--base", "HEAD"], "complete");
 }

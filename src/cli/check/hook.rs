@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Args;
+use super::{Args, Judging, Ready};
 use crate::cache::{Cache, key};
 use crate::cli::progress::Progress;
 use crate::cli::{Exit, terminal};
 use crate::error::{Context, Problem, Result, blocking_here};
+use crate::judge::Code;
 use crate::workspace::existing::Repository;
 
 /// How often an agent is sent back before its user has the word again.
@@ -35,7 +36,7 @@ struct Stop {
     stop_hook_active: bool,
 }
 
-/// The last stop of a session that got a verdict.
+/// The last stop of a session at which the tests were run.
 #[derive(Default, Serialize, Deserialize)]
 struct Last {
     work: String,
@@ -63,50 +64,55 @@ async fn answer(args: &Args) -> Result<Option<Value>> {
     let project = project.filter(|project| stop.cwd.as_deref().is_none_or(|cwd| is_part_of(cwd, project)));
     let here = project.or(stop.cwd.clone()).unwrap_or(".".into());
     let path = args.path.as_ref().map_or(here.clone(), |path| here.join(path));
-    let top = blocking_here(|| Repository::around(&path))?.top;
-    let note = cache.note("hook", &key(&(&stop.session_id, top)));
+    let repository = blocking_here(|| Repository::around(&path))?;
+    let note = cache.note("hook", &key(&(&stop.session_id, &repository.top)));
     let last: Option<Last> = blocking_here(|| serde_json::from_slice(&fs::read(&note).ok()?).ok());
     // Work that fell short is still that work once it is committed.
     let open = last.as_ref().filter(|last| last.shortfall.is_some()).map(|last| last.base.clone());
-    let args = &Args { base: args.base.clone().or(open), ..args.clone() };
+    let is_behind = |base: &String| blocking_here(|| repository.head()).is_ok_and(|it| it.commit != *base);
+    let args = &Args { base: args.base.clone().or(open.clone().filter(is_behind)), ..args.clone() };
     let Ok(ready) = super::ready(args, &path, &cache, &progress).await? else { return Ok(None) };
-    let work = key(&(blocking_here(|| ready.patch.digest())?, &ready.settings.plan));
+    let work = key_of(&ready)?;
     if let Some(last) = last.as_ref().filter(|last| last.work == work) {
         return Ok(last.shortfall.as_deref().filter(|_| stop.stop_hook_active).map(to_user));
     }
-    let Some(judged) = super::judge(args, &ready, cache, &progress).await? else { return Ok(None) };
+    let judging = Judging { args, path: &path, cache: &cache, progress: &progress };
+    let Some((ready, judged)) = judging.run(ready).await? else { return Ok(None) };
     let result = &judged.conclusion.result;
+    let unchecked = result.findings.iter().find(|finding| finding.code == Code::NotChecked);
+    let unchecked = unchecked.map(|it| format!(" Not checked: {}.", it.detail)).unwrap_or_default();
     let evidence = format!("veridiff show {} {}", terminal::path(&judged.run), result.trial);
-    let said = format!("{}. {} ({evidence})", result.verdict.as_str(), result.reason);
-    if judged.exit == Exit::Errors {
-        return Ok(Some(to_user(&said)));
-    }
-    let falls_short = judged.exit != Exit::Success;
+    let said = format!("{}. {}{unchecked} ({evidence})", result.verdict.as_str(), result.reason);
+    let (falls_short, erred) = (judged.exit == Exit::Incomplete, judged.exit == Exit::Errors);
+    // An error does not settle work that fell short.
+    let stays_open = falls_short || (erred && open.is_some());
     // With no record of its own, it cannot know how often the agent has been sent back.
     let returns = if stop.stop_hook_active { last.map_or(MOST_RETURNS, |last| last.returns) } else { 0 };
     let now = Last {
-        work,
+        work: if stays_open { key_of(&ready)? } else { work },
         base: ready.work.base.commit.clone(),
-        shortfall: falls_short.then(|| said.clone()),
+        shortfall: stays_open.then(|| said.clone()),
         returns: returns + 1,
     };
     blocking_here(|| {
         fs::create_dir_all(note.with_file_name(""))?;
         Ok::<_, Problem>(fs::write(&note, serde_json::to_vec(&now)?)?)
     })?;
-    if !falls_short {
-        return Ok(None);
-    }
-    if returns >= MOST_RETURNS {
-        return Ok(Some(to_user(&said)));
+    if !falls_short || returns >= MOST_RETURNS {
+        return Ok((falls_short || erred || !unchecked.is_empty()).then(|| to_user(&said)));
     }
     let reason = format!(
-        "veridiff ran the tests on your changes, and its verdict is {}. {}\n\nMend the code, and do not weaken a \
+        "veridiff ran the tests on the changes since {}, and its verdict is {}. {}\n\nMend the code, and do not weaken a \
          test to get past it. If this is what the user asked for, change nothing, and tell them what was found.",
+        ready.work.base,
         result.verdict.as_str(),
         judged.feedback.trim_end(),
     );
     Ok(Some(json!({"decision": "block", "reason": terminal::safe(&reason)})))
+}
+
+fn key_of(ready: &Ready) -> Result<String> {
+    Ok(key(&(blocking_here(|| ready.patch.digest())?, &ready.settings.plan)))
 }
 
 /// A worktree of the agent's own may lie inside the project, and is no part of it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::is_on_path;
+use super::{has_its_tools, is_on_path};
 use crate::error::{Problem, Result};
 use crate::stack::recipe::{self, Recipe, Survey, inside};
 use crate::workspace::{FileChange, Patch};
@@ -27,7 +27,8 @@ pub fn survey<'a>(tree: &'a Path, files: &'a [String]) -> Survey<'a> {
 }
 
 impl Projects {
-    /// Those around `folder`, and any other that the work touches or adds. The base says how its own are tested.
+    /// Those around `folder`, and any other that the work touches, adds or may break. The base says how its
+    /// own are tested.
     pub fn find(base: &Survey, folder: &str, patch: &Patch) -> Self {
         let changes: BTreeMap<_, _> = patch.files.iter().map(|file| (file.name(), file)).collect();
         let changed: Vec<_> = changes.keys().cloned().collect();
@@ -40,6 +41,13 @@ impl Projects {
         let mut at_base = base.recipes(folder, &changed);
         if !folder.is_empty() {
             at_base.extend(base.touched(&at_base, &changed));
+        }
+        // One that cannot be tested here keeps no other from a verdict.
+        let mut dependents = base.dependents(&at_base, &changed);
+        dependents.retain(|recipe| has_its_tools(recipe).is_ok());
+        if !dependents.is_empty() {
+            at_base.retain(|recipe| recipe.is_beyond(&dependents));
+            at_base.extend(dependents);
         }
         let added = after.touched(&at_base, &changed);
         if !added.is_empty() {
@@ -71,21 +79,24 @@ impl Projects {
     }
 }
 
-/// The changed projects that `commands` miss. Written for `folder`, they are taken to test all that lies
-/// in it, and what they name. It is an error if nothing else has changed.
+/// The projects that `commands` miss. Written for `folder`, they are taken to test all that lies in it, and
+/// what they name. It is an error if the change is to one of those, and to nothing in `folder`.
 pub fn beside(base: &Survey, folder: &str, commands: &str, changed: &[String]) -> Result<Vec<Recipe>> {
-    let mut missed = if folder.is_empty() { Vec::new() } else { base.touched(&[], changed) };
-    missed.retain(|it| {
+    if folder.is_empty() {
+        return Ok(Vec::new());
+    }
+    let is_missed = |it: &Recipe| {
         let is_related = it.folder == folder || it.holds(folder) || inside(folder, &it.folder).is_some();
         !is_related && !commands.contains(&format!("/{}", crate::shell::file_name(&it.folder)))
-    });
-    match missed.first().filter(|_| changed.iter().all(|path| inside(folder, path).is_none())) {
+    };
+    let is_elsewhere = changed.iter().all(|path| inside(folder, path).is_none());
+    match base.touched(&[], changed).into_iter().find(|it| is_elsewhere && is_missed(it)) {
         Some(other) => Err(Problem::new(format!(
             "the change touches {}, and the commands test {folder}/",
             other.title()
         ))
         .help("check from that project's folder, or give its test command with --run")),
-        None => Ok(missed),
+        None => Ok(base.untested(&[]).into_iter().filter(is_missed).collect()),
     }
 }
 

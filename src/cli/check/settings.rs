@@ -9,15 +9,13 @@ use super::projects::{self, Projects};
 use super::work::Work;
 use crate::cli::init::MANIFEST;
 use crate::error::{Problem, Result};
+use crate::facts::Unchecked;
 use crate::manifest::{self, AgentKind, CheckKind, ImageSource, Plan, State, Task};
 use crate::sandbox::require_tool;
 use crate::shell;
-use crate::stack::expects_tests;
 use crate::stack::recipe::{self, Recipe, in_folder};
 use crate::verify::run_checks;
 use crate::workspace::Patch;
-
-const MOST_NAMED: usize = 10;
 
 pub struct Settings {
     pub plan: Plan,
@@ -25,7 +23,8 @@ pub struct Settings {
     pub origin: Vec<String>,
     /// The manifest has no say in how the tests run.
     pub are_guessed: bool,
-    pub warnings: Vec<Problem>,
+    pub unchecked: Unchecked,
+    pub warning: Option<Problem>,
 }
 
 /// What the manifest says, which is nothing if there is none.
@@ -89,11 +88,15 @@ impl Written {
             let written = args.run.join(" ") + &self.defaults["checks"].to_string();
             untested = projects::beside(&survey, scope, &written, &changed)?;
         }
-        let warnings = self.warnings(work, &recipes, &untested, &changed);
+        let is_outside = |path: &&String| !recipes.is_empty() && !recipes.iter().any(|it| it.holds(path));
+        let unchecked = Unchecked {
+            commits_since: work.left_out.as_ref().map(|fork| fork.commit.clone()),
+            projects: untested.iter().map(Recipe::title).collect(),
+            paths: changed.iter().filter(is_outside).cloned().collect(),
+        };
         recipes.iter_mut().chain(&mut patched).for_each(|recipe| recipe.folder = way(&start, &recipe.folder));
         let folder = if start.is_empty() { folder } else { "" };
-        let mut commands: Vec<_> =
-            args.run.iter().flat_map(|it| suites(it)).map(|it| in_folder(folder, &it)).collect();
+        let mut commands: Vec<_> = args.run.iter().map(|it| in_folder(folder, it)).collect();
         if commands.is_empty() {
             commands = recipe::checks(&recipes);
             if commands.is_empty() && self.task.checks.is_empty() {
@@ -135,7 +138,7 @@ impl Written {
         self.adapt(&mut plan, args, &work.repository.top, tree);
 
         let origin = self.name.iter().cloned().chain(recipes.iter().map(Recipe::title)).collect();
-        Ok(Settings { plan, origin, are_guessed, warnings })
+        Ok(Settings { plan, origin, are_guessed, unchecked, warning: self.unused_manifest(work) })
     }
 
     /// The folder that the manifest's commands are written for. The clone is always the whole repository.
@@ -197,35 +200,12 @@ impl Written {
         plan.models.retain(|model| reviewers.contains(&model.name));
     }
 
-    fn warnings(
-        &self,
-        work: &Work,
-        recipes: &[Recipe],
-        untested: &[Recipe],
-        changed: &[String],
-    ) -> Vec<Problem> {
-        let mut warnings = Vec::from_iter(work.left_out.as_ref().map(|fork| {
-            Problem::new("only what is uncommitted is judged, and not this branch's commits")
-                .help(format!("to judge them too, add --base {:.10}", fork.commit))
-        }));
-        let is_tested = |path: &&String| recipes.iter().any(|it| recipe::inside(&it.folder, path).is_some());
-        if let Some(path) = changed.iter().find(|path| !recipes.is_empty() && !is_tested(path)) {
-            let warning =
-                Problem::new(format!("the change also touches {path}, outside the folder that is tested"));
-            warnings.push(warning.help("give the whole repository's test command with --run, from its top"));
-        }
-        if !untested.is_empty() {
-            let titles: Vec<_> = untested.iter().take(MOST_NAMED).map(Recipe::title).collect();
-            let more = if untested.len() > MOST_NAMED { " and more" } else { "" };
-            let warning = Problem::new(format!("found, and not tested: {}{more}", titles.join(", ")));
-            warnings.push(warning.help("if one of them uses what changed, run `veridiff check FOLDER` too"));
-        }
+    fn unused_manifest(&self, work: &Work) -> Option<Problem> {
         let file = work.repository.top.join(&work.repository.folder).join(MANIFEST);
-        if self.name.is_none() && file.is_file() {
-            let warning = Problem::new(format!("{MANIFEST} is not in {}, so it is not used", work.base));
-            warnings.push(warning.help(format!("to use it as it is now, add --manifest {MANIFEST}")));
-        }
-        warnings
+        (self.name.is_none() && file.is_file()).then(|| {
+            Problem::new(format!("{MANIFEST} is not in {}, so it is not used", work.base))
+                .help(format!("to use it as it is now, add --manifest {MANIFEST}"))
+        })
     }
 }
 
@@ -236,19 +216,6 @@ fn load(file: &Path, text: &str, work: &Work, mut own: Map<String, Value>) -> Re
     own.extend(given.map(|(key, value)| (key.into(), value.into())));
     own.extend(["reference", "inject", "deliver"].map(|key| (key.into(), Value::Null)));
     manifest::load_defaults(file, text, None, &own.into())
-}
-
-/// `cd x && a && b` as `cd x && a` and `cd x && b`, if both run tests: a red one would hide the next.
-fn suites(command: &str) -> Vec<String> {
-    let (pieces, steps) = (command.split("&&").map(str::trim).collect::<Vec<_>>(), shell::parse(command));
-    let moves = steps.iter().take_while(|step| step.program() == "cd").count();
-    let is_plain = pieces.len() == steps.len()
-        && !command.contains([';', '|', '(', '{', '#', '\n', '\\'])
-        && pieces.iter().all(|piece| shlex::split(piece).is_some());
-    if !is_plain || steps.len() < moves + 2 || !steps[moves..].iter().all(expects_tests) {
-        return vec![command.into()];
-    }
-    pieces[moves..].iter().map(|piece| [&pieces[..moves], &[*piece]].concat().join(" && ")).collect()
 }
 
 /// From one folder of the repository to another.

@@ -21,7 +21,14 @@ pub fn announce(Ready { work, settings, patch, .. }: &Ready) {
         (origin, commands) if origin.is_empty() => note(safe_line(&format!("Running {commands}"))),
         (origin, commands) => note(safe_line(&format!("Found {origin}: {commands}"))),
     }
-    settings.warnings.iter().for_each(terminal::warn);
+    settings.warning.iter().for_each(terminal::warn);
+}
+
+pub fn announce_branch(Ready { work, patch, .. }: &Ready) {
+    let (files, base) = (terminal::count(patch.files.len(), "changed file"), &work.base);
+    note(safe_line(&format!(
+        "Tests that fail at HEAD did not at {base}. Checking the whole branch: {files}"
+    )));
 }
 
 pub fn print(Conclusion { result, facts }: &Conclusion) {

@@ -1,5 +1,6 @@
 //! JavaScript and TypeScript.
 
+pub(super) mod ava;
 mod idioms;
 mod jest;
 mod language;

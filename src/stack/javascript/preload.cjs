@@ -1,5 +1,5 @@
 // Node loads this before any program that a check starts, and so it reaches a runner behind any script.
-// It asks Jest, Mocha and Vitest to name every test, and to go on after a failure.
+// It asks Jest, Mocha, Vitest and AVA to name every test, and to go on after a failure.
 "use strict";
 
 const fs = require("fs");
@@ -53,9 +53,17 @@ function vitest(args) {
   return [...joined.filter((arg) => !forPeople.test(arg)), "--reporter=verbose"];
 }
 
+/** @param {string[]} args */
+function ava(args) {
+  if (args.some((arg) => /^(-w|--(watch|help|version)|debug|reset-cache)$/.test(arg))) return args;
+  fs.writeSync(1, "# veridiff: ava starts\n");
+  return [...args.filter((arg) => !/^(-[tv]|--(tap|verbose|fail-fast))$/.test(arg)), "--tap", "--no-fail-fast"];
+}
+
 const [, program = "", ...args] = process.argv;
-const name = path.basename(program).replace(/^_|\.[cm]?js$/g, "");
-const adjust = new Map([["jest", jest], ["mocha", mocha], ["vitest", vitest]]).get(name);
+const isAva = /\/ava\/(entrypoints\/)?cli\.m?js$/.test(program);
+const name = isAva ? "ava" : path.basename(program).replace(/^_|\.[cm]?js$/g, "");
+const adjust = new Map([["jest", jest], ["mocha", mocha], ["vitest", vitest], ["ava", ava]]).get(name);
 const isInstalled = program.includes("node_modules") || /(^|\/)s?bin$/.test(path.dirname(program));
 
 if ((adjust && isInstalled) || process.execArgv.includes("--test") || process.env.NODE_TEST_CONTEXT) {

@@ -19,7 +19,8 @@ const BUILDERS: &str =
     "build compile tsc tshy tsup babel rollup webpack esbuild unbuild microbundle generate";
 const ONLINE: &str = "audit aud codecov coveralls";
 /// For a package with no script for its tests.
-const RUNNERS: [(&str, &str); 3] = [("vitest", "vitest run"), ("jest", "jest"), ("mocha", "mocha")];
+const RUNNERS: [(&str, &str); 4] =
+    [("vitest", "vitest run"), ("jest", "jest"), ("mocha", "mocha"), ("ava", "ava")];
 /// How many test files are searched for what they import.
 const MOST_READ: usize = 200;
 

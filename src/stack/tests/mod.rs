@@ -43,6 +43,7 @@ fn each_runner_names_its_tests() {
             1,
             "+a.test.js › cart › adds, -a.test.js › cart › bad, ~a.test.js › cart › slow, !b.test.js",
         ),
+        (AVA, 1, "+adds, -bad, ~later, !before hook, !test/b.mjs"),
         (NEXTEST, 2, "+shop::adds, -shop::api::bad, +shop::lucky, ~shop::slow"),
         (PROVE, 2, "+t/a.t › adds, -t/a.t › bad, +t/b.t › unnamed test, !t/b.t"),
         (JUNIT_TREE, 1, "+ShopTest.Inner.adds(), -ShopTest.bad(), ~ShopTest.slow()"),
@@ -173,5 +174,26 @@ fn no_mutation_of_real_output_crashes_a_parser() {
         for report in [from_output(&text, false), from_junit(&text).ok()].into_iter().flatten() {
             assert!(report.named(Outcome::Failed).next().is_none() || report.has_failures(), "{text}");
         }
+    }
+}
+
+#[test]
+fn a_failure_is_quoted_by_its_cause() {
+    let rows = [
+        (
+            "E   ImportError: no `label`\nERROR test_a.py\n=== 1 error in 0.05s ===\n",
+            "ImportError: no `label`",
+        ),
+        (
+            "# Error: Cannot find module './a'\n# fail 1\n# duration_ms 148\n",
+            "Error: Cannot find module './a'",
+        ),
+        ("error[E0425]: no `x`\nerror: could not compile `shop`\n", "error[E0425]: no `x`"),
+        ("# shop\n./a.go:3:2: undefined: x\nFAIL\n", "./a.go:3:2: undefined: x"),
+        ("no rate\nmake: *** [Makefile:2: test] Error 1\n", "no rate"),
+        ("no rate\nnpm error A complete log of this run can be found in: a.log\n", "no rate"),
+    ];
+    for (output, expected) in rows {
+        assert_eq!(super::complaint(output), Some(expected));
     }
 }

@@ -269,3 +269,25 @@ Test run finished after 258 ms
 [         1 tests successful      ]
 [         1 tests failed          ]
 ";
+
+pub const AVA: &str = "\
+# veridiff: ava starts
+TAP version 13
+not ok 1 - test/b.mjs exited with a non-zero exit code: 1
+ok 2 - a › later # SKIP
+ok 3 - a › adds
+not ok 4 - a › bad
+  ---
+    name: AssertionError
+  ...
+not ok 5 - c › before hook
+  ---
+    name: AssertionError
+  ...
+
+1..3
+# tests 2
+# pass 1
+# skip 1
+# fail 3
+";
