@@ -19,6 +19,13 @@ TEST = """
 """
 # A short suite, on which the overhead shows, and one of a few seconds.
 SIZES = (10, 3_000_000)
+# What differs from the base, and the files that are edited before each call.
+CHANGES = (
+    ("source", ["shop.py"]),
+    ("source and tests", []),
+    ("the same, source edited", ["shop.py"]),
+    ("the same, both edited", ["shop.py", "test_shop.py"]),
+)
 
 
 def seconds(command: list[str], repo: Path) -> float:
@@ -38,16 +45,17 @@ def measure(program: str, repo: Path, size: int, rounds: int) -> None:
     check = [program, "check", "--engine", "embedded", "--run", COMMAND]
     source.write_text(SOURCE.replace("range(n)", "range(0, n)"))
     cold = seconds(check, repo)
-    for change, edits_source in (("source", True), ("source and tests", False), ("the same, source edited", True)):
+    for change, edited in CHANGES:
         pairs = []
         for number in range(rounds):
-            if edits_source:
-                source.write_text(f"{source.read_text()}EDITED = {number}\n")
+            for name in edited:
+                with (repo / name).open("a") as file:
+                    file.write(TEST.format(number=f"new_{number}", size=1) if name == tests.name else "EDITED = 1\n")
             # In turns, so that a busy moment slows both.
             pairs.append((seconds(COMMAND.split(), repo), seconds(check, repo)))
         bare, warm = (statistics.median(times) for times in zip(*pairs, strict=True))
         print(f"{change}: tests {bare:.2f} s, check {warm:.2f} s, {warm / (1.3 * bare + 0.3):.2f} of the budget")
-        tests.write_text(tests.read_text() + TEST.format(number=f"new_{len(change)}", size=size))
+        tests.write_text(tests.read_text() + TEST.format(number=f"new_{len(change)}", size=1))
     print(f"the first call: {cold:.2f} s")
 
 

@@ -78,6 +78,11 @@ impl CommandRun {
         self.report.as_ref().map_or(0, TestReport::ran)
     }
 
+    /// It got as far as all of its tests.
+    pub fn has_loaded(&self) -> bool {
+        self.report.as_ref().is_some_and(|report| report.ran() > 0 && report.unloaded.is_empty())
+    }
+
     pub fn all_obstacles(&self) -> impl Iterator<Item = &Obstacle> {
         self.obstacles.iter().chain(self.test_obstacles.values())
     }

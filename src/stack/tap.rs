@@ -51,11 +51,11 @@ pub fn parse(lines: &[&str]) -> Option<TestReport> {
             start(Stream { announced: true, has_steady_names: true, ..Stream::default() });
         } else if *line == AVA_STARTS {
             start(Stream { announced: true, has_steady_names: true, is_avas: true, ..Stream::default() });
-        } else if line.starts_with("TAP version 1") && stream.is_avas && stream.seen == 0 {
-            continue;
         } else if line.starts_with("TAP version 1") {
             let file = stream.file.take_if(|_| stream.seen == 0);
-            let next = Stream { announced: true, file, ..Stream::default() };
+            let is_avas = stream.is_avas && stream.seen == 0;
+            let next =
+                Stream { announced: true, file, is_avas, has_steady_names: is_avas, ..Stream::default() };
             let earlier = std::mem::replace(&mut stream, next);
             reports
                 .extend((earlier.seen > 0 || !earlier.has_steady_names).then(|| earlier.close()).flatten());

@@ -56,8 +56,7 @@ pub fn read(
     }
     run.report.iter_mut().for_each(|report| stack::review(report, &anatomy));
     obstacles::note(&mut run, &output, &anatomy);
-    let has_loaded = run.tests_ran() > 0 && run.report.iter().all(|report| report.unloaded.is_empty());
-    if let Some(line) = (run.is_red() && !has_loaded).then(|| stack::complaint(&output)).flatten() {
+    if let Some(line) = (run.is_red() && !run.has_loaded()).then(|| stack::complaint(&output)).flatten() {
         run.last_line = clipped(line);
     }
 

@@ -5,6 +5,7 @@ use console::style;
 use super::{Judged, Ready};
 use crate::cli::table;
 use crate::cli::terminal::{self, note, safe_line};
+use crate::facts::CommandRun;
 use crate::judge::{CheckResult, Code, Role, Verdict};
 use crate::trial::Conclusion;
 use crate::verify::run_checks;
@@ -46,6 +47,15 @@ pub fn print(Conclusion { result, facts }: &Conclusion) {
     });
     let unmet: Vec<_> =
         unmet.map(|(row, _)| row).filter(|row| !result.reason.contains(&row.detail)).collect();
+    let is_new =
+        |run: &CommandRun, before: &CommandRun| !run.has_loaded() && run.last_line != before.last_line;
+    let stopped =
+        facts.verification.runs().filter(|(_, it)| it.whole().is_red() && is_new(it.whole(), &it.baseline));
+    for (check, runs) in stopped.filter(|_| result.verdict != Verdict::Complete) {
+        if unmet.iter().all(|row| row.name != check.name) && !runs.whole().last_line.is_empty() {
+            terminal::print(format_args!("   {}", safe_line(&runs.whole().last_line)));
+        }
+    }
     for check in unmet.iter().take(MOST_LISTED) {
         let name =
             if check.detail.contains(&check.name) { String::new() } else { format!("{}: ", check.name) };
