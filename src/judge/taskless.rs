@@ -90,7 +90,7 @@ pub fn unmeasured(case: &Case) -> Option<String> {
 fn is_dead(items: &[Item], runs: &Runs) -> bool {
     let passed = passed(&runs.baseline).max(passed(runs.whole()));
     let blocked = items.iter().filter(|item| item.test.is_some() && item.standing == Standing::Blocked);
-    !runs.baseline.succeeded() && !runs.whole().succeeded() && (passed == 0 || blocked.count() > passed)
+    runs.baseline.is_red() && runs.whole().is_red() && (passed == 0 || blocked.count() > passed)
 }
 
 fn passed(run: &CommandRun) -> usize {

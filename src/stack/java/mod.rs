@@ -53,7 +53,8 @@ impl Stack for Java {
                 tools,
                 setup: vec![format!("{maven} -B test -Dmaven.test.failure.ignore")],
                 setup_again: vec!["pom.xml"],
-                checks: vec![format!("{maven} -B --offline test")],
+                // Maven skips the modules that need one with a red test. Its reports still name that test.
+                checks: vec![format!("{maven} -B --offline test -Dmaven.test.failure.ignore")],
                 reaches_below: true,
                 ..Recipe::default()
             });

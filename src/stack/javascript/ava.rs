@@ -10,8 +10,8 @@ pub fn outside_tests<'a>(title: &'a str, notes: &[&str]) -> Option<&'a str> {
     let crashed = [" exited with a non-zero exit code", " exited due to "];
     let file = crashed.iter().find_map(|words| title.split_once(words)).map(|(file, _)| file);
     // A syntax error is titled with its place.
-    let file = file
-        .or_else(|| Some(title.strip_prefix("file://")?.rsplit_once(':')?.0).map(crate::shell::file_name));
+    let file =
+        file.or_else(|| Some(crate::shell::file_name(title.strip_prefix("file://")?.rsplit_once(':')?.0)));
     let is_hook = ["before", "beforeEach", "after", "after.always", "afterEach", "afterEach.always"]
         .iter()
         .any(|hook| own_title(title).strip_prefix(hook).is_some_and(|rest| rest.starts_with(" hook")));

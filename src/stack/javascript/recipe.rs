@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::EXTENSIONS;
 use crate::shell;
-use crate::stack::recipe::{Folder, Recipe, quoted};
+use crate::stack::recipe::{Folder, Recipe, in_folder, is_in_tests, is_own_folder, quoted};
 use crate::stack::{Place, among, expects_tests, words};
 
 const LOCKS: [(&str, &str); 4] = [
@@ -140,6 +140,10 @@ impl Manager {
     fn in_each(&self, script: &str) -> String {
         match self.name {
             "pnpm" => format!("pnpm -r run {script}"),
+            // In the order of their needs, one that fails stops the rest.
+            "yarn" if !self.is_classic_yarn() && script == "test" => {
+                "yarn workspaces foreach -A run test".into()
+            }
             "yarn" if !self.is_classic_yarn() => format!("yarn workspaces foreach -At run {script}"),
             _ => format!("npm run {script} --workspaces --if-present"),
         }
@@ -160,6 +164,13 @@ fn checks(folder: Folder, package: &Value, manager: &Manager) -> Vec<String> {
         (Some(name), _) => apart_from_linters(package, name, manager).unwrap_or_else(|| {
             vec![format!("{} {}{name}", manager.name, if name == "test" { "" } else { "run " })]
         }),
+        // Before Yarn 4, `foreach` is a plugin.
+        _ if some_member_has("test") && manager.name == "yarn" && manager.version.starts_with(['2', '3']) => {
+            let tested = members.iter().filter(|path| script(&folder.json(path), "test").is_some());
+            let homes = tested.filter_map(|path| path.strip_suffix("/package.json"));
+            let own = homes.filter(|home| is_own_folder(home) && !is_in_tests(home));
+            own.map(|home| in_folder(home, "yarn test")).collect()
+        }
         _ if some_member_has("test") => vec![manager.in_each("test")],
         (_, Some((_, command))) => vec![manager.exec(command)],
         _ if tests(folder).any(|path| folder.text(path).contains("node:test")) => vec!["node --test".into()],
