@@ -228,7 +228,7 @@ pub fn in_folder(folder: &str, command: &str) -> String {
 
 impl Recipe {
     /// Nothing tells what a fallback reaches, so it is taken to reach all that lies in its folder.
-    fn also_tests(&self, inner: &Self) -> bool {
+    pub(super) fn also_tests(&self, inner: &Self) -> bool {
         let reaches =
             self.is_fallback || inner.is_fallback || (self.reaches_below && self.stack == inner.stack);
         reaches && inside(&self.folder, &inner.folder).is_some()

@@ -39,7 +39,9 @@ impl Survey<'_> {
 
     /// Those of them that name one of the `changed` paths, or name something else that does.
     pub fn dependents(&self, tested: &[Recipe], changed: &[String]) -> Vec<Recipe> {
-        let others = self.beyond(tested);
+        let mut others = self.beyond(tested);
+        // A workspace names each of its members, and would take the place of the one that was asked for.
+        others.retain(|other| !tested.iter().any(|inner| other.also_tests(inner)));
         if others.is_empty() {
             return others;
         }

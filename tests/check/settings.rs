@@ -165,6 +165,9 @@ fn a_project_that_uses_what_changed_is_tested_too() {
         ("apps/other/README.md", "Unlike web, this does not use core.\n"),
     ]);
     repo.write("libs/core/rate", "2\n").check(&[]).assert(1, &["cd apps/web && bash test.sh` exited"]);
+    repo.reset().commit(&[("Makefile", "test:\n\tfalse libs/core\n")]);
+    repo.write("libs/core/rate", "2\n").check(&["libs/core"]).assert(1, &["cd apps/web", "of a Makefile"]);
+    repo.git(&["reset", "-q", "--hard", "HEAD~1"]);
     let result = repo.write("libs/core/rate", "11\n").result(&["libs/core"], "complete");
     let details = each(&result["findings"], "detail");
     assert!(

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::{has_its_tools, is_on_path};
 use crate::error::{Problem, Result};
+use crate::shell::file_name;
 use crate::stack::recipe::{self, Recipe, Survey, inside};
 use crate::workspace::{FileChange, Patch};
 
@@ -45,12 +46,9 @@ impl Projects {
         // One that cannot be tested here keeps no other from a verdict.
         let mut dependents = base.dependents(&at_base, &changed);
         dependents.retain(|recipe| has_its_tools(recipe).is_ok());
-        if !dependents.is_empty() {
-            at_base.retain(|recipe| recipe.is_beyond(&dependents));
-            at_base.extend(dependents);
-        }
+        at_base.extend(dependents);
         let added = after.touched(&at_base, &changed);
-        if !added.is_empty() {
+        if !added.is_empty() || at_base.iter().any(|recipe| !recipe.checks.is_empty()) {
             at_base.retain(|recipe| !recipe.checks.is_empty());
         }
         // One with nothing left to install still has the old packages to remove.
@@ -86,17 +84,18 @@ pub fn beside(base: &Survey, folder: &str, commands: &str, changed: &[String]) -
         return Ok(Vec::new());
     }
     let is_missed = |it: &Recipe| {
-        let is_related = it.folder == folder || it.holds(folder) || inside(folder, &it.folder).is_some();
-        !is_related && !commands.contains(&format!("/{}", crate::shell::file_name(&it.folder)))
+        let is_named = !it.folder.is_empty() && commands.contains(&format!("/{}", file_name(&it.folder)));
+        it.folder != folder && inside(folder, &it.folder).is_none() && !is_named
     };
     let is_elsewhere = changed.iter().all(|path| inside(folder, path).is_none());
-    match base.touched(&[], changed).into_iter().find(|it| is_elsewhere && is_missed(it)) {
+    match base.touched(&[], changed).into_iter().find(|it| is_elsewhere && is_missed(it) && !it.holds(folder))
+    {
         Some(other) => Err(Problem::new(format!(
             "the change touches {}, and the commands test {folder}/",
             other.title()
         ))
         .help("check from that project's folder, or give its test command with --run")),
-        None => Ok(base.untested(&[]).into_iter().filter(is_missed).collect()),
+        None => Ok(base.untested(&base.recipes(folder, &[])).into_iter().filter(is_missed).collect()),
     }
 }
 
