@@ -12,13 +12,15 @@ pub struct Problem {
     pub help: Option<String>,
     /// The same step may well succeed a moment later, so it is worth a retry.
     pub transient: bool,
+    /// Someone limits the rate of our requests, so a retry should wait longer.
+    pub throttled: bool,
     /// All that the command that failed printed, for the run folder.
     pub log: Option<Arc<[u8]>>,
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, transient: false, log: None }
+        Self { message: message.into(), help: None, transient: false, throttled: false, log: None }
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {
@@ -29,6 +31,10 @@ impl Problem {
     pub fn transient(mut self) -> Self {
         self.transient = true;
         self
+    }
+
+    pub fn throttled(self) -> Self {
+        Self { throttled: true, ..self.transient() }
     }
 
     pub fn log(mut self, log: Vec<u8>) -> Self {

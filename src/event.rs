@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bstr::ByteSlice;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Problem;
 use crate::facts::Usage;
@@ -40,12 +41,24 @@ pub enum Activity {
 }
 
 /// Why a run is ending early. It only ever rises.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Stop {
     BudgetSpent,
     EverythingErrs,
     Interrupted,
     InterruptedAgain,
+}
+
+impl Stop {
+    /// Completes "the run …".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::BudgetSpent => "stopped early, at its `budget`",
+            Self::EverythingErrs => "stopped early, as every trial ended in an error",
+            Self::Interrupted | Self::InterruptedAgain => "was interrupted",
+        }
+    }
 }
 
 /// What has become of a model.
@@ -74,8 +87,9 @@ impl ModelState {
         let time = |time: &SystemTime| humantime::format_rfc3339_seconds(*time);
         match self {
             Self::Paused { cause, expected, until } => {
-                let next =
-                    expected.map(|at| format!(", and trying again at {}", time(&at))).unwrap_or_default();
+                let next = expected
+                    .map(|at| format!(", and expecting it back at {}", time(&at)))
+                    .unwrap_or_default();
                 format!("Waiting for model `{model}` until {} at the latest{next}: {cause}", time(until))
             }
             Self::Back { after } => {

@@ -9,13 +9,14 @@ mod queue;
 mod regrade;
 mod retry;
 mod selection;
+mod spending;
 mod task;
 mod trial;
 mod trials;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -33,8 +34,8 @@ use crate::error::{Result, blocking_here};
 use crate::event::{Event, Stop};
 use crate::facts::Usage;
 use crate::manifest::ImageSource;
-use crate::store::Writer;
-use crate::trial::{Resources, Trial};
+use crate::store::{Outcome, Writer};
+use crate::trial::Resources;
 pub use delivery::check_delivery;
 pub use mend::mended_plan;
 use pins::Commits;
@@ -43,6 +44,7 @@ use providers::GLANCE;
 use queue::Queue;
 pub use regrade::{Source, plan_for_regrade, without_agents_secrets};
 pub use selection::{keep_tasks, select, select_failed};
+use task::PutOff;
 pub use trials::{find_trial, planned, trial_count, trials_of};
 
 /// How long an engine that may be hung gets for tidying up.
@@ -57,10 +59,8 @@ pub struct Settings {
     pub source: Option<Source>,
     /// Tasks that erred before. They go last, so that they cannot stop the others again.
     pub erred: HashSet<String>,
-    /// For a provider that is down, if the user said.
-    pub wait: Option<Duration>,
-    /// By the run's earlier processes.
-    pub spent_before: Usage,
+    /// For a provider that is down.
+    pub wait: Duration,
 }
 
 /// The trials of one run that have no verdict yet.
@@ -72,6 +72,8 @@ struct Batch {
     slots: Arc<Semaphore>,
     /// Those that trials have given up while their model is paused.
     lent_slots: AtomicUsize,
+    /// By the run's earlier processes.
+    spent_before: OnceLock<Usage>,
     budget_is_spent: AtomicBool,
     /// By the agent's place in the plan.
     installed: Vec<OnceCell<Result<Installed>>>,
@@ -91,13 +93,14 @@ pub async fn run(
     writer: Writer,
     settings: Settings,
     mut interrupt: impl AsyncFnMut(),
-) -> Option<Stop> {
+) -> Outcome {
     let batch = Arc::new(Batch {
         slots: Arc::new(Semaphore::new(settings.jobs)),
         installed: resources.plan.agents.iter().map(|_| OnceCell::new()).collect(),
         commits: Commits::of(&writer.run.record),
         images: pins::images(&writer.run.record),
         lent_slots: 0.into(),
+        spent_before: OnceLock::new(),
         budget_is_spent: false.into(),
         engine_is_trusted: false.into(),
         doubtful_tasks: 0.into(),
@@ -108,21 +111,26 @@ pub async fn run(
         settings,
     });
     batch.wait_for_providers();
+    batch.count_earlier_spending();
     let mut stop = tokio::select! {
         biased;
-        () = interrupt() => {
-            batch.notify_of_ending(Some(Stop::Interrupted));
-            batch.announce(Stop::Interrupted)
-        }
+        () = interrupt() => batch.announce(Stop::Interrupted),
         stop = batch.work() => stop,
     };
     batch.cancel.cancel();
     batch.count_unshown_warnings();
-    batch.wind_down(&mut stop, interrupt).await;
-    if let Err(problem) = blocking_here(|| batch.writer.close()) {
-        batch.resources.events.warn(problem);
+    batch.wind_down(&mut stop, &mut interrupt).await;
+    let outcome = blocking_here(|| batch.conclude(stop));
+    if let Some(notifier) = batch.settings.notifier.as_ref().filter(|_| stop < Some(Stop::InterruptedAgain)) {
+        if stop < Some(Stop::Interrupted) {
+            tokio::select! {
+                () = notifier.finish() => {}
+                () = interrupt() => stop = batch.announce(Stop::Interrupted),
+            }
+        }
+        let _ = timeout(HASTE, notifier.finish()).await;
     }
-    stop
+    Outcome { stopped: stop, ..outcome }
 }
 
 impl Batch {
@@ -133,11 +141,24 @@ impl Batch {
         // What is left are deliveries.
         self.spawned.close();
         self.spawned.wait().await;
-        self.notify_of_ending(stop);
-        if let Some(notifier) = &self.settings.notifier {
-            notifier.finish().await;
-        }
         stop
+    }
+
+    /// Stores how the run ended, and tells of it, unless that adds nothing to its trials' notifications.
+    fn conclude(&self, stopped: Option<Stop>) -> Outcome {
+        let closed = self.writer.close();
+        let results = self.writer.run.brief_results().unwrap_or_default();
+        let outcome = Outcome { stopped, overhead: self.overhead(&results) };
+        if let Err(problem) = closed.and(self.writer.conclude(outcome)) {
+            self.resources.events.warn(problem);
+        }
+        let plan = &self.resources.plan;
+        if let Some(notifier) = &self.settings.notifier
+            && (stopped.is_some() || !plan.models.is_empty())
+        {
+            notifier.tell_of_ending(&results, planned(plan, self.settings.source.as_ref()), outcome);
+        }
+        outcome
     }
 
     /// Keeps at most `jobs` tasks open, so that memory does not grow with the run.
@@ -149,15 +170,13 @@ impl Batch {
         self.pin_commits(&waiting).await;
         let mut queue = Queue::new(waiting);
         let mut open = FuturesUnordered::new();
-        // The trials that were passed over while their model was paused, by task.
-        let mut put_off: Vec<Vec<Trial>> = Vec::new();
+        let mut put_off: Vec<PutOff> = Vec::new();
         loop {
             let may_start = !self.budget_is_spent.load(Ordering::Relaxed);
             while may_start && open.len() < self.room() {
-                let can_go_on =
-                    |trials: &Vec<Trial>| trials.iter().any(|it| !self.availability(it).is_paused);
+                let can_go_on = |task: &PutOff| task.trials.iter().any(|trial| !self.is_paused(trial));
                 let again = put_off.iter().position(can_go_on).map(|place| put_off.remove(place));
-                let Some(task) = again.as_ref().map(|trials| trials[0].task).or_else(|| queue.next()) else {
+                let Some(task) = again.as_ref().map(|it| it.trials[0].task).or_else(|| queue.next()) else {
                     break;
                 };
                 let span = debug_span!("task", id = %tasks[task].id);
@@ -166,10 +185,10 @@ impl Batch {
             match timeout(GLANCE, open.next()).await {
                 Ok(Some(ended)) => {
                     let (outcome, left) = ended.ok().flatten().unwrap_or_default();
-                    if outcome.judged || left.is_empty() {
+                    if outcome.judged || left.trials.is_empty() {
                         queue.note(outcome);
                     }
-                    put_off.extend((!left.is_empty()).then_some(left));
+                    put_off.extend((!left.trials.is_empty()).then_some(left));
                 }
                 Ok(None) if !may_start => return Some(Stop::BudgetSpent),
                 Ok(None) if !put_off.is_empty() => tokio::time::sleep(GLANCE).await,
@@ -187,9 +206,6 @@ impl Batch {
             self.spawned.close();
             self.spawned.wait().await;
             self.resources.shutdown().await;
-            if let Some(notifier) = &self.settings.notifier {
-                let _ = timeout(HASTE, notifier.finish()).await;
-            }
         }));
         while *stop < Some(Stop::InterruptedAgain) {
             let next =
@@ -203,7 +219,7 @@ impl Batch {
     }
 
     fn announce(&self, why: Stop) -> Option<Stop> {
-        let in_flight = self.settings.jobs - self.slots.available_permits();
+        let in_flight = self.room() - self.slots.available_permits();
         self.resources.events.emit(Event::Cancelling { why, in_flight });
         Some(why)
     }

@@ -12,6 +12,8 @@ use crate::error::{Problem, Result};
 use crate::event::Event;
 
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
+/// Further pauses, as far as `--wait` allows, for a limit on the rate. They outlast one that counts by the minute.
+const THROTTLED: [Duration; 3] = [Duration::from_secs(8), Duration::from_secs(20), Duration::from_secs(40)];
 /// How long an engine that has worked gets to come back, as after a restart.
 const OUTAGE: Duration = Duration::from_secs(60);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -30,7 +32,9 @@ impl<'a> Backoff<'a> {
 
     /// Waits and says yes, if another try is worth it.
     pub async fn again(&mut self, cause: &Problem) -> bool {
-        let Some(pause) = PAUSES.get(self.retries).filter(|_| cause.transient) else { return false };
+        let longer = THROTTLED.iter().filter(|pause| cause.throttled && **pause <= self.batch.settings.wait);
+        let pause = PAUSES.iter().chain(longer).nth(self.retries);
+        let Some(pause) = pause.filter(|_| cause.transient) else { return false };
         self.retries += 1;
         self.batch.resources.events.emit(Event::Retrying { trial: self.name.into(), cause: cause.clone() });
         sleep(*pause).await;

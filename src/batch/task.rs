@@ -24,6 +24,14 @@ const FRUITLESS_TRIALS: usize = 12;
 /// The warnings of any further tasks go to the debug log alone.
 const MOST_WARNED_TASKS: usize = 5;
 
+/// The trials of one task that were passed over while a model was paused.
+#[derive(Default)]
+pub(super) struct PutOff {
+    pub trials: Vec<Trial>,
+    /// Another of its trials got a verdict, so the task is not fruitless, whatever becomes of these.
+    judged: bool,
+}
+
 impl Batch {
     pub(super) fn pending(&self, task: usize) -> impl Iterator<Item = Trial> + Send {
         trials_of(&self.resources.plan, task).filter(|trial| {
@@ -32,20 +40,16 @@ impl Batch {
         })
     }
 
-    /// Runs the task's pending trials, or `only` those. Returns the ones whose model is paused.
-    pub(super) async fn run_task(
-        self: Arc<Self>,
-        task: usize,
-        only: Option<Vec<Trial>>,
-    ) -> (Outcome, Vec<Trial>) {
+    /// Runs the task's pending trials, or `only` those that were put off.
+    pub(super) async fn run_task(self: Arc<Self>, task: usize, only: Option<PutOff>) -> (Outcome, PutOff) {
         let patience = FRUITLESS_TRIALS + candidate_count(&self.resources.plan);
-        let mut outcome = Outcome::default();
+        let mut outcome = Outcome { judged: only.as_ref().is_some_and(|it| it.judged), abandoned: false };
         let mut ended = 0;
         let mut prepared = None;
         let mut running = FuturesUnordered::new();
         let mut put_off = Vec::new();
         let all = only.is_none().then(|| self.pending(task));
-        for trial in only.into_iter().flatten().chain(all.into_iter().flatten()) {
+        for trial in only.into_iter().flat_map(|it| it.trials).chain(all.into_iter().flatten()) {
             let span = debug_span!("trial", id = %trial.id);
             let mut folder =
                 TrialFolder::new(self.writer.run.path.join(&trial.dir), self.resources.secrets.clone());
@@ -56,7 +60,12 @@ impl Batch {
             }
             while running.len() >= self.room() || (!outcome.judged && ended >= patience) {
                 let Ok(next) = timeout(GLANCE, running.next()).await else { continue };
-                let Some(judged) = next else { return (Outcome { abandoned: true, ..outcome }, put_off) };
+                let Some(judged) = next else {
+                    return (
+                        Outcome { abandoned: true, ..outcome },
+                        PutOff { trials: put_off, judged: false },
+                    );
+                };
                 outcome.judged |= matches!(judged, Ok(Some(true)));
                 ended += 1;
             }
@@ -64,7 +73,7 @@ impl Batch {
             if folder.checkpoint.next == Next::Agent && self.is_over_budget() {
                 break;
             }
-            if folder.checkpoint.next == Next::Agent && self.availability(&trial).is_paused {
+            if self.is_paused(&trial) {
                 put_off.push(trial);
                 continue;
             }
@@ -84,7 +93,7 @@ impl Batch {
         while let Some(judged) = running.next().await {
             outcome.judged |= matches!(judged, Ok(Some(true)));
         }
-        (outcome, put_off)
+        (outcome, PutOff { trials: put_off, judged: outcome.judged })
     }
 
     async fn prepare(&self, task: usize) -> Result<Prepared> {

@@ -130,7 +130,9 @@ impl Status {
     }
 
     fn spent(&self) -> String {
-        let Some(Usage { requests, input, cached, output, cost }) = self.usage else { return String::new() };
+        let Some(Usage { requests, input, cached, output, cost, .. }) = self.usage else {
+            return String::new();
+        };
         let Some((input, output)) = input.zip(output) else {
             return super::terminal::count(requests as usize, "request");
         };
@@ -168,6 +170,7 @@ mod tests {
             cached: Some(1000),
             output: Some(345),
             cost: Some(0.04),
+            unbilled: 0,
         };
         status.note(Activity::Spent(usage));
         status.note(Activity::Acted(format!("bash: echo\n{}", "한".repeat(200))));

@@ -73,19 +73,10 @@ fn variables(plan: &Plan) -> Result<Vec<String>> {
 async fn try_models(plan: &Plan) -> Result<bool> {
     let gateway = Gateway::new(&plan.models, None)?;
     let try_model = async |name: &str| {
-        let tried = gateway.try_model(name).await?;
-        let did = match tried.called_tool {
-            Some(true) => "called a tool",
-            None => "answered",
-            Some(false) => {
-                return Err(Problem::new(format!(
-                    "model `{name}` answered, but did not call the tool it was asked to"
-                ))
-                .help(
-                    "turn on the server's tool calling, or set `tools: false` and use the `builtin` agent",
-                ));
-            }
-        };
+        let has_agent = plan.agents.iter().any(|agent| agent.models.iter().any(|model| model == name));
+        let only_reviews = !has_agent && manifest::used_models(plan).any(|model| model == name);
+        let tried = gateway.try_model(name, !only_reviews).await?;
+        let did = if tried.called_tool { "called a tool" } else { "answered" };
         let mut lines = vec![format!("`{name}` {did} in {:.1}s", tried.took.as_secs_f64())];
         lines.extend(
             (!tried.reports_usage).then(|| "It reports no usage, so tokens and cost will be unknown".into()),

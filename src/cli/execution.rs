@@ -15,12 +15,11 @@ use crate::cache::Cache;
 use crate::deliver::Notifier;
 use crate::error::{Context, Result};
 use crate::event::Stop;
-use crate::facts::Usage;
 use crate::judge::{TrialResult, Verdict};
 use crate::manifest::{self, Plan};
 use crate::sandbox::{self, EngineKind};
 use crate::secrets::Secrets;
-use crate::store::{self, Options, Record, Run, Writer};
+use crate::store::{self, Options, Outcome, Record, Run, Writer};
 use crate::trial::Resources;
 
 const RUNS: &str = "veridiff-runs";
@@ -35,9 +34,9 @@ pub struct Flags {
     /// Where sandboxes run [default: docker where a daemon answers, else embedded]
     #[arg(long, value_name = "NAME")]
     pub engine: Option<EngineKind>,
-    /// How long to wait for a provider that is down, such as 30m; 0 only retries [default: 6h]
-    #[arg(long, value_name = "DURATION", value_parser = parse_wait)]
-    wait: Option<Duration>,
+    /// How long to wait for a provider that is down, such as 30m; 0 only retries
+    #[arg(long, value_name = "DURATION", value_parser = parse_wait, default_value = "6h")]
+    wait: Duration,
     /// Print each result as a line of JSON, and no table
     #[arg(long)]
     pub json: bool,
@@ -69,7 +68,7 @@ pub struct Ending {
     planned: usize,
     json: bool,
     exit: Exit,
-    stop: Option<Stop>,
+    outcome: Outcome,
     /// The command that goes on with the run, if anything is left of it.
     advice: Option<String>,
 }
@@ -88,14 +87,7 @@ impl Execution {
         let resources = Resources::new(needed, engine, cache, events, options.replay.clone())?;
         let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let jobs = flags.jobs.map_or_else(cpus, usize::from);
-        let settings = Settings {
-            jobs,
-            notifier: None,
-            source,
-            erred: HashSet::new(),
-            wait: flags.wait,
-            spent_before: Usage::default(),
-        };
+        let settings = Settings { jobs, notifier: None, source, erred: HashSet::new(), wait: flags.wait };
         Ok(Self { resources, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })
     }
 
@@ -107,12 +99,6 @@ impl Execution {
             self.settings.notifier =
                 Some(Notifier::new(url, &self.resources.plan.name, self.resources.events.clone())?);
         }
-        Ok(())
-    }
-
-    /// Holds what a run has spent so far against its budget.
-    pub fn go_on_from(&mut self, run: &Run) -> Result<()> {
-        self.settings.spent_before = run.brief_results()?.iter().flat_map(TrialResult::spending).sum();
         Ok(())
     }
 
@@ -137,11 +123,11 @@ impl Execution {
         self.progress.start(writer.judged.len(), planned);
         self.settings.erred = erred;
         let run = Run { path: path.clone(), record: writer.run.record.clone() };
-        let stop =
+        let outcome =
             batch::run(self.resources, writer, self.settings, async || self.interrupts.next().await).await;
         self.progress.finish();
         let results = run.brief_results().inspect_err(terminal::warn).unwrap_or_default();
-        let exit = match stop {
+        let exit = match outcome.stopped {
             Some(Stop::Interrupted | Stop::InterruptedAgain) => Exit::Interrupted,
             _ if results.len() < planned => Exit::Errors,
             _ => Exit::of(results.iter().map(|result| result.verdict), plan.fail_on),
@@ -150,8 +136,8 @@ impl Execution {
         let has_errors =
             results.iter().any(|result| result.verdict == Verdict::Error || run.can_go_on(&result.dir));
         let advice = (has_errors || matches!(exit, Exit::Errors | Exit::Interrupted))
-            .then(|| resume_command(&run, has_errors || stop == Some(Stop::BudgetSpent)));
-        Ending { path, results, planned, json: self.json, exit, stop, advice }
+            .then(|| resume_command(&run, has_errors || outcome.stopped == Some(Stop::BudgetSpent)));
+        Ending { path, results, planned, json: self.json, exit, outcome, advice }
     }
 }
 
@@ -176,7 +162,7 @@ impl Ending {
 
     /// Prints the totals, and what to type next.
     pub fn conclude(self) -> Exit {
-        let totals = format!("\n{}", table::totals(&self.results, self.planned, None));
+        let totals = format!("\n{}", table::totals(&self.results, self.planned, None, self.outcome));
         if self.json {
             terminal::note(totals)
         } else {
@@ -190,8 +176,8 @@ impl Ending {
                 terminal::safe_line(&result.trial)
             ));
         }
-        if self.stop == Some(Stop::BudgetSpent) {
-            terminal::note("The run stopped early, at its `budget`. Raise that before you go on.");
+        if self.outcome.stopped == Some(Stop::BudgetSpent) {
+            terminal::note("Raise the run's `budget` before you go on.");
         }
         if let Some(command) = &self.advice {
             terminal::note(format_args!("To go on: {command}"));

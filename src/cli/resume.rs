@@ -57,7 +57,6 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     args.flags.engine = args.flags.engine.or(EngineKind::from_str(&record.engine, true).ok());
     let mut execution = Execution::new(record.plan.clone(), cache, &record.options, &args.flags).await?;
     execution.notify(&args.notify)?;
-    execution.go_on_from(&writer.run)?;
     let erred = writer.forget_errors()?;
     if args.manifest.is_some() {
         writer.save_record()?;

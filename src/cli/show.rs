@@ -46,7 +46,7 @@ pub async fn run(args: Args) -> Result<Exit> {
             let planned = batch::trial_count(&run.record.plan);
             terminal::print(format_args!(
                 "\n{}",
-                table::totals(&results, planned, is_live.then_some(running.len()))
+                table::totals(&results, planned, is_live.then_some(running.len()), run.record.outcome)
             ));
         }
     }

@@ -5,8 +5,8 @@ use indexmap::IndexMap;
 
 use super::activity;
 use super::terminal::{self, safe_line};
-use crate::judge::{TrialResult, Verdict, bill};
-use crate::store::{Next, RunningTrial};
+use crate::judge::{Bill, TrialResult, Verdict};
+use crate::store::{Next, Outcome, RunningTrial};
 
 const VERDICTS: [Verdict; 4] = [Verdict::Complete, Verdict::Partial, Verdict::Failed, Verdict::Error];
 /// A mark, a verdict, and the gaps after them.
@@ -70,7 +70,7 @@ pub fn print_with_running(results: &[&TrialResult], running: &[RunningTrial]) {
 
 /// The counts for each agent and model, where that adds anything, and for the whole run. While
 /// it goes on, some are `running`.
-pub fn totals(results: &[TrialResult], planned: usize, running: Option<usize>) -> String {
+pub fn totals(results: &[TrialResult], planned: usize, running: Option<usize>, outcome: Outcome) -> String {
     let mut candidates = IndexMap::<_, Vec<_>>::new();
     for result in results {
         candidates.entry(candidate(result)).or_default().push(result);
@@ -82,7 +82,8 @@ pub fn totals(results: &[TrialResult], planned: usize, running: Option<usize>) -
             lines.push(format!("{}  {}", pad_str(name, width, Alignment::Left, None), counts(results)));
         }
     }
-    lines.extend(bill(results.iter()));
+    lines.extend(Bill::of(results, outcome.overhead).sentence());
+    lines.extend(outcome.stopped.map(|stop| format!("The run {}.", stop.describe())));
     let mut total = counts(&results.iter().collect::<Vec<_>>());
     let left = planned.saturating_sub(results.len() + running.unwrap_or(0));
     for (number, state) in

@@ -7,7 +7,8 @@ use url::Url;
 
 use super::one_line;
 use crate::event::Stop;
-use crate::judge::{TrialResult, Verdict, bill};
+use crate::judge::{Bill, TrialResult, Verdict};
+use crate::store::Outcome;
 
 /// In UTF-16 units. Telegram takes 4,096, and Slack asks for no more than 4,000.
 const TEXT_LIMIT: usize = 4000;
@@ -108,19 +109,15 @@ impl Service {
     }
 }
 
-pub fn ending(results: &[TrialResult], planned: usize, stop: Option<Stop>) -> String {
-    let how = match stop {
-        None => "The run has ended",
-        Some(Stop::BudgetSpent) => "The run stopped early, at its budget",
-        Some(Stop::EverythingErrs) => "The run stopped early, as every trial ended in an error",
-        Some(Stop::Interrupted | Stop::InterruptedAgain) => "The run was interrupted",
-    };
+pub fn ending(results: &[TrialResult], planned: usize, outcome: Outcome) -> String {
+    let how = outcome.stopped.map_or("has ended", Stop::describe).replace('`', "");
     let verdicts = [Verdict::Complete, Verdict::Partial, Verdict::Failed, Verdict::Error]
         .map(|verdict| (results.iter().filter(|it| it.verdict == verdict).count(), verdict.as_str()));
     let counts = verdicts.into_iter().chain([(planned.saturating_sub(results.len()), "not run")]);
     let counts: Vec<_> =
         counts.filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
-    format!("{how}: {}\n{}", counts.join(", "), bill(results.iter()).unwrap_or_default())
+    let spent = Bill::of(results, outcome.overhead).sentence().unwrap_or_default();
+    format!("The run {how}: {}\n{spent}", counts.join(", "))
 }
 
 fn headline(result: &TrialResult, name_limit: usize) -> String {

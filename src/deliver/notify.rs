@@ -14,8 +14,9 @@ use url::Url;
 use super::notice::{Service, ending};
 use super::{one_line, web};
 use crate::error::{Problem, Result};
-use crate::event::{Events, Stop};
+use crate::event::Events;
 use crate::judge::TrialResult;
+use crate::store::Outcome;
 
 const TRIES: u32 = 4;
 const LONGEST_WAIT: Duration = Duration::from_secs(65);
@@ -65,8 +66,8 @@ impl Notifier {
         let _ = self.queue.send(Notice::News(one_line(news, 1000)));
     }
 
-    pub fn tell_of_ending(&self, results: &[TrialResult], planned: usize, stop: Option<Stop>) {
-        let _ = self.queue.send(Notice::News(ending(results, planned, stop)));
+    pub fn tell_of_ending(&self, results: &[TrialResult], planned: usize, outcome: Outcome) {
+        let _ = self.queue.send(Notice::News(ending(results, planned, outcome)));
     }
 
     /// Waits until all that was queued is sent or given up on.

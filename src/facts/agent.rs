@@ -34,6 +34,10 @@ pub enum AgentFailure {
     Exited(Exit),
     /// The error that its program reported.
     Reported(String),
+    /// Its last request to the model got no answer.
+    Unanswered,
+    /// Its model's last reply neither said nor did anything.
+    EmptyReply,
 }
 
 /// What the gateway saw pass between the agent and its model. Each text is evidence.
@@ -49,7 +53,7 @@ pub struct Traffic {
     pub replay_diverged: Option<String>,
     /// The last model call failed through the provider's fault, and the agent did not recover. A sentence.
     pub unanswered: Option<String>,
-    /// The agent was told of that failure, and was not stopped for it.
+    /// The provider was up, and failed that call alone.
     pub could_go_on: bool,
     pub prompt_cut: Option<PromptCut>,
     /// How the provider refused the tools that the agent then did without.
@@ -72,6 +76,13 @@ pub struct Usage {
     pub cached: Option<u64>,
     pub output: Option<u64>,
     pub cost: Option<f64>,
+    /// The replies that were cut before they reported their usage. The figures lack them.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unbilled: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl Usage {
@@ -79,18 +90,49 @@ impl Usage {
     pub fn tokens(&self) -> u64 {
         [self.input, self.cached, self.output].into_iter().flatten().fold(0, u64::saturating_add)
     }
+
+    /// What has been added since it was `earlier`.
+    pub fn since(self, earlier: Self) -> Self {
+        let less = |now: Option<u64>, then: Option<u64>| Some(now?.saturating_sub(then.unwrap_or(0)));
+        Self {
+            requests: self.requests.saturating_sub(earlier.requests),
+            input: less(self.input, earlier.input),
+            cached: less(self.cached, earlier.cached),
+            output: less(self.output, earlier.output),
+            cost: self.cost.map(|cost| (cost - earlier.cost.unwrap_or(0.0)).max(0.0)),
+            unbilled: self.unbilled.saturating_sub(earlier.unbilled),
+        }
+    }
 }
 
-/// A figure that none of them has stays unknown, which is not zero.
+/// What a run has spent that none of its results holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Overhead {
+    pub probes: Usage,
+    /// By trials that were broken off.
+    pub unfinished: Usage,
+}
+
+/// A figure that neither has stays unknown, which is not zero.
+impl std::ops::Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        let add = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        Self {
+            requests: self.requests.saturating_add(other.requests),
+            input: add(self.input, other.input),
+            cached: add(self.cached, other.cached),
+            output: add(self.output, other.output),
+            cost: self.cost.into_iter().chain(other.cost).reduce(f64::add),
+            unbilled: self.unbilled.saturating_add(other.unbilled),
+        }
+    }
+}
+
 impl std::iter::Sum for Usage {
     fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        let add = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
-        all.fold(Self::default(), |a, b| Self {
-            requests: a.requests.saturating_add(b.requests),
-            input: add(a.input, b.input),
-            cached: add(a.cached, b.cached),
-            output: add(a.output, b.output),
-            cost: a.cost.into_iter().chain(b.cost).reduce(|sum, cost| sum + cost),
-        })
+        all.fold(Self::default(), std::ops::Add::add)
     }
 }

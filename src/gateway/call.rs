@@ -6,24 +6,24 @@ use std::time::{Duration, Instant};
 use hyper::HeaderMap;
 use serde_json::Value;
 
-use super::clock::Clock;
+use super::clock::{Clock, Reading};
 use super::conversation::{Failure, FailureKind, Reply, Request};
-use super::fields::{self, Mend};
 use super::ledger::Ticket;
-use super::outage::LONG_RETRY_AFTER;
-use super::protocol::{dialect, history_field};
+use super::outage::{Availability, LONG_RETRY_AFTER};
+use super::outgoing::Outgoing;
 use super::provider::{Provider, Setback};
 use super::replay::Recorded;
 use super::session::Account;
-use super::upstream::{self, Answer};
-use crate::event::ModelState;
+use super::upstream::Answer;
 
-const FIRST_WAIT: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(20);
+/// The pause between tries doubles from the first to the second.
+const BACKOFF: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(20)];
 /// A provider that asks for more than this is down, as far as one trial is concerned.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 /// After this many, the provider is probed.
 const RETRIES_BEFORE_PROBING: u32 = 3;
+/// A busy provider may have room for a probe and none for a real request, which is tried for this long.
+const LONGEST_BUSY: Duration = Duration::from_secs(600);
 
 /// A whole answer and a failure are entered in the ledger. A stream is left for its reader to enter.
 /// `verbatim` is the request's body, if that is already in the provider's protocol.
@@ -41,7 +41,7 @@ pub(super) async fn ask(
         Some(_) => std::future::pending().await,
         None => {
             let mut outgoing = Outgoing::new(&account.provider, request, verbatim, headers);
-            outgoing.restore(account);
+            outgoing.restore(&account.ledger().memory);
             persist(account, ticket, outgoing).await
         }
     };
@@ -53,13 +53,42 @@ pub(super) async fn ask(
     Ok((ticket, answer?))
 }
 
-/// A request of the gateway's own, which is neither retried nor recorded.
-pub(super) async fn ask_once(provider: &Arc<Provider>, request: &Request) -> Result<Reply, Setback> {
-    match Outgoing::new(provider, request, None, HeaderMap::new()).send(&Clock::default()).await? {
-        Answer::Whole(reply, _) => Ok(reply),
-        Answer::Streamed(mut stream, _) => {
-            while stream.next_event().await?.is_some() {}
-            Ok(stream.assembly.reply)
+/// A request of the gateway's own, which is neither retried nor recorded. The wait for a
+/// `concurrency` slot takes none of the `patience`.
+pub(super) async fn ask_once(
+    provider: &Arc<Provider>,
+    request: Request,
+    patience: Duration,
+) -> Result<Reply, Setback> {
+    let clock = Clock::default();
+    let mut asking = std::pin::pin!(ask_plainly(provider, request, &clock));
+    while let Some(left) = patience.checked_sub(clock.read().served) {
+        if let Ok(outcome) = tokio::time::timeout(left, &mut asking).await {
+            return outcome;
+        }
+    }
+    let message = format!("the provider gave no reply in {}s", patience.as_secs());
+    Err(Failure::new(FailureKind::Unavailable, 504, message).into())
+}
+
+async fn ask_plainly(
+    provider: &Arc<Provider>,
+    mut request: Request,
+    clock: &Clock,
+) -> Result<Reply, Setback> {
+    loop {
+        match Outgoing::new(provider, &request, None, HeaderMap::new()).send(clock).await {
+            Ok(Answer::Whole(reply, _)) => return Ok(*reply),
+            Ok(Answer::Streamed(mut stream, _)) => {
+                while stream.next_event().await?.is_some() {}
+                return Ok(stream.assembly.reply);
+            }
+            // Its small limit may be below the reasoning budget in `params`.
+            Err(Setback { failure, .. })
+                if failure.kind == FailureKind::Rejected
+                    && failure.message.contains("_tokens")
+                    && request.max_tokens.take().is_some() => {}
+            Err(setback) => return Err(setback),
         }
     }
 }
@@ -67,140 +96,118 @@ pub(super) async fn ask_once(provider: &Arc<Provider>, request: &Request) -> Res
 async fn persist(account: &Account, ticket: Ticket, mut outgoing: Outgoing<'_>) -> Result<Answer, Failure> {
     let (provider, clock) = (&account.provider, account.ledger().round.clock.clone());
     let _waiting = clock.waiting();
-    let (started, mut retries, mut broken) = (Instant::now(), 0, 0);
+    let mut delay = Delay { provider, clock: &clock, before: provider.available(), since: None };
+    let (started, mut tries) = (Instant::now(), Tries::default());
     loop {
-        provider.unpaused(|failure| account.ledger().retrying(ticket, failure)).await;
-        let before = clock.read();
-        let setback = match outgoing.send(&clock).await {
-            Ok(answer) => return Ok(answer),
+        if provider.available().is_paused {
+            let message = "the provider is down, and the agent did not wait";
+            account.ledger().retrying(ticket, &Failure::new(FailureKind::Unavailable, 503, message));
+            provider.unpaused().await;
+        }
+        let (before, available) = (clock.read(), provider.available());
+        let hang_up = clock.on_hang_up();
+        let outcome = outgoing.send(&clock).await;
+        hang_up.never_mind();
+        let setback = match outcome {
+            Ok(answer) => {
+                delay.since = None;
+                return Ok(answer);
+            }
             Err(setback) => setback,
         };
         let Setback { mut failure, wait } = setback.clone();
-        broken += u32::from(failure.kind == FailureKind::Broken);
-        let gives_up = match failure.kind {
-            FailureKind::Unusable => return Err(provider.refuse(failure)),
-            FailureKind::Unavailable if provider.refusal.get().is_some() => return Err(failure),
-            FailureKind::Unavailable if failure.status == 429 => retries >= 7,
-            FailureKind::Unavailable => retries >= 5,
-            // These may be paid for.
-            FailureKind::Broken => broken >= 3,
-            _ => return Err(failure),
-        };
-        clock.write_off(before);
-        account.ledger().retrying(ticket, &failure);
-        let seems_down = failure.kind == FailureKind::Unavailable
-            && (retries >= RETRIES_BEFORE_PROBING || wait > Some(LONG_RETRY_AFTER));
-        let has_time = started.elapsed() < provider.longest_wait();
-        if seems_down && has_time && provider.is_waited_for() {
-            let was_down = provider.wait_out(setback).await;
-            if was_down || provider.refusal.get().is_some() {
-                retries = 0;
-                continue;
-            }
-        }
-        if gives_up || wait > Some(LONGEST_RETRY_AFTER) {
-            failure.message += &match wait.filter(|wait| *wait > LONGEST_RETRY_AFTER) {
-                Some(wait) => format!(" (it asks for a wait of {} seconds)", wait.as_secs()),
-                None => format!(" (tried {} times)", retries + 1),
-            };
+        failure.tokens.take().into_iter().for_each(|tokens| account.ledger().spent(*tokens, None));
+        let is_unusable = failure.kind == FailureKind::Unusable;
+        if provider.refusal.get().is_some() || !(is_unusable || provider.may_be_down(&failure)) {
             return Err(failure);
         }
-        let backoff = (FIRST_WAIT * 2u32.pow(retries)).min(LONGEST_BACKOFF);
-        // The jitter keeps trials that were refused together from returning together.
-        tokio::time::sleep(wait.unwrap_or(backoff).mul_f64(1.0 + fastrand::f64() / 5.0)).await;
-        retries += 1;
-    }
-}
-
-/// A request in the provider's protocol, and the ways in which it may still be changed.
-struct Outgoing<'a> {
-    provider: &'a Arc<Provider>,
-    body: Value,
-    headers: HeaderMap,
-    untried: Vec<Mend>,
-    made: Vec<Mend>,
-    /// The history as the agent gave it, if the gateway has put anything back.
-    unrestored: Option<Value>,
-}
-
-impl<'a> Outgoing<'a> {
-    fn new(
-        provider: &'a Arc<Provider>,
-        request: &Request,
-        verbatim: Option<Value>,
-        headers: HeaderMap,
-    ) -> Self {
-        let translated = verbatim.is_none();
-        let mut body = verbatim.unwrap_or_else(|| dialect(provider.model.protocol).write_request(request));
-        let mut untried = fields::force(&provider.model, provider.habits, translated, &mut body);
-        let mut made = provider.mends.lock().unwrap().clone();
-        made.retain(|mend| untried.contains(mend));
-        untried.retain(|mend| !made.contains(mend));
-        let mut outgoing = Self { provider, body, headers, untried, made, unrestored: None };
-        outgoing.mend_again();
-        outgoing
-    }
-
-    fn restore(&mut self, account: &Account) {
-        let protocol = self.provider.model.protocol;
-        if let Some(history) = self.body.get_mut(history_field(protocol))
-            && let Some(restored) = account.ledger().memory.restore(protocol, history)
+        delay.since.get_or_insert_with(|| clock.read());
+        clock.write_off(before);
+        account.ledger().retrying(ticket, &failure);
+        if is_unusable && provider.refuses_all().await {
+            return Err(provider.refuse(failure));
+        }
+        let time_left = |limit: Duration| started.elapsed() < limit.min(provider.longest_wait());
+        let is_last = tries.note(&failure) && !(failure.is_busy() && time_left(LONGEST_BUSY));
+        let seems_down = is_last || tries.all > RETRIES_BEFORE_PROBING || wait > Some(LONG_RETRY_AFTER);
+        if seems_down
+            && time_left(Duration::MAX)
+            && provider.suspect(setback)
+            && provider.was_down_since(available).await
         {
-            self.unrestored = Some(std::mem::replace(history, restored));
-            self.mend_again();
+            provider.unpaused().await;
+            tries = Tries::default();
+        } else if is_last || wait > Some(LONGEST_RETRY_AFTER) {
+            return Err(tries.give_up(failure, wait));
+        } else {
+            tokio::time::sleep(tries.pause(wait)).await;
         }
     }
+}
 
-    fn mend_again(&mut self) {
-        self.made.iter().for_each(|mend| _ = mend.apply(&mut self.body));
+/// The failed attempts at one request.
+#[derive(Default)]
+struct Tries {
+    all: u32,
+    /// Those that failed in the same way as the latest, one after another.
+    alike: u32,
+    latest: Option<FailureKind>,
+}
+
+impl Tries {
+    const MOST: u32 = 8;
+
+    /// Whether that was the last.
+    fn note(&mut self, failure: &Failure) -> bool {
+        self.all += 1;
+        self.alike = if self.latest.replace(failure.kind) == Some(failure.kind) { self.alike + 1 } else { 1 };
+        let most_alike = match failure.kind {
+            FailureKind::Unavailable if failure.status == 429 => Self::MOST,
+            FailureKind::Unavailable => 6,
+            // These may be paid for.
+            FailureKind::Broken => 3,
+            FailureKind::Unusable => 2,
+            _ => 1,
+        };
+        self.alike >= most_alike || self.all >= Self::MOST
     }
 
-    /// One attempt, and one more for each mend that a refusal calls for.
-    async fn send(&mut self, clock: &Clock) -> Result<Answer, Setback> {
-        let mut refused_history: Option<Setback> = None;
-        loop {
-            let setback = match self.attempt(clock).await {
-                Ok(answer) => {
-                    self.learn(refused_history.map(|setback| setback.failure.message));
-                    return Ok(answer);
-                }
-                Err(setback) if setback.failure.kind == FailureKind::Rejected => setback,
-                Err(setback) => return Err(setback),
-            };
-            let helps = |mend: &Mend| mend.answers(&setback.failure) && mend.apply(&mut self.body);
-            if let Some(place) = self.untried.iter().position(helps) {
-                self.made.push(self.untried.remove(place));
-            } else if let Some(history) = self.unrestored.take() {
-                self.body[history_field(self.provider.model.protocol)] = history;
-                self.mend_again();
-                refused_history = Some(setback);
-            } else {
-                // A second refusal may be only for the lack of what was taken out.
-                return Err(refused_history.unwrap_or(setback));
+    fn pause(&self, asked: Option<Duration>) -> Duration {
+        let backoff = (BACKOFF[0] * 2u32.pow(self.all.min(Self::MOST) - 1)).min(BACKOFF[1]);
+        let pause = asked.filter(|asked| self.all < Self::MOST || *asked > backoff).unwrap_or(backoff);
+        // The jitter keeps trials that were refused together from returning together.
+        pause.mul_f64(1.0 + fastrand::f64() / 5.0)
+    }
+
+    fn give_up(&self, mut failure: Failure, asked: Option<Duration>) -> Failure {
+        match (failure.kind, asked.filter(|asked| *asked > LONGEST_RETRY_AFTER)) {
+            (FailureKind::Rejected, _) => {}
+            (FailureKind::Unusable, _) => {
+                failure.kind = FailureKind::Rejected;
+                failure.message += " (but only of this request)";
             }
-        }
-    }
-
-    fn learn(&self, refused_history: Option<String>) {
-        let mut known = self.provider.mends.lock().unwrap();
-        for mend in self.made.iter().filter(|mend| mend.is_lasting()) {
-            if !known.contains(mend) {
-                known.push(*mend);
+            (_, Some(wait)) => {
+                failure.message += &format!(" (it asks for a wait of {} seconds)", wait.as_secs());
             }
+            (_, None) => failure.message += &format!(" (tried {} times)", self.all),
         }
-        if let Some(cause) = refused_history {
-            self.provider.said_it_forgets.call_once(|| self.provider.announce(ModelState::Forgets { cause }));
-        }
+        failure
     }
+}
 
-    async fn attempt(&self, clock: &Clock) -> Result<Answer, Setback> {
-        let provider = self.provider;
-        let slot = provider.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
-        if let Some(refusal) = provider.refusal.get() {
-            return Err(refusal.clone().into());
+/// The time that a call spends on retries. It is the agent's after all if the call is never answered
+/// and the provider was up, or an agent could stop its clock with a request that cannot succeed.
+struct Delay<'a> {
+    provider: &'a Provider,
+    clock: &'a Clock,
+    before: Availability,
+    since: Option<Reading>,
+}
+
+impl Drop for Delay<'_> {
+    fn drop(&mut self) {
+        if let Some(since) = self.since.filter(|_| !self.provider.available().was_paused_since(self.before)) {
+            self.clock.take_back(since);
         }
-        let serving = clock.serving();
-        let response = provider.send(&self.body, &self.headers).await?;
-        Ok(upstream::read(provider, response, self.body["stream"] == true, slot, serving).await?)
     }
 }

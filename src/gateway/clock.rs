@@ -14,6 +14,8 @@ pub(super) struct Reading {
     pub served: Duration,
     /// The bytes that streams have added to replies.
     pub streamed: usize,
+    /// Those two, when the agent last hung up on a call.
+    abandoned_at: (Duration, usize),
 }
 
 #[derive(Default)]
@@ -57,6 +59,22 @@ impl Clock {
         }
     }
 
+    /// A call whose agent hangs up is dropped, and this with it.
+    pub fn on_hang_up(&self) -> HangUp<'_> {
+        HangUp(Some(self))
+    }
+
+    pub fn note_abandoned(&self) {
+        let reading = &mut self.state().reading;
+        reading.abandoned_at = (reading.served, reading.streamed);
+    }
+
+    /// What was waited after `since` does not count as waiting.
+    pub fn take_back(&self, since: Reading) {
+        let waited = &mut self.state().reading.waited;
+        *waited = since.waited.min(*waited);
+    }
+
     fn enter(&self, count: fn(&mut State) -> &mut u32) -> Span {
         *count(&mut self.state()) += 1;
         Span { clock: self.clone(), count }
@@ -76,35 +94,99 @@ impl Clock {
     }
 }
 
+pub(super) struct HangUp<'a>(Option<&'a Clock>);
+
+impl HangUp<'_> {
+    pub fn never_mind(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for HangUp<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|clock| clock.note_abandoned());
+    }
+}
+
 impl Drop for Span {
     fn drop(&mut self) {
         *(self.count)(&mut self.clock.state()) -= 1;
     }
 }
 
-/// Tells a provider that has stalled from one that was only in mid-reply when the round ended.
+/// Tells a provider that hangs or trickles from one that was only in mid-reply when the round ended.
 #[derive(Default)]
 pub(super) struct Pace {
-    last_outcome: Reading,
+    /// The time served and the bytes streamed, at the last outcome.
+    mark: (Duration, usize),
     slowest: Duration,
+    /// Spent on earlier calls that hung until the agent left them, or crawled to their end.
+    pub wasted: Duration,
 }
 
 /// A stall is longer than the first, and than a quarter of the round or else the second.
 const STALL: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(120)];
-/// About five tokens.
-const TRICKLE_BYTES_PER_SECOND: f64 = 20.0;
+/// In bytes a second: about five tokens. A reply that does end gets more slack, as its prompt took time too.
+const TRICKLE: f64 = 20.0;
+const CRAWL: f64 = 4.0;
+
+fn is_slower(rate: f64, time: Duration, bytes: usize) -> bool {
+    time > STALL[0] && (bytes as f64) < time.as_secs_f64() * rate
+}
 
 impl Pace {
-    pub fn note_outcome(&mut self, now: Reading) {
-        self.slowest = self.slowest.max(now.served.saturating_sub(self.last_outcome.served));
-        self.last_outcome = now;
+    /// `size` is that of the reply, with reasoning that was not shown. None if the call failed.
+    pub fn note_outcome(&mut self, now: Reading, size: Option<usize>) {
+        if now.abandoned_at.0 > self.mark.0 {
+            self.wasted += self.silence_until(now.abandoned_at).unwrap_or_default();
+            self.mark = now.abandoned_at;
+        }
+        let took = now.served.saturating_sub(self.mark.0);
+        match size {
+            Some(size) if is_slower(CRAWL, took, size) => self.wasted += took,
+            _ => self.slowest = self.slowest.max(took),
+        }
+        self.mark = (now.served, now.streamed);
     }
 
-    /// How long it has been stalled, in a round that has taken `round`.
+    /// For how long it has sent little or nothing since its last reply.
+    pub fn silence(&self, now: Reading) -> Option<Duration> {
+        self.silence_until((now.served, now.streamed))
+    }
+
+    /// The same, if that is too long to be a slow reply, in a round that has taken `round`.
     pub fn stall(&self, now: Reading, round: Duration) -> Option<Duration> {
-        let unanswered = now.served.saturating_sub(self.last_outcome.served);
-        let streamed = (now.streamed - self.last_outcome.streamed) as f64;
-        let is_long = unanswered > (round / 4).clamp(STALL[0], STALL[1]).max(self.slowest * 3);
-        (is_long && streamed < unanswered.as_secs_f64() * TRICKLE_BYTES_PER_SECOND).then_some(unanswered)
+        let usual = (self.slowest * 3).min(self.slowest.max(round / 2));
+        self.silence(now).filter(|silence| *silence > (round / 4).min(STALL[1]).max(usual))
+    }
+
+    fn silence_until(&self, (served, streamed): (Duration, usize)) -> Option<Duration> {
+        let time = served.saturating_sub(self.mark.0);
+        is_slower(TRICKLE, time, streamed.saturating_sub(self.mark.1)).then_some(time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn served(seconds: u64) -> Reading {
+        Reading { served: Duration::from_secs(seconds), ..Reading::default() }
+    }
+
+    #[test]
+    fn one_slow_reply_excuses_another_but_not_a_hang() {
+        let (mut pace, round) = (Pace::default(), Duration::from_secs(900));
+        pace.note_outcome(served(240), Some(20_000));
+        assert_eq!((pace.wasted, pace.stall(served(600), round)), (Duration::ZERO, None));
+        assert_eq!(pace.stall(served(880), round), Some(Duration::from_secs(640)));
+    }
+
+    #[test]
+    fn calls_that_were_abandoned_or_crawled_add_up() {
+        let mut pace = Pace::default();
+        pace.note_outcome(Reading { abandoned_at: (Duration::from_secs(300), 0), ..served(305) }, Some(500));
+        pace.note_outcome(served(405), Some(50));
+        assert_eq!((pace.wasted.as_secs(), pace.slowest.as_secs()), (400, 5));
     }
 }

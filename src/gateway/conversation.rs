@@ -110,6 +110,9 @@ pub struct Tokens {
     /// The part of `input` that was written to the cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<u64>,
+    /// The part of `cache_write` that is kept for an hour, at a higher rate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write_1h: Option<u64>,
     /// What the provider says that it charged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cost: Option<f64>,
@@ -166,6 +169,9 @@ pub(super) enum ToolChoice {
 pub(super) struct Reply {
     pub parts: Vec<Part>,
     pub stop: Option<StopReason>,
+    /// The provider's word for how it ended, if that is not known to mean that the model had finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub odd_ending: Option<String>,
     pub tokens: Tokens,
     #[serde(skip)]
     pub opaque: Opaque,
@@ -186,9 +192,29 @@ impl Reply {
         self.parts.iter().any(|part| matches!(part, Part::ToolCall { .. }))
     }
 
+    /// The bytes that the model wrote.
+    pub fn size(&self) -> usize {
+        self.parts.iter().map(|part| part.body().len()).sum()
+    }
+
     /// It neither says nor does anything.
     pub fn is_empty(&self) -> bool {
         !self.calls_tools() && self.message().text().trim().is_empty()
+    }
+
+    /// How the provider kept the model from finishing, if it did. An agent goes on from a tool call.
+    pub fn interruption(&self) -> Option<Failure> {
+        let (kind, message) = match (self.stop, &self.odd_ending) {
+            (Some(StopReason::Context), _) => (FailureKind::Overflow, "it filled up during a reply".into()),
+            (Some(StopReason::Refused), _) => {
+                (FailureKind::Rejected, "the provider filtered the reply".into())
+            }
+            (_, Some(word)) if !self.calls_tools() => {
+                (FailureKind::Rejected, format!("the provider broke the reply off with `{word}`"))
+            }
+            _ => return None,
+        };
+        Some(Failure::new(kind, 400, message))
     }
 
     pub fn message(&self) -> Message {
@@ -207,6 +233,9 @@ pub(super) struct Failure {
     pub original: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
+    /// What the provider charged for it.
+    #[serde(skip)]
+    pub tokens: Option<Box<Tokens>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -230,7 +259,12 @@ pub(super) enum FailureKind {
 
 impl Failure {
     pub fn new(kind: FailureKind, status: u16, message: impl Into<String>) -> Self {
-        Self { kind, status, message: message.into(), original: None, remedy: None }
+        Self { kind, status, message: message.into(), original: None, remedy: None, tokens: None }
+    }
+
+    /// The provider says that it has too much to do, which is no fault of the request.
+    pub fn is_busy(&self) -> bool {
+        self.kind == FailureKind::Unavailable && matches!(self.status, 429 | 503 | 529)
     }
 
     /// The field that an error in OpenAI's form blames.

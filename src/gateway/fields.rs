@@ -10,6 +10,7 @@ use crate::manifest::{Model, Protocol};
 const USAGE_OPTION: &str = "stream_options";
 const CACHE: &str = "cache_control";
 const INCLUDE: &str = "include";
+const THINKING: &str = "thinking";
 const REASONING: &str = "reasoning_content";
 const ENCRYPTED_REASONING: &str = "reasoning.encrypted_content";
 const LIMITS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
@@ -58,10 +59,18 @@ pub(super) fn force(model: &Model, habits: Habits, translated: bool, body: &mut 
         fields.entry(CACHE).or_insert_with(|| json!({"type": "ephemeral"}));
         optional.push(CACHE);
     }
-    let is_stateless = fields.get("store") == Some(&Value::Bool(false));
-    if model.protocol == Protocol::OpenaiResponses && is_stateless && !fields.contains_key(INCLUDE) {
-        fields.insert(INCLUDE.into(), json!([ENCRYPTED_REASONING]));
-        optional.push(INCLUDE);
+    if model.protocol == Protocol::OpenaiResponses {
+        let mut included = fields.get(INCLUDE).and_then(Value::as_array).cloned().unwrap_or_default();
+        if !included.iter().any(|name| name == ENCRYPTED_REASONING) {
+            included.push(ENCRYPTED_REASONING.into());
+            fields.insert(INCLUDE.into(), included.into());
+            optional.push(INCLUDE);
+        }
+    }
+    let keeps_thinking = habits.clears_thinking && is_chat;
+    if keeps_thinking && !fields.contains_key(THINKING) {
+        fields.insert(THINKING.into(), json!({"type": "enabled"}));
+        optional.push(THINKING);
     }
     // Routers read `models` as others to fall back on.
     fields.shift_remove("models");
@@ -72,6 +81,9 @@ pub(super) fn force(model: &Model, habits: Habits, translated: bool, body: &mut 
     fields.extend(model.params.clone());
     fields.retain(|name, _| model.params.get(name) != Some(&Value::Null));
     fields.insert("model".into(), model.model.as_str().into());
+    if let Some(Value::Object(thinking)) = fields.get_mut(THINKING).filter(|_| keeps_thinking) {
+        thinking.entry("clear_thinking").or_insert(false.into());
+    }
 
     let renames = LIMITS.map(Mend::RenameLimit).into_iter().filter(|_| is_chat && !is_limited);
     let of_chat = [Mend::FillReasoning, Mend::LeaveOutImages].into_iter().filter(|_| is_chat);
@@ -82,14 +94,15 @@ pub(super) fn force(model: &Model, habits: Habits, translated: bool, body: &mut 
 impl Mend {
     pub fn answers(self, failure: &Failure) -> bool {
         let original = failure.original.as_deref().unwrap_or_default();
-        let says = |words: &str| failure.message.contains(words);
+        let message = failure.message.to_lowercase();
+        let says = |words: &str| message.contains(words);
         let names = |field: &str| says(field) || failure.parameter().is_some_and(|name| name == field);
         let wants_reasoning = || says(REASONING) && WANTS_REASONING.iter().any(|it| says(it));
         matches!(failure.status, 400 | 422)
             && match self {
                 Self::RenameLimit(name) => LIMITS.iter().any(|other| *other != name && names(other)),
                 Self::FillReasoning => wants_reasoning(),
-                Self::LeaveOut(REASONING) if wants_reasoning() => false,
+                Self::LeaveOut(REASONING | THINKING) if wants_reasoning() => false,
                 Self::LeaveOut(field) => names(field),
                 Self::LeaveOutImages => TAKES_NO_IMAGES.iter().any(|it| says(it) || original.contains(it)),
             }

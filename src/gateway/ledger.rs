@@ -1,26 +1,23 @@
 //! All that is known of one trial's model calls, and who is to blame when they fail.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::clock::{Clock, Pace};
-use super::conversation::{Failure, FailureKind, Part, Reply, Request, StopReason, Tokens};
+use super::conversation::{Failure, FailureKind, Part, Reply, Request, Tokens};
 use super::memory::Memory;
-use super::meter::Meter;
+use super::meter::{Meter, estimate_bytes};
 use super::observe::{Observer, prompt_size};
 use super::provider::Provider;
 use super::replay::{Recorded, Recording};
+use super::round::Round;
 use super::spending::{spending, supersede};
 use super::transcript::{Line, Recorder};
 use crate::error::{Problem, Result};
 use crate::event::{Activity, Reporter};
-use crate::facts::{CutOff, Limit, Traffic};
+use crate::facts::{AgentFailure, CutOff, Limit, Traffic};
 
-/// Lets the agent log the error before it is stopped.
-const GRACE: Duration = Duration::from_millis(300);
 /// Some agents retry a failed call at once, for ever.
 const MOST_FAILURES_IN_A_ROW: u32 = 8;
 const LARGEST_TRANSCRIPT: u64 = 256 << 20;
@@ -30,10 +27,10 @@ const LARGEST_TRANSCRIPT: u64 = 256 << 20;
 pub struct Seen {
     pub traffic: Traffic,
     pub cut_off: Option<CutOff>,
-    /// The provider failed for good, so the agent was not let go on.
-    pub halted: bool,
     /// Why the agent's ending implies no success, however it exits.
-    pub no_claim: Option<&'static str>,
+    pub no_claim: Option<AgentFailure>,
+    /// How the round ended, if a probe is to say whether that is because the provider is down.
+    pub(super) suspicion: Option<String>,
     pub error: Option<Problem>,
 }
 
@@ -52,32 +49,6 @@ pub(super) struct Ledger {
     round_number: u32,
 }
 
-#[derive(Default)]
-pub(super) struct Round {
-    pub stop: CancellationToken,
-    /// Ends the round's connections and calls.
-    pub over: CancellationToken,
-    pub started: Option<Instant>,
-    /// Whether the provider has so much as begun a reply.
-    pub heard: bool,
-    asked: bool,
-    /// A request with tools has been answered.
-    uses_tools: bool,
-    /// The latest failure that no answer has followed.
-    trouble: Option<Failure>,
-    failures_in_a_row: u32,
-    /// Once set, every further call gets this.
-    halt: Option<Failure>,
-    cut_off: Option<CutOff>,
-    /// How the provider failed for good. Work that is complete by then stands.
-    outage: Option<Problem>,
-    error: Option<Problem>,
-    pub clock: Clock,
-    pace: Pace,
-    /// The model's last reply neither said nor did anything.
-    was_empty: bool,
-}
-
 /// A call that was let through.
 #[derive(Clone, Copy)]
 pub(super) struct Ticket {
@@ -87,42 +58,6 @@ pub(super) struct Ticket {
     size: usize,
     /// The bytes of text that the provider should count.
     prompt: usize,
-}
-
-impl Round {
-    fn halt(&mut self, failure: Failure) -> Failure {
-        let stop = self.stop.clone();
-        tokio::spawn(async move {
-            tokio::time::sleep(GRACE).await;
-            stop.cancel();
-        });
-        self.halt.get_or_insert(failure).clone()
-    }
-
-    fn cut_off(&mut self, cut_off: CutOff) -> Failure {
-        let message = format!("veridiff cut the agent off {cut_off}");
-        self.cut_off.get_or_insert(cut_off);
-        self.halt(Failure::new(FailureKind::Budget, 402, message))
-    }
-
-    /// How the provider held the agent up, if it did. Waiting is not the agent's time, up to `excusable`.
-    fn stalled(&self, timed_out: bool, excusable: Duration) -> Option<String> {
-        let (now, elapsed) = (self.clock.read(), self.started?.elapsed());
-        let excused = now.waited.min(excusable);
-        let own_time = elapsed.saturating_sub(excused);
-        if timed_out && (now.waited - excused) * 2 > own_time {
-            return Some(
-                "most of the agent's time went on waiting for a retry or for a `concurrency` slot".into(),
-            );
-        }
-        if timed_out && self.asked && !self.heard {
-            return Some("the provider sent nothing before the agent's time ran out".into());
-        }
-        let seconds = self.pace.stall(now, own_time)?.as_secs();
-        Some(format!(
-            "the provider stalled: it sent little or nothing in the last {seconds}s of waiting for a reply"
-        ))
-    }
 }
 
 impl Ledger {
@@ -172,6 +107,7 @@ impl Ledger {
         let skipped = recorded.filter(|spent| spent.superseded && spent.round == self.round_number);
         skipped.for_each(|spent| self.meter.carry(spent));
         self.round.started = Some(Instant::now());
+        self.round.availability = self.provider.available();
         Ok(())
     }
 
@@ -198,6 +134,7 @@ impl Ledger {
         self.meter.requests = call;
         self.provider.meter.lock().unwrap().requests += 1;
         self.round.asked = true;
+        self.round.has_finished &= !has_tools;
 
         let new = self.recorder.request(round, call, request, size);
         let new = self.recorded(new)?;
@@ -205,13 +142,19 @@ impl Ledger {
         Ok((Ticket { round, call, has_tools, size, prompt: prompt_size(request) }, recorded))
     }
 
+    /// The model has written all of a streamed reply. The round waits a little for its usage, while
+    /// the token lives.
+    pub fn written(&mut self, ticket: Ticket, reply: &Reply) -> TaskTrackerToken {
+        self.memory.keep(ticket.call, reply);
+        self.round.unbilled.token()
+    }
+
     pub fn answered(&mut self, ticket: Ticket, reply: &Reply) {
         if ticket.round != self.round_number {
             return;
         }
-        self.count(reply.tokens, Some((ticket.size, reply.parts.iter().map(|part| part.body().len()).sum())));
-        self.provider.stalls.store(0, Ordering::Relaxed);
-        self.memory.keep(reply);
+        self.count(|meter| meter.add(reply.tokens, Some((ticket.size, reply.size()))));
+        self.memory.keep(ticket.call, reply);
         self.observer.reply(reply);
         self.observer.losses.answered(ticket.has_tools, ticket.prompt, reply.tokens);
         if let Some(reporter) = &self.reporter {
@@ -226,19 +169,13 @@ impl Ledger {
         let _ = self.recorded(written);
         self.round.heard = true;
         if self.matters(ticket) {
-            self.round.pace.note_outcome(self.round.clock.read());
+            let size = reply.size().max(estimate_bytes(reply.tokens.output.unwrap_or(0)));
+            self.round.pace.note_outcome(self.round.clock.read(), Some(size));
             self.round.was_empty = reply.is_empty();
             self.round.uses_tools |= ticket.has_tools;
             self.round.failures_in_a_row = 0;
-            self.round.trouble = match reply.stop {
-                Some(StopReason::Context) => {
-                    Some(Failure::new(FailureKind::Overflow, 400, "it filled up during a reply"))
-                }
-                Some(StopReason::Refused) => {
-                    Some(Failure::new(FailureKind::Rejected, 400, "the provider filtered the reply"))
-                }
-                _ => None,
-            };
+            self.round.trouble = reply.interruption();
+            self.round.has_finished = ticket.has_tools && !reply.calls_tools();
         }
     }
 
@@ -252,18 +189,24 @@ impl Ledger {
         }
     }
 
-    /// The agent hung up, or the stream broke, after these were reported.
-    pub fn spent(&mut self, tokens: Tokens) {
-        self.count(tokens, None);
-        if tokens != Tokens::default() {
+    /// The agent hung up, or the stream broke, after so much of a reply.
+    pub fn cut_short(&mut self, ticket: Ticket, reply: &Reply) {
+        let lacks_usage = reply.tokens.output.is_none() && reply.size() > 0;
+        self.spent(reply.tokens, lacks_usage.then_some((ticket.size, reply.size())));
+    }
+
+    /// On an attempt that gave no reply. `unbilled` is as for [`Meter::add_cut`].
+    pub fn spent(&mut self, tokens: Tokens, unbilled: Option<(usize, usize)>) {
+        if tokens != Tokens::default() || unbilled.is_some() {
+            self.count(|meter| meter.add_cut(tokens, unbilled));
             // The next line that matters reports a transcript that cannot be written.
-            let _ = self.recorder.write(&Line::Spent { tokens });
+            let _ = self.recorder.write(&Line::Spent { tokens, unbilled });
         }
     }
 
-    fn count(&mut self, tokens: Tokens, sizes: Option<(usize, usize)>) {
-        self.meter.add(tokens, sizes);
-        self.provider.meter.lock().unwrap().add(tokens, sizes);
+    fn count(&mut self, add: impl Fn(&mut Meter)) {
+        add(&mut self.meter);
+        add(&mut self.provider.meter.lock().unwrap());
     }
 
     pub fn failed(&mut self, ticket: Ticket, failure: &Failure) {
@@ -274,10 +217,13 @@ impl Ledger {
         let _ = self.recorded(written);
         self.round.heard = true;
         self.observer.losses.failed(ticket.has_tools, failure);
+        if self.round.has_finished && !ticket.has_tools && failure.kind != FailureKind::Unrecorded {
+            return;
+        }
         // An aside counts while it is the last request: the agent may be unable to go on without its summary.
         if self.matters(ticket) || ticket.call == self.meter.requests {
             self.round.trouble = Some(failure.clone());
-            self.round.pace.note_outcome(self.round.clock.read());
+            self.round.pace.note_outcome(self.round.clock.read(), None);
             self.round.failures_in_a_row += u32::from(failure.kind != FailureKind::Overflow);
         }
         let is_final = match failure.kind {
@@ -312,29 +258,31 @@ impl Ledger {
         let timed_out = limit.filter(|cut_off| cut_off.limit() == Limit::Time);
         // A budget, or a limit of the sandbox, ends a round whatever the provider does.
         let is_limited = round.cut_off.is_some() || limit.is_some() && timed_out.is_none();
-        let mut unanswered =
-            round.stalled(timed_out.is_some(), self.provider.longest_wait()).filter(|_| !is_limited);
-        if let Some(stall) = unanswered.as_ref().filter(|_| round.trouble.is_none()) {
+        let stall = round.stalled(timed_out.is_some(), self.provider.longest_wait());
+        if let Some(stall) = stall.filter(|_| !is_limited && !round.has_finished && round.trouble.is_none()) {
             let failure = Failure::new(FailureKind::Unavailable, 504, stall);
             round.error = round.error.or(self.recorder.outcome(self.meter.requests, Err(&failure)).err());
-            self.provider.note_stall(failure);
+            round.trouble = Some(failure);
         }
-        if let Some(broken) = round.trouble.as_ref().filter(|it| it.kind == FailureKind::Broken) {
-            self.provider.note_stall(broken.clone());
+        if let Some(overflow) = round.trouble.take_if(|it| it.kind == FailureKind::Overflow) {
+            round.cut_off.get_or_insert(CutOff::Context { provider_said: overflow.message });
         }
-        let was_refused = round.trouble.as_ref().is_some_and(|it| it.kind != FailureKind::Unavailable);
-        match round.trouble {
-            Some(Failure { kind: FailureKind::Overflow, message, .. }) => {
-                round.cut_off.get_or_insert(CutOff::Context { provider_said: message });
-            }
-            trouble => unanswered = trouble.map(|failure| failure.message).or(unanswered),
-        }
-        let no_claim = match unanswered {
-            Some(_) => Some("its last request to the model got no answer"),
-            None => round.was_empty.then_some("the model's last reply was empty"),
-        };
-        let unanswered = unanswered.map(|why| format!("model `{}`: {why}", self.provider.model.name));
+        // A short silence at the time limit may be a slow reply, or the start of a hang.
+        let silence = round.pace.silence(round.clock.read()).filter(|_| timed_out.is_some() && !is_limited);
+        let silence = silence.map(|_| Failure::new(FailureKind::Unavailable, 504, "the provider stalled"));
+        let suspect = round.trouble.clone().or(silence).filter(|it| self.provider.suspect(it.clone().into()));
+        let blame = |failure: Failure| format!("model `{}`: {}", self.provider.model.name, failure.message);
+        let suspicion = suspect.map(blame);
+        let was_refused = round
+            .trouble
+            .as_ref()
+            .is_some_and(|it| matches!(it.kind, FailureKind::Rejected | FailureKind::Broken));
+        let unanswered = round.trouble.map(blame);
         let unanswered = round.outage.as_ref().map(Problem::sentence).or(unanswered);
+        let no_claim = match unanswered {
+            Some(_) => Some(AgentFailure::Unanswered),
+            None => round.was_empty.then_some(AgentFailure::EmptyReply),
+        };
         let timed_out =
             timed_out.or(round.cut_off.as_ref().filter(|replayed| replayed.limit() == Limit::Time));
         if let Some(cut_off) = timed_out.filter(|_| round.asked && unanswered.is_none()) {
@@ -344,7 +292,7 @@ impl Ledger {
         let traffic = Traffic {
             usage: self.meter.usage(),
             unanswered,
-            could_go_on: was_refused && round.outage.is_none(),
+            could_go_on: was_refused && self.provider.refusal.get().is_none(),
             replay_diverged: self
                 .recording
                 .as_mut()
@@ -354,6 +302,6 @@ impl Ledger {
         self.round_number += 1;
         self.recorder.start_round();
         self.memory = Memory::default();
-        Seen { traffic, cut_off: round.cut_off, halted: round.outage.is_some(), no_claim, error: round.error }
+        Seen { traffic, cut_off: round.cut_off, no_claim, suspicion, error: round.error }
     }
 }

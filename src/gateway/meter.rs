@@ -13,6 +13,10 @@ pub(super) fn estimate_tokens(bytes: usize) -> u64 {
     bytes.div_ceil(BYTES_PER_TOKEN) as u64
 }
 
+pub(super) fn estimate_bytes(tokens: u64) -> usize {
+    (tokens as usize).saturating_mul(BYTES_PER_TOKEN)
+}
+
 pub(super) struct Meter {
     budget: Budget,
     price: Option<Price>,
@@ -23,10 +27,14 @@ pub(super) struct Meter {
     counts: [Count; 3],
     /// The sum of the costs that the provider reported.
     charged: Option<f64>,
-    /// Of the other replies: input, cached, output, and the input that was written to the cache.
-    to_price: [u64; 4],
+    /// Of the other replies: input, cached, output, and the input that was written to the cache, for any
+    /// time and for an hour.
+    to_price: [u64; 5],
     /// One of those lacked a count.
     is_guessed: bool,
+    /// The replies that were cut before their usage, and for the budget, a guess at their input and output.
+    unbilled: u64,
+    unbilled_tokens: [u64; 2],
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,15 +53,30 @@ impl Meter {
             excused: 0,
             counts: Default::default(),
             charged: None,
-            to_price: [0; 4],
+            to_price: [0; 5],
             is_guessed: false,
+            unbilled: 0,
+            unbilled_tokens: [0; 2],
         }
     }
 
     pub fn carry(&mut self, spent: &Spent) {
         self.requests += u64::from(spent.is_request);
         self.excused += u64::from(spent.failed && spent.superseded);
-        self.add(spent.tokens, spent.sizes);
+        match spent.is_request {
+            true => self.add(spent.tokens, spent.sizes),
+            false => self.add_cut(spent.tokens, spent.sizes),
+        }
+    }
+
+    /// A reply that never ended. `unbilled` are the bytes of it and its request, if it reported no output.
+    pub fn add_cut(&mut self, tokens: Tokens, unbilled: Option<(usize, usize)>) {
+        self.add(tokens, None);
+        if let Some((request, reply)) = unbilled {
+            self.unbilled += 1;
+            self.unbilled_tokens[0] += if tokens.input.is_none() { estimate_tokens(request) } else { 0 };
+            self.unbilled_tokens[1] += estimate_tokens(reply);
+        }
     }
 
     /// `sizes` are the bytes of the request and the reply; `None` for a reply that never ended.
@@ -67,7 +90,9 @@ impl Meter {
         } else {
             self.is_guessed |= sizes.is_some() && tokens.input.and(tokens.output).is_none();
             let counts = reported.into_iter().zip(guesses).map(|(reported, guess)| reported.or(guess));
-            for (total, more) in self.to_price.iter_mut().zip(counts.chain([tokens.cache_write])) {
+            for (total, more) in
+                self.to_price.iter_mut().zip(counts.chain([tokens.cache_write, tokens.cache_write_1h]))
+            {
                 *total = total.saturating_add(more.unwrap_or(0));
             }
         }
@@ -83,37 +108,49 @@ impl Meter {
         let known = |count: Count| count.reported.filter(|_| count.estimated.is_none());
         let [input, cached, output] = if self.requests == 0 { [Some(0); 3] } else { self.counts.map(known) };
         let is_known = !self.is_guessed && (self.charged.is_some() || input.and(output).is_some());
-        let cost = self.cost().filter(|_| is_known && (self.price.is_some() || self.to_price == [0; 4]));
-        Usage { requests: self.requests, input, cached, output, cost }
+        let cost = self.cost().filter(|_| is_known && (self.price.is_some() || self.to_price == [0; 5]));
+        Usage { requests: self.requests, input, cached, output, cost, unbilled: self.unbilled }
     }
 
     /// What a budget is held against: where the provider gave no count, an estimate stands in.
     pub fn at_a_guess(&self) -> Usage {
-        let [input, cached, output] = self
-            .counts
-            .map(|count| Some(count.reported.unwrap_or(0).saturating_add(count.estimated.unwrap_or(0))));
-        Usage { requests: self.requests, input, cached, output, cost: self.cost() }
+        let [input, cached, output] =
+            self.counts.map(|count| count.reported.unwrap_or(0).saturating_add(count.estimated.unwrap_or(0)));
+        let [more_input, more_output] = self.unbilled_tokens;
+        let more_cost = self
+            .price
+            .map_or(0.0, |price| (more_input as f64 * price.input + more_output as f64 * price.output) / 1e6);
+        Usage {
+            requests: self.requests,
+            input: Some(input.saturating_add(more_input)),
+            cached: Some(cached),
+            output: Some(output.saturating_add(more_output)),
+            cost: self.cost().map(|cost| cost + more_cost),
+            unbilled: 0,
+        }
     }
 
     /// Why no further request may be made.
     pub fn exhausted(&self) -> Option<CutOff> {
-        let tokens = self.at_a_guess().tokens();
+        let spent = self.at_a_guess();
         let requests = self.requests - self.excused;
         Some(match self.budget {
             Budget { requests: Some(most), .. } if requests >= most => CutOff::Requests(most),
             Budget { requests: None, .. } if requests >= DEFAULT_REQUESTS => {
                 CutOff::DefaultRequests(DEFAULT_REQUESTS)
             }
-            Budget { tokens: Some(most), .. } if tokens >= most => CutOff::Tokens(most),
-            Budget { cost: Some(most), .. } if self.cost() >= Some(most) => CutOff::Cost(most),
+            Budget { tokens: Some(most), .. } if spent.tokens() >= most => CutOff::Tokens(most),
+            Budget { cost: Some(most), .. } if spent.cost >= Some(most) => CutOff::Cost(most),
             _ => return None,
         })
     }
 
     fn cost(&self) -> Option<f64> {
-        let [input, cached, output, written] = self.to_price.map(|count| count as f64);
+        let [input, cached, output, written, for_an_hour] = self.to_price.map(|count| count as f64);
         let priced = self.price.map(|price| {
-            let surcharge = written * price.cache_write.map_or(0.0, |rate| rate - price.input);
+            let brief = price.cache_write.unwrap_or(price.input);
+            let long = price.cache_write_1h.unwrap_or(2.0 * price.input);
+            let surcharge = written * (brief - price.input) + for_an_hour * (long - brief);
             (input * price.input + cached * price.cached + output * price.output + surcharge) / 1e6
         });
         priced.into_iter().chain(self.charged).reduce(|sum, cost| sum + cost)
@@ -129,6 +166,7 @@ mod tests {
         cached: Some(500_000),
         output: Some(250_000),
         cache_write: None,
+        cache_write_1h: None,
         cost: None,
     };
 
@@ -136,7 +174,7 @@ mod tests {
     fn one_silent_reply_makes_the_total_unknown_but_a_cut_one_does_not() {
         let mut meter = Meter::new(
             Budget::default(),
-            Some(Price { input: 1.0, cached: 0.2, output: 3.2, cache_write: None }),
+            Some(Price { input: 1.0, cached: 0.2, output: 3.2, ..Price::default() }),
         );
         meter.requests = 3;
         meter.add(REPORTED, Some((1, 1)));
@@ -147,8 +185,19 @@ mod tests {
     }
 
     #[test]
+    fn writes_for_an_hour_have_their_own_rate() {
+        let tokens = Tokens { cache_write: Some(600_000), cache_write_1h: Some(200_000), ..REPORTED };
+        for (cache_write_1h, cost) in [(None, 5.2), (Some(13.0), 6.2)] {
+            let price = Price { input: 4.0, cache_write: Some(5.0), cache_write_1h, ..Price::default() };
+            let mut meter = Meter::new(Budget::default(), Some(price));
+            meter.add(tokens, None);
+            assert_eq!(meter.cost(), Some(cost));
+        }
+    }
+
+    #[test]
     fn budgets_hold_when_the_provider_reports_nothing() {
-        let price = Some(Price { input: 1e6, cached: 0.0, output: 0.0, cache_write: None });
+        let price = Some(Price { input: 1e6, ..Price::default() });
         for budget in [
             Budget { tokens: Some(100), ..Budget::default() },
             Budget { cost: Some(100.0), ..Budget::default() },
@@ -156,7 +205,7 @@ mod tests {
             let mut meter = Meter::new(budget, price);
             meter.add(Tokens::default(), Some((396, 0)));
             assert_eq!(meter.exhausted(), None);
-            meter.add(Tokens::default(), Some((4, 0)));
+            meter.add_cut(Tokens::default(), Some((4, 0)));
             assert_eq!(meter.exhausted().unwrap().limit(), crate::facts::Limit::Budget);
         }
     }

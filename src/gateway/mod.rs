@@ -1,7 +1,7 @@
 //! The model proxy: keys, metering, budgets and recording.
 //!
 //! A request passes `serve` (HTTP), `relay` (the agent's protocol), `call` (retries or replay),
-//! `provider` and `upstream` (the provider's protocol). `ledger` keeps the account of each trial.
+//! `outgoing`, `provider` and `upstream` (the provider's protocol). `ledger` keeps each trial's account.
 //! `quirks` holds all that is peculiar to one provider, and `outage` waits for one that is down.
 
 mod call;
@@ -16,6 +16,7 @@ mod memory;
 mod meter;
 mod observe;
 mod outage;
+mod outgoing;
 mod protocol;
 mod provider;
 mod quirks;
@@ -23,6 +24,7 @@ mod refusal;
 mod relay;
 mod replay;
 mod review;
+mod round;
 mod serve;
 mod session;
 mod spending;
@@ -80,7 +82,17 @@ impl Gateway {
         Some(self.providers.get(model)?.availability.subscribe())
     }
 
-    /// By every call so far, reviews included.
+    /// Whether no call to this model would be let through for now.
+    pub fn is_paused(&self, model: &str) -> bool {
+        self.providers.get(model).is_some_and(|provider| provider.available().is_paused)
+    }
+
+    pub fn spent_on_probes(&self) -> Usage {
+        let each = self.providers.values().map(|provider| provider.probes.lock().unwrap().usage());
+        each.filter(|usage| usage.requests > 0).sum()
+    }
+
+    /// By every call so far, reviews and probes included.
     pub fn spent(&self) -> Usage {
         self.providers.values().map(|provider| provider.meter.lock().unwrap().at_a_guess()).sum()
     }

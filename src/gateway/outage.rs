@@ -1,23 +1,27 @@
 //! Pauses a model whose provider is down, and probes it until it is back or the wait is over.
+//!
+//! One failed call says little: the request itself may be at fault. A *probe*, which is a request
+//! of a few tokens, tells that from a provider that would fail any.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::call::ask_once;
 use super::conversation::{Failure, FailureKind, Message, Request, Speaker};
 use super::provider::{Provider, Setback};
+use super::refusal::reset_time;
 use crate::event::{Event, Events, ModelState};
 
 /// The pause between probes doubles from the first to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(60)];
-const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
+/// A probe gets as long as the wait, within these.
+const PROBE_TIMEOUT: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(120)];
 /// A provider that asks for a longer wait is taken at its word, with no probe.
 pub(super) const LONG_RETRY_AFTER: Duration = Duration::from_secs(30);
-/// A provider that hangs or breaks off refuses nothing, so only the rounds that it ends show that it is down.
-const MOST_STALLS_IN_A_ROW: u32 = 3;
+/// A time in a message names no zone, so it may be off by this much.
+const ZONE_DOUBT: Duration = Duration::from_secs(12 * 3600);
 /// Keeps a wait for ever within what a date can say.
 const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
 
@@ -26,8 +30,6 @@ const A_YEAR: Duration = Duration::from_secs(365 * 86_400);
 pub struct Patience {
     /// For one outage.
     pub longest: Duration,
-    /// Also for an address that has never answered, which is more likely wrong than down.
-    pub from_the_start: bool,
     pub events: Events,
 }
 
@@ -40,43 +42,65 @@ pub struct Availability {
     pub is_probed: bool,
 }
 
+impl Availability {
+    pub fn was_paused_since(self, before: Self) -> bool {
+        before.is_paused || self.pauses > before.pauses
+    }
+}
+
 impl Provider {
     pub fn longest_wait(&self) -> Duration {
         self.patience.get().map_or(Duration::ZERO, |patience| patience.longest)
     }
 
-    pub fn is_waited_for(&self) -> bool {
-        let is_known =
-            |patience: &Patience| patience.from_the_start || self.was_reached.load(Ordering::Relaxed);
-        self.patience.get().is_some_and(|patience| !patience.longest.is_zero() && is_known(patience))
+    pub fn available(&self) -> Availability {
+        *self.availability.borrow()
     }
 
-    /// Finds out whether the provider is down, and if so waits. False if it answers other requests.
-    pub async fn wait_out(self: &Arc<Self>, setback: Setback) -> bool {
-        let mut availability = self.availability.subscribe();
-        let before = *availability.borrow();
-        self.suspect(setback);
-        let after = availability.wait_for(|now| !now.is_probed).await.map_or(before, |now| *now);
-        before.is_paused || after.pauses > before.pauses
-    }
-
-    /// `on_pause` is told why, if there is a pause to sit out.
-    pub async fn unpaused(&self, on_pause: impl FnOnce(&Failure)) {
-        let mut availability = self.availability.subscribe();
-        if availability.borrow().is_paused {
-            on_pause(&Failure::new(
-                FailureKind::Unavailable,
-                503,
-                "the provider is down, and the agent did not wait",
-            ));
-            let _ = availability.wait_for(|now| !now.is_paused).await;
+    /// Whether this is how it would fail if it were down. A proxy whose back end is gone may say
+    /// "forbidden" or "not found".
+    pub fn may_be_down(&self, failure: &Failure) -> bool {
+        match failure.kind {
+            FailureKind::Unavailable | FailureKind::Broken => true,
+            FailureKind::Rejected => matches!(failure.status, 403..=405) && self.has_worked(),
+            _ => false,
         }
     }
 
-    pub fn note_stall(self: &Arc<Self>, failure: Failure) {
-        if self.stalls.fetch_add(1, Ordering::Relaxed) + 1 >= MOST_STALLS_IN_A_ROW && self.is_waited_for() {
-            self.suspect(failure.into());
+    /// Begins to find out whether it is down, unless it is not waited for. The probing outlives the
+    /// call that starts it, whose agent may hang up.
+    pub fn suspect(self: &Arc<Self>, setback: Setback) -> bool {
+        let is_worth_asking = self.may_be_down(&setback.failure) && !self.longest_wait().is_zero();
+        if !is_worth_asking || self.refusal.get().is_some() {
+            return false;
         }
+        if self.availability.send_if_modified(|now| !std::mem::replace(&mut now.is_probed, true)) {
+            let provider = self.clone();
+            tokio::spawn(async move {
+                if let Err(failure) = provider.probe_until_back(setback).await {
+                    provider.refuse(failure);
+                }
+                provider.availability.send_modify(|now| (now.is_paused, now.is_probed) = (false, false));
+            });
+        }
+        true
+    }
+
+    /// Whether it has been down since `before`. Waits for the first probe, if that is under way.
+    pub async fn was_down_since(&self, before: Availability) -> bool {
+        let mut availability = self.availability.subscribe();
+        let _ = availability.wait_for(|now| now.is_paused || !now.is_probed).await;
+        self.available().was_paused_since(before) || self.refusal.get().is_some()
+    }
+
+    pub async fn unpaused(&self) {
+        let _ = self.availability.subscribe().wait_for(|now| !now.is_paused).await;
+    }
+
+    /// Whether a refusal that would stop the model holds for every request. Once the key has worked,
+    /// it may be a slip of the provider's, or words that it quoted from the request.
+    pub async fn refuses_all(self: &Arc<Self>) -> bool {
+        !self.has_worked() || self.probe().await.is_err_and(|again| !self.may_be_down(&again.failure))
     }
 
     /// No request can succeed from now on. Returns the first reason that was given.
@@ -87,44 +111,42 @@ impl Provider {
         self.refusal.get().cloned().unwrap_or(failure)
     }
 
-    /// The probing outlives the call that starts it, whose agent may hang up.
-    fn suspect(self: &Arc<Self>, setback: Setback) {
-        if self.availability.send_if_modified(|now| !std::mem::replace(&mut now.is_probed, true)) {
-            let provider = self.clone();
-            tokio::spawn(async move {
-                if let Err(failure) = provider.probe_until_back(setback).await {
-                    provider.refuse(failure);
-                }
-                provider.availability.send_modify(|now| (now.is_paused, now.is_probed) = (false, false));
-            });
-        }
-    }
-
     async fn probe_until_back(self: &Arc<Self>, mut setback: Setback) -> Result<(), Failure> {
         if setback.wait <= Some(LONG_RETRY_AFTER) {
-            let Some(again) = self.probe().await? else { return Ok(()) };
+            let Some(again) = self.still_down(&setback).await else { return Ok(()) };
             setback = again;
         }
         let (started, longest, mut pause) = (Instant::now(), self.longest_wait(), PAUSES[0]);
-        let mut is_announced = false;
+        // Whether the pause has been announced, and if so, whether with a time for its end.
+        let mut announced: Option<bool> = None;
         loop {
             let (left, asked) = (longest.saturating_sub(started.elapsed()), setback.wait.unwrap_or_default());
-            if left.is_zero() || asked > left {
-                setback.failure.message += &match left.is_zero() {
-                    true => format!(" (waited {})", humantime::format_duration(longest)),
-                    false => format!(" (it asks for a wait of {} seconds, past --wait)", asked.as_secs()),
-                };
+            let now = SystemTime::now();
+            let resets = reset_time(&setback.failure.message).filter(|time| *time > now);
+            let until_reset = resets.and_then(|time| time.duration_since(now).ok());
+            let hopeless = if left.is_zero() {
+                Some(format!("waited {}", humantime::format_duration(longest)))
+            } else if asked > left {
+                Some(format!("it asks for a wait of {} seconds, past --wait", asked.as_secs()))
+            } else {
+                (until_reset > Some(left.saturating_add(ZONE_DOUBT))).then(|| "that is past --wait".into())
+            };
+            if let Some(why) = hopeless {
+                setback.failure.message += &format!(" ({why})");
                 return Err(Failure { kind: FailureKind::Unavailable, ..setback.failure });
             }
-            if !std::mem::replace(&mut is_announced, true) {
+            let expected = (asked > LONG_RETRY_AFTER).then(|| now + asked.min(A_YEAR)).or(resets);
+            if announced.is_none() {
                 self.availability.send_modify(|now| (now.is_paused, now.pauses) = (true, now.pauses + 1));
-                let (cause, now) = (setback.failure.message.clone(), SystemTime::now());
-                let expected = (asked > LONG_RETRY_AFTER).then(|| now + asked.min(A_YEAR));
+            }
+            if announced < Some(expected.is_some()) {
+                announced = Some(expected.is_some());
+                let cause = self.cause_of_pause(&setback.failure);
                 self.announce(ModelState::Paused { cause, expected, until: now + left.min(A_YEAR) });
             }
-            sleep(pause.max(asked).min(left)).await;
+            sleep(pause.min(until_reset.unwrap_or(pause)).max(asked).min(left)).await;
             pause = (pause * 2).min(PAUSES[1]);
-            let Some(again) = self.probe().await? else {
+            let Some(again) = self.still_down(&setback).await else {
                 self.announce(ModelState::Back { after: started.elapsed() });
                 return Ok(());
             };
@@ -132,22 +154,34 @@ impl Provider {
         }
     }
 
-    /// Why the provider is still down, if it is. One that refuses the probe itself is up.
-    async fn probe(self: &Arc<Self>) -> Result<Option<Setback>, Failure> {
+    /// A wrong address cannot be told from a server that is down, so the user is asked to look.
+    fn cause_of_pause(&self, failure: &Failure) -> String {
+        if self.has_worked() {
+            return failure.message.clone();
+        }
+        format!("it has not worked yet, so check that {} is right; {}", self.place(), failure.message)
+    }
+
+    /// A provider that refuses the probe in a way of its own is up, and the next call will say more.
+    async fn still_down(self: &Arc<Self>, before: &Setback) -> Option<Setback> {
+        self.probe().await.err().filter(|Setback { failure, .. }| {
+            let is_own_refusal =
+                failure.kind == FailureKind::Rejected && failure.status != before.failure.status;
+            self.may_be_down(failure) && !is_own_refusal
+        })
+    }
+
+    async fn probe(self: &Arc<Self>) -> Result<(), Setback> {
         let messages = vec![Message::new(Speaker::User, "Reply with OK.")];
         let request = Request { messages, max_tokens: Some(16), ..Request::default() };
-        let patience = PROBE_TIMEOUT.min(self.longest_wait()).max(PAUSES[0] * 10);
-        let Ok(outcome) = timeout(patience, ask_once(self, &request)).await else {
-            return Ok(Some(
-                Failure::new(FailureKind::Unavailable, 504, "the provider does not answer").into(),
-            ));
-        };
-        let Err(setback) = outcome else { return Ok(None) };
-        match setback.failure.kind {
-            FailureKind::Unusable => Err(setback.failure),
-            FailureKind::Unavailable | FailureKind::Broken => Ok(Some(setback)),
-            _ => Ok(None),
+        let patience = self.longest_wait().clamp(PROBE_TIMEOUT[0], PROBE_TIMEOUT[1]);
+        let reply = ask_once(self, request, patience).await?;
+        for meter in [&self.meter, &self.probes] {
+            let mut meter = meter.lock().unwrap();
+            meter.requests += 1;
+            meter.add(reply.tokens, None);
         }
+        Ok(())
     }
 
     pub fn announce(&self, state: ModelState) {

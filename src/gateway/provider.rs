@@ -1,6 +1,6 @@
 //! One model's provider: its URL and key, and a single attempt at a request.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -38,12 +38,10 @@ pub(super) struct Provider {
     /// Unset, it is not waited for.
     pub patience: OnceLock<Patience>,
     pub availability: watch::Sender<Availability>,
-    /// Something at its address has answered, if only with an error.
-    pub was_reached: AtomicBool,
-    /// The rounds that it has stalled since its last reply.
-    pub stalls: AtomicU32,
     /// All that it was asked by this process.
     pub meter: Mutex<Meter>,
+    /// The part of that which was probes.
+    pub probes: Mutex<Meter>,
     endpoint: Url,
     key: Option<String>,
     /// The manifest's.
@@ -96,16 +94,29 @@ impl Provider {
             said_it_forgets: Once::new(),
             patience: OnceLock::new(),
             availability: watch::Sender::default(),
-            was_reached: AtomicBool::new(false),
-            stalls: AtomicU32::new(0),
+            probes: Mutex::new(Meter::new(Budget::default(), model.price)),
             meter: Mutex::new(Meter::new(Budget::default(), model.price)),
         })
+    }
+
+    /// It has given a reply in this run, so its URL and key are known to be right.
+    pub fn has_worked(&self) -> bool {
+        self.has_worked.load(Ordering::Relaxed)
+    }
+
+    pub fn note_reply(&self) {
+        self.has_worked.store(true, Ordering::Relaxed);
+    }
+
+    /// Where requests go, without the query, which may hold a key.
+    pub fn place(&self) -> String {
+        format!("{}{}", self.endpoint.origin().ascii_serialization(), self.endpoint.path())
     }
 
     /// A failure as a problem of the run, with its remedy.
     pub fn problem(&self, failure: &Failure) -> Problem {
         let problem = Problem::new(format!("model `{}`: {}", self.model.name, failure.message));
-        let place = format!("{}{}", self.endpoint.origin().ascii_serialization(), self.endpoint.path());
+        let place = self.place();
         if let Some(remedy) = &failure.remedy {
             return problem.help(remedy.clone());
         }
@@ -139,9 +150,7 @@ impl Provider {
         tracing::debug!(model = self.model.name, ?status, took = ?started.elapsed(), "called a model");
         let mut response =
             sent.map_err(|error| unreachable(FailureKind::Unavailable, &error.without_url().into()))?;
-        self.was_reached.store(true, Ordering::Relaxed);
         if response.status().is_success() {
-            self.has_worked.store(true, Ordering::Relaxed);
             return Ok(response);
         }
         let mut body = Vec::new();
@@ -154,7 +163,7 @@ impl Provider {
         let mut secrets = Secrets::for_traffic();
         self.keys.iter().filter(|key| key.len() > 3).for_each(|key| secrets.add(key));
         let body = secrets.mask_json(String::from_utf8_lossy(&body).into());
-        let failure = classify(response.status().as_u16(), &body, self.has_worked.load(Ordering::Relaxed));
+        let failure = classify(response.status().as_u16(), &body, self.has_worked());
         Err(Setback { failure, wait: retry_after(response.headers()) })
     }
 

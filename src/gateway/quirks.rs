@@ -1,5 +1,7 @@
 //! Every provider's peculiarities: how it words a refusal, what it wants back, and what it calls things.
 
+use std::time::Duration;
+
 use url::Url;
 
 use Meaning::*;
@@ -45,11 +47,12 @@ pub(super) const REFUSALS: &[Refusal] = &[
     coded(NoAccess, &["1110", "1111", "1112", "1121", "1309", "1311"]),
     coded(BadKey, &["1000", "1001", "1002", "1003", "1004"]),
     coded(NoModel, &["1211"]),
-    coded(Quota, &["1304", "1308", "1310", "1313"]),
+    coded(Quota, &["1304", "1308", "1310", "1313", "1316", "1317", "1318", "1319", "1320", "1321"]),
     coded(Overflow, &["1261"]),
     coded(Filtered, &["1301"]),
     // OpenRouter sends this with 402.
     worded(Quota, &["openrouter_in_flight_budget"]),
+    worded(NoBalance, &["key limit exceeded"]),
     // Anthropic
     worded(
         NoBalance,
@@ -60,6 +63,8 @@ pub(super) const REFUSALS: &[Refusal] = &[
     worded(BadKey, &["api key not valid", "invalid_api_key", "incorrect api key", "authentication_error"]),
     worded(NoModel, &["model_not_found", "model not exist", "not a valid model id", "invalid model name"]),
     worded(Filtered, &["content_filter", "content_policy_violation", "content exists risk"]),
+    // Gemini
+    worded(BadKey, &["pass a valid api key"]),
     // LiteLLM with no database, of any key but its own.
     worded(BadKey, &["no connected db"]),
     // Groq sends this with 413.
@@ -87,6 +92,25 @@ pub(super) const REFUSALS: &[Refusal] = &[
     ),
 ];
 
+/// Z.ai names the time at which a quota resets, in Beijing's zone and without saying so.
+pub(super) const RESET_TIME: &str = r"(?:will reset at|将在) ?([0-9-]{10} [0-9:]{8})";
+pub(super) const RESET_ZONE: Duration = Duration::from_secs(8 * 3600);
+
+/// The words, in lower case, by which the protocols and their imitators say that a model has finished.
+pub(super) const FINISHED: &[&str] = &[
+    "",
+    "stop",
+    "stop_sequence",
+    "end_turn",
+    "end",
+    "eos",
+    "eos_token",
+    "complete",
+    "completed",
+    "done",
+    "finished",
+    "normal",
+];
 /// Chat Completions' `finish_reason`s, in lower case, for a reply that a filter stopped.
 pub(super) const FILTERED: &[&str] =
     &["content_filter", "sensitive", "safety", "recitation", "prohibited_content", "blocklist"];
@@ -100,12 +124,16 @@ pub(super) const CACHE_READS: &[&str] =
 pub(super) const CACHE_WRITES: &[&str] =
     &["/prompt_tokens_details/cache_write_tokens", "/cache_creation_input_tokens"];
 
+/// And those of them that are kept for an hour: LiteLLM.
+pub(super) const HOUR_CACHE_WRITES: &[&str] =
+    &["/prompt_tokens_details/cache_creation_token_details/ephemeral_1h_input_tokens"];
+
 /// What a Chat Completions message, or one of its tool calls, has to bring back: Z.ai and DeepSeek,
 /// vLLM and Ollama, OpenRouter, Gemini.
 pub(super) const OPAQUE_FIELDS: &[&str] =
     &["reasoning_content", "reasoning", "reasoning_details", "extra_content"];
 
-/// How DeepSeek and Moonshot ask for `reasoning_content` on a turn that has none.
+/// How DeepSeek and Moonshot ask for `reasoning_content` on a turn that has none, in lower case.
 pub(super) const WANTS_REASONING: &[&str] = &["passed back", "missing"];
 /// How a model that reads only text refuses an image. Z.ai gives only its code for a bad parameter.
 pub(super) const TAKES_NO_IMAGES: &[&str] = &["image", "\"1210\""];
@@ -123,9 +151,12 @@ pub(super) struct Habits {
     pub key_header: Option<&'static str>,
     /// It caches a Chat Completions prompt only when asked to.
     pub caches_on_request: bool,
+    /// It drops the reasoning of earlier turns unless `thinking.clear_thinking` is false.
+    pub clears_thinking: bool,
 }
 
-const PLAIN: Habits = Habits { limit_field: None, key_header: None, caches_on_request: false };
+const PLAIN: Habits =
+    Habits { limit_field: None, key_header: None, caches_on_request: false, clears_thinking: false };
 const OLD_LIMIT: Habits = Habits { limit_field: Some("max_tokens"), ..PLAIN };
 const NEW_LIMIT: Habits = Habits { limit_field: Some("max_completion_tokens"), ..PLAIN };
 
@@ -135,6 +166,8 @@ const HABITS: &[(&str, &str, Habits)] = &[
     ("api.openai.com", "", NEW_LIMIT),
     (".openai.azure.com", "", Habits { key_header: Some("api-key"), ..NEW_LIMIT }),
     ("openrouter.ai", "anthropic/", Habits { caches_on_request: true, ..PLAIN }),
+    ("api.z.ai", "", Habits { clears_thinking: true, ..OLD_LIMIT }),
+    ("open.bigmodel.cn", "", Habits { clears_thinking: true, ..OLD_LIMIT }),
     ("", "glm-", OLD_LIMIT),
     ("", "deepseek-", OLD_LIMIT),
 ];

@@ -1,17 +1,22 @@
 //! What a provider's error means. Statuses alone do not say: a 429 can be an empty account, and a
 //! 500 a full context window.
 
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use regex::Regex;
 use serde_json::Value;
 
 use super::conversation::{Failure, FailureKind};
-use super::quirks::{Meaning, REFUSALS, Refusal};
+use super::quirks::{Meaning, REFUSALS, RESET_TIME, RESET_ZONE, Refusal};
 
 const LONGEST_MESSAGE: usize = 500;
 
 /// `has_worked`: the provider has answered in this run, so its URL and key are known to be right.
 pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
-    let error = error_in(&json).unwrap_or(&json);
+    // Gemini wraps its error in a list.
+    let error = error_in(json.get(0).unwrap_or(&json)).unwrap_or(&json);
     let code = error["code"].as_str().map_or_else(|| error["code"].to_string(), Into::into);
     // OpenRouter puts the words of the provider behind it under `metadata`.
     let words = [&error["metadata"]["raw"], &error["message"], &error["msg"], &error["detail"], error];
@@ -30,7 +35,8 @@ pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
     let is_credible = |row: &Refusal| match row.meaning {
         // Once a key and a model have worked, these words are about something else.
         Meaning::BadKey | Meaning::NoModel => !has_worked,
-        Meaning::Overflow | Meaning::TooLarge | Meaning::Filtered => status != 429,
+        // A provider that is busy or out of reach has not read the request.
+        Meaning::Overflow | Meaning::TooLarge | Meaning::Filtered => !matches!(status, 429 | 502..),
         _ => true,
     };
     let known = REFUSALS
@@ -74,7 +80,9 @@ pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
 pub(super) fn reported_in(json: &Value) -> Option<Failure> {
     let error = error_in(json)?;
     let code = error["code"].as_u64().filter(|code| (400..600).contains(code));
-    let failure = classify(code.unwrap_or(503) as u16, &error.to_string(), true);
+    let text = error.to_string();
+    let status = code.unwrap_or(if text.to_lowercase().contains("overloaded") { 529 } else { 500 });
+    let failure = classify(status as u16, &text, true);
     let said = error["message"].as_str().or(error["msg"].as_str());
     let words = excerpt(&said.map_or_else(|| error.to_string(), Into::into));
     Some(Failure { message: format!("the provider reported an error: {words}"), original: None, ..failure })
@@ -82,9 +90,16 @@ pub(super) fn reported_in(json: &Value) -> Option<Failure> {
 
 fn error_in(json: &Value) -> Option<&Value> {
     let is_set = |error: &&Value| error.is_object() || error.as_str().is_some_and(|text| !text.is_empty());
-    let nested = [&json["error"], &json["response"]["error"]].into_iter().find(is_set);
+    let nested =
+        [&json["error"], &json["response"]["error"], &json["choices"][0]["error"]].into_iter().find(is_set);
     let is_error = json["type"] == "error" || json["type"] == "response.failed" || json["success"] == false;
     nested.or(is_error.then_some(json))
+}
+
+/// When a message says that its quota resets.
+pub(super) fn reset_time(message: &str) -> Option<SystemTime> {
+    static TIME: LazyLock<Regex> = LazyLock::new(|| Regex::new(RESET_TIME).unwrap());
+    humantime::parse_rfc3339_weak(&TIME.captures(message)?[1]).ok()?.checked_sub(RESET_ZONE)
 }
 
 /// One short line, with nothing that a terminal would act on.
@@ -113,6 +128,7 @@ mod tests {
             ),
             (400, r#"{"error":{"message":"Your credit balance is too low"}}"#, Unusable),
             (400, r#"[{"error":{"message":"API key not valid."}}]"#, Unusable),
+            (400, r#"[{"error":{"message":"Please pass a valid API key"}}]"#, Unusable),
             (401, "", Unusable),
             (307, "", Unusable),
             (404, "<html>", Unusable),
@@ -120,6 +136,7 @@ mod tests {
             (400, r#"{"message":"This model's maximum context length is 4096 tokens"}"#, Overflow),
             (500, r#"{"error":{"message":"Context size has been exceeded."}}"#, Overflow),
             (400, r#"{"error":{"code":"1261","message":"Prompt 超长"}}"#, Overflow),
+            (503, "No deployment is left. context_window_fallbacks=None", Unavailable),
             (500, "context deadline exceeded", Unavailable),
             (529, r#"{"error":{"type":"overloaded_error"}}"#, Unavailable),
             (500, r#"{"error":{"message":"tools param requires --jinja flag"}}"#, Rejected),
@@ -134,5 +151,13 @@ mod tests {
             assert_eq!(classify(status, body, false).kind, kind, "{status} {body}");
         }
         assert_eq!(classify(403, "flagged by moderation", true).kind, Rejected);
+    }
+
+    #[test]
+    fn a_reset_time_is_read_in_beijings_zone() {
+        let utc = humantime::parse_rfc3339("2026-09-11T16:35:41Z").ok();
+        assert_eq!(reset_time("[1308][Your limit will reset at 2026-09-12 00:35:41][1]"), utc);
+        assert_eq!(reset_time("您的限额将在 2026-09-12 00:35:41 重置。"), utc);
+        assert_eq!(reset_time("Your limit will reset at 2026-13-45 00:35:41"), None);
     }
 }

@@ -50,7 +50,7 @@ pub(super) async fn relay(
         Answer::Whole(_, Some(original)) if same_protocol && !request.stream => {
             return Ok(Relayed::Json(original));
         }
-        Answer::Whole(reply, _) => reply,
+        Answer::Whole(reply, _) => *reply,
         Answer::Streamed(stream, _) if !request.stream => gather(account, ticket, *stream).await?,
         Answer::Streamed(stream, first) => {
             let (agent, events) = mpsc::channel(EVENTS_IN_FLIGHT);
@@ -89,8 +89,9 @@ fn broke_off(account: &Account, ticket: Ticket, stream: &Stream, mut failure: Fa
     if failure.kind == FailureKind::Unavailable {
         failure.kind = FailureKind::Broken;
     }
+    account.provider.suspect(failure.clone().into());
     let mut ledger = account.ledger();
-    ledger.spent(stream.assembly.reply.tokens);
+    ledger.cut_short(ticket, &stream.assembly.reply);
     ledger.failed(ticket, &failure);
     failure
 }
@@ -118,7 +119,13 @@ impl Pump {
         let mut next = Ok(Some(first));
         // The closing event waits for the ledger: an agent may exit the moment that it arrives.
         let mut closing = String::new();
+        let mut awaiting_usage = None;
         loop {
+            // An agent may go on at the first word that the model has finished.
+            if awaiting_usage.is_none() && self.stream.assembly.reply.stop.is_some() {
+                awaiting_usage =
+                    Some(self.account.ledger().written(self.ticket, &self.stream.assembly.reply));
+            }
             match next {
                 Ok(Some(event)) if self.stream.assembly.ended => closing = self.render(&event),
                 Ok(Some(event)) => {
@@ -141,16 +148,17 @@ impl Pump {
                 }
             }
             // Once the model has finished, only its usage is to come, and that is wanted with or without the agent.
-            let is_writing = self.stream.assembly.reply.stop.is_none();
             next = tokio::select! {
                 biased;
                 next = self.stream.next_event() => next,
-                () = self.agent.closed(), if is_writing => {
-                    return self.account.ledger().spent(self.stream.assembly.reply.tokens);
+                () = self.agent.closed(), if awaiting_usage.is_none() => {
+                    let mut ledger = self.account.ledger();
+                    ledger.round.clock.note_abandoned();
+                    return ledger.cut_short(self.ticket, &self.stream.assembly.reply);
                 }
             };
         }
-        drop(self.stream);
+        drop((self.stream, awaiting_usage));
         let _ = self.agent.send(closing).await;
     }
 

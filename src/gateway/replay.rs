@@ -34,7 +34,7 @@ static NOISE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 pub(super) enum Recorded {
-    Outcome(Result<Reply, Failure>),
+    Outcome(Result<Box<Reply>, Failure>),
     /// The agent did not wait for the answer.
     Abandoned,
     /// The recorded round ran out of time here.
@@ -134,7 +134,7 @@ impl Recording {
             });
         }
         match (call.outcome, cut_off) {
-            (Some(outcome), _) => Recorded::Outcome(outcome),
+            (Some(outcome), _) => Recorded::Outcome(outcome.map(Box::new)),
             (None, Some(cut_off)) if !self.calls.iter().any(|call| call.round == round) => {
                 Recorded::CutOff(cut_off)
             }

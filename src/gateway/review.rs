@@ -94,7 +94,7 @@ impl Gateway {
         let request = Request { messages, ..Request::default() };
         let asking = async {
             match ask(account, &request, size, None, HeaderMap::new()).await? {
-                (_, Answer::Whole(reply, _)) => Ok(reply),
+                (_, Answer::Whole(reply, _)) => Ok(*reply),
                 (ticket, Answer::Streamed(stream, _)) => gather(account, ticket, *stream).await,
             }
         };
@@ -102,7 +102,7 @@ impl Gateway {
             reply = asking => Some(reply),
             () = session.time_out(timeout) => None,
         };
-        let seen = session.finish(None);
+        let seen = account.ledger().finish(None);
         self.reviews.lock().unwrap().push((transcript.into(), seen.traffic.usage));
         let reply = reply.ok_or_else(|| {
             let timeout = humantime::format_duration(timeout);
@@ -113,12 +113,21 @@ impl Gateway {
         if let Some(place) = seen.traffic.replay_diverged {
             return Err(Problem::new(format!("the replayed review diverged {place}")));
         }
-        if reply.is_empty() || reply.stop == Some(StopReason::Refused) {
-            return Err(Problem::new(format!(
-                "model `{model}` gave an empty or filtered answer to the review"
-            )));
-        }
-        Ok(read_answer(&reply.message().text(), diff))
+        let (text, is_cut) = (reply.message().text(), reply.stop == Some(StopReason::Length));
+        let said = after_thinking(&text);
+        let why = match (reply.interruption(), read_answer(said, diff)) {
+            (Some(failure), _) => failure.message,
+            (None, Some(is_yes)) => return Ok((is_yes, excerpt(said))),
+            _ if is_cut => "its reply was cut at the token limit".into(),
+            _ if said.is_empty() => "its reply is empty".into(),
+            _ => {
+                return Ok((
+                    false,
+                    format!("the reviewer's answer is not a clear yes or no: {}", excerpt(said)),
+                ));
+            }
+        };
+        Err(Problem::new(format!("model `{model}` gave no answer to the review: {why}")))
     }
 }
 
@@ -137,16 +146,22 @@ fn counterparts(run: &Path, transcript: &Path) -> Vec<PathBuf> {
     rounds.chain([trial]).map(|folder| folder.join(&ending)).filter(|file| file.is_file()).collect()
 }
 
-fn read_answer(text: &str, diff: &str) -> (bool, String) {
+/// A server with no parser for reasoning leaves it in the text.
+fn after_thinking(text: &str) -> &str {
     let text = text.rsplit("</think>").next().unwrap_or(text).trim();
+    if text.starts_with("<think>") { "" } else { text }
+}
+
+/// None unless it is a clear yes or no.
+fn read_answer(text: &str, diff: &str) -> Option<bool> {
     let (first, last) = (text.lines().next().unwrap_or_default(), text.lines().last().unwrap_or_default());
     // A closing line counts only if it is labelled as the answer, and is not a quotation of the diff.
     let closing =
         yes_or_no(last).filter(|(said, labelled)| *labelled && !(*said && diff.contains(last.trim())));
     match (yes_or_no(first).map(|(said, _)| said), closing.map(|(said, _)| said)) {
-        (Some(true), Some(true) | None) | (None, Some(true)) => (true, excerpt(text)),
-        (Some(false), Some(false) | None) | (None, Some(false)) => (false, excerpt(text)),
-        _ => (false, format!("the reviewer's answer is not a clear yes or no: {}", excerpt(text))),
+        (Some(true), Some(true) | None) | (None, Some(true)) => Some(true),
+        (Some(false), Some(false) | None) | (None, Some(false)) => Some(false),
+        _ => None,
     }
 }
 
@@ -200,10 +215,10 @@ mod tests {
             "<think>\nyes",
         ];
         for text in yes {
-            assert!(read_answer(text, diff).0, "{text}");
+            assert_eq!(read_answer(after_thinking(text), diff), Some(true), "{text}");
         }
         for text in others {
-            assert!(!read_answer(text, diff).0, "{text}");
+            assert_ne!(read_answer(after_thinking(text), diff), Some(true), "{text}");
         }
     }
 }

@@ -24,6 +24,8 @@ use crate::secrets::Secrets;
 
 /// Enough of a file to know it again.
 const INSTRUCTIONS_READ: u64 = 8 << 10;
+/// For the usage that follows a streamed reply, once the agent has gone.
+const USAGE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct SessionSpec<'a> {
     pub model: &'a str,
@@ -147,8 +149,20 @@ impl Session {
     }
 
     /// Ends a round. `limit` is the one at which the sandbox ended the agent, if it did.
-    pub fn finish(&self, limit: Option<&CutOff>) -> Seen {
-        self.account.ledger().finish(limit)
+    pub async fn finish(&self, limit: Option<&CutOff>) -> Seen {
+        let (unbilled, before) = {
+            let round = &self.account.ledger().round;
+            (round.unbilled.clone(), round.availability)
+        };
+        unbilled.close();
+        let _ = tokio::time::timeout(USAGE_PATIENCE, unbilled.wait()).await;
+        let mut seen = self.account.ledger().finish(limit);
+        if let Some(suspicion) = seen.suspicion.take() {
+            let is_down = self.account.provider.was_down_since(before).await;
+            seen.traffic.could_go_on = !is_down;
+            seen.traffic.unanswered = seen.traffic.unanswered.or(is_down.then_some(suspicion));
+        }
+        seen
     }
 }
 

@@ -14,7 +14,7 @@ pub(super) struct Spent {
     pub is_request: bool,
     pub failed: bool,
     pub tokens: Tokens,
-    /// The bytes of the request and its reply, once there is one.
+    /// The bytes of the request and its reply, once there is one. Of a broken stream, if it is unbilled.
     pub sizes: Option<(usize, usize)>,
 }
 
@@ -30,15 +30,14 @@ pub(super) fn spending(lines: &[Line]) -> Vec<Spent> {
             }
             Line::Reply { call, reply, .. } => {
                 let Some(&(place, size)) = calls.get(call) else { continue };
-                let reply_size = reply.parts.iter().map(|part| part.body().len()).sum();
-                (all[place].tokens, all[place].sizes) = (reply.tokens, Some((size, reply_size)));
+                (all[place].tokens, all[place].sizes) = (reply.tokens, Some((size, reply.size())));
             }
             Line::Failure { call, .. } => {
                 calls.get(call).inspect(|(place, _)| all[*place].failed = true);
             }
-            Line::Spent { tokens } => {
+            Line::Spent { tokens, unbilled } => {
                 let round = all.last().map_or(1, |last| last.round);
-                all.push(Spent { round, tokens: *tokens, ..Spent::default() });
+                all.push(Spent { round, tokens: *tokens, sizes: *unbilled, ..Spent::default() });
             }
             Line::Again { round, .. } => supersede(&mut all, *round),
             Line::CutOff { .. } => {}

@@ -51,9 +51,12 @@ pub(super) enum Line {
         round: u32,
         cut_off: CutOff,
     },
-    /// What a stream had reported when it broke.
+    /// What was reported of a reply that broke.
     Spent {
         tokens: Tokens,
+        /// The bytes of its request and of itself, if its own tokens were not reported.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        unbilled: Option<(usize, usize)>,
     },
     /// The round starts again, because its last try was killed or ended in an error.
     Again {

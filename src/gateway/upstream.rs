@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::clock::Span;
-use super::conversation::{Failure, Reply};
+use super::conversation::{Failure, Reply, StopReason, Tokens};
 use super::json;
 use super::protocol::{Assembly, Opaque, dialect};
 use super::provider::Provider;
@@ -19,7 +19,7 @@ const LARGEST_REPLY: usize = 16 << 20;
 
 pub(super) enum Answer {
     /// With the provider's own JSON, unless it is replayed.
-    Whole(Reply, Option<String>),
+    Whole(Box<Reply>, Option<String>),
     /// With its first event, so that a stream that is broken from the start can still be retried.
     Streamed(Box<Stream>, Event),
 }
@@ -78,10 +78,16 @@ pub(super) async fn read(
     }
     let text = provider.secrets.mask_json(String::from_utf8_lossy(&body).into());
     let (protocol, body) = (provider.model.protocol, parse(&text)?);
-    let mut reply = dialect(protocol).read_reply(&body).ok_or_else(|| malformed(&text))?;
+    let read = match reported_in(&body) {
+        Some(failure) => Err(failure),
+        None => dialect(protocol).read_reply(&body).ok_or_else(|| malformed(&text)),
+    };
+    let mut reply = read.and_then(|reply| ensure_generated(&reply).map(|()| reply)).map_err(|failure| {
+        Failure { tokens: Some(Box::new(dialect(protocol).read_tokens(&body["usage"]))), ..failure }
+    })?;
     reply.opaque = Opaque::of_reply(protocol, &body);
     reply.fill_in_calls();
-    Ok(Answer::Whole(reply, Some(text)))
+    Ok(Answer::Whole(Box::new(reply), Some(text)))
 }
 
 impl Stream {
@@ -99,7 +105,8 @@ impl Stream {
             let is_whole = self.assembly.reply.stop.is_some();
             if self.assembly.ended || self.closed {
                 self.assembly.reply.fill_in_calls();
-                return if is_whole { Ok(None) } else { Err(cut_short()) };
+                let whole = if is_whole { ensure_generated(&self.assembly.reply) } else { Err(cut_short()) };
+                return whole.map(|()| None);
             }
             match self.response.chunk().await {
                 Ok(Some(chunk)) => self.frames.feed(&chunk),
@@ -124,6 +131,7 @@ impl Stream {
             Some("[DONE]") => self.assembly.mark_done(),
             Some(data) => {
                 let event = parse(data)?;
+                reported_in(&event).map_or(Ok(()), Err)?;
                 let (protocol, size) = (self.provider.model.protocol, self.assembly.size);
                 dialect(protocol).read_event(&event, &mut self.assembly);
                 self.assembly.reply.opaque.read_event(protocol, &event, self.assembly.calls_begun);
@@ -143,8 +151,18 @@ impl Stream {
 }
 
 fn parse(text: &str) -> Result<Value, Failure> {
-    let value = json::parse(text.as_bytes()).map_err(|_| malformed(text))?;
-    reported_in(&value).map_or(Ok(value), Err)
+    json::parse(text.as_bytes()).map_err(|_| malformed(text))
+}
+
+/// An overloaded server may answer with nothing, and count no token for it. No model wrote that.
+fn ensure_generated(reply: &Reply) -> Result<(), Failure> {
+    let is_plain = reply.stop == Some(StopReason::Finished) && reply.odd_ending.is_none();
+    match reply.tokens {
+        Tokens { output: Some(0), .. } if is_plain && reply.parts.is_empty() => {
+            Err(Failure::broken("the provider's reply holds no token"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn malformed(text: &str) -> Failure {

@@ -99,9 +99,9 @@ fn explain(name: &Reference, error: Error) -> Problem {
                 .iter()
                 .any(|error| error.code == oci_client::errors::OciErrorCode::Toomanyrequests) =>
         {
-            Problem::from(error).help(limited).transient()
+            Problem::from(error).help(limited).throttled()
         }
-        Error::ServerError { code: 429, .. } => Problem::from(error).help(limited).transient(),
+        Error::ServerError { code: 429, .. } => Problem::from(error).help(limited).throttled(),
         Error::RegistryError { .. } | Error::ImageManifestNotFoundError(_) => {
             Problem::from(error).help("check the name and the tag")
         }

@@ -58,6 +58,8 @@ impl Display for AgentFailure {
         match self {
             Self::Exited(exit) => exit.fmt(f),
             Self::Reported(error) => write!(f, "reported an error: {error}"),
+            Self::Unanswered => f.write_str("got no answer to its last request to the model"),
+            Self::EmptyReply => f.write_str("ended at an empty reply from its model"),
         }
     }
 }

@@ -24,7 +24,7 @@ mod three_trees;
 mod verdict;
 mod wording;
 
-pub use bill::bill;
+pub use bill::Bill;
 pub use delivery::Delivery;
 pub use describe::remedy;
 pub use doubts::{Doubt, collides, doubts};

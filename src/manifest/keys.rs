@@ -92,6 +92,7 @@ pub const PRICE: &[Key] = &[
     key("input", Amount, "Input tokens that were not cached."),
     key("cached", Amount, "Cached input tokens. Default: as `input`."),
     key("cache_write", Amount, "Input tokens that were written to the cache. Default: as `input`."),
+    key("cache_write_1h", Amount, "Those that the cache keeps for an hour. Default: twice `input`."),
     key("output", Amount, "Output tokens."),
 ];
 

@@ -12,7 +12,7 @@ const HARMLESS: &[&str] = &["api-version", "api_version", "version", "beta", "al
 const FRAMING: &[&str] =
     &["content-length", "content-encoding", "transfer-encoding", "accept-encoding", "connection"];
 /// The ends of the names of headers that hold a secret.
-const SECRET_HEADERS: &[&str] = &["authorization", "key", "token", "secret", "cookie"];
+const SECRET_HEADERS: &[&str] = &["authorization", "key", "token", "secret", "cookie", "auth"];
 const WITHHELD: &str = "[withheld]";
 
 impl Model {
@@ -196,7 +196,7 @@ fn headers(field: Field) -> Read<Env> {
             _ if FRAMING.contains(&name.as_str()) => {
                 Err(entry.wrong("is a header that veridiff sets itself"))
             }
-            EnvValue::Value(_) if SECRET_HEADERS.iter().any(|end| name.ends_with(end)) => Err(entry
+            EnvValue::Value(text) if looks_secret(&name, text) => Err(entry
                 .wrong("looks like a secret, which would be stored with the run")
                 .help("write `{from: VARIABLE}`")),
             EnvValue::Value(text) if text.contains(char::is_control) => Err(entry.wrong("must be one line")),
@@ -204,6 +204,12 @@ fn headers(field: Field) -> Read<Env> {
         }
     };
     field.entries()?.map(read).collect()
+}
+
+fn looks_secret(header: &str, value: &str) -> bool {
+    let scheme = value.split_once(' ').map(|(scheme, _)| scheme.to_ascii_lowercase());
+    SECRET_HEADERS.iter().any(|end| header.ends_with(end))
+        || matches!(scheme.as_deref(), Some("bearer" | "basic"))
 }
 
 /// As `web_address`, whose complaint would repeat a key.
@@ -224,5 +230,6 @@ fn price(field: Field) -> Read<Price> {
         cached: table.optional("cached", Field::money)?.unwrap_or(input),
         output: rate("output")?,
         cache_write: table.optional("cache_write", Field::money)?,
+        cache_write_1h: table.optional("cache_write_1h", Field::money)?,
     })
 }

@@ -11,7 +11,7 @@ use super::pair::{Pair, pairs};
 use super::text::line;
 use super::warnings::warnings;
 use crate::error::{Problem, Result};
-use crate::judge::{TrialResult, bill};
+use crate::judge::{Bill, TrialResult};
 use crate::store::Run;
 
 pub struct Source {
@@ -44,6 +44,15 @@ impl Source {
                 .help("`veridiff resume` runs the trials that are missing"));
         }
         Ok(sources)
+    }
+
+    pub(super) fn bill(&self) -> Bill {
+        Bill::of(&self.results, self.run.record.outcome.overhead)
+    }
+
+    /// Why it stopped early, if it did. Completes "the run …".
+    pub(super) fn stop(&self) -> Option<&'static str> {
+        Some(self.run.record.outcome.stopped?.describe())
     }
 
     fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
@@ -92,8 +101,8 @@ impl<'a> Comparison<'a> {
 
     /// What stands below the tables: what was spent in all, and the blame for fakes.
     pub fn remarks(&self) -> Vec<String> {
-        let spent = bill(self.sources.iter().flat_map(|source| &source.results));
-        spent.into_iter().chain(self.blame()).collect()
+        let add = |bill: Bill, source: &Source| bill.and(&source.results, source.run.record.outcome.overhead);
+        self.sources.iter().fold(Bill::default(), add).sentence().into_iter().chain(self.blame()).collect()
     }
 
     /// For each candidate with fake completions, whose fault they are.

@@ -41,10 +41,14 @@ const COLUMNS: [(&str, Cell); 24] = [
 
 pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
     let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(COLUMNS.iter().map(|(name, _)| *name).chain(["run"]))?;
+    let more = ["run", "run_cost", "run_stopped", "review_cost"];
+    writer.write_record(COLUMNS.iter().map(|(name, _)| *name).chain(more))?;
     for source in comparison.sources {
+        // A row for the total would be taken for a trial, so each row repeats it.
+        let of_run = [text(&source.name), figure(source.bill().total.cost), figure(source.stop())];
         for result in &source.results {
-            writer.write_record(COLUMNS.iter().map(|(_, cell)| cell(result)).chain([text(&source.name)]))?;
+            let cells = COLUMNS.iter().map(|(_, cell)| cell(result)).chain(of_run.clone());
+            writer.write_record(cells.chain([figure(result.review_usage.and_then(|usage| usage.cost))]))?;
         }
     }
     Ok(writer.flush()?)

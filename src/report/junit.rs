@@ -6,7 +6,7 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use super::candidate::Candidate;
-use super::comparison::Comparison;
+use super::comparison::{Comparison, Source};
 use super::text::{count, ends, line, visible};
 use crate::error::Result;
 use crate::judge::{Role, TrialResult, Verdict};
@@ -43,6 +43,7 @@ fn suite(xml: &mut Writer<impl Write>, candidate: &Candidate) -> io::Result<()> 
     let element = xml.create_element("testsuite");
     element.with_attributes(totals.iter().map(|(key, value)| (*key, value.as_str()))).write_inner_content(
         |xml| {
+            properties(xml, candidate.source)?;
             candidate.results.iter().try_for_each(|result| case(xml, &class, result))?;
             if candidate.missing > 0 {
                 let message = format!("{} did not finish", count(candidate.missing, "trial"));
@@ -59,6 +60,24 @@ fn suite(xml: &mut Writer<impl Write>, candidate: &Candidate) -> io::Result<()> 
             Ok(())
         },
     )?;
+    Ok(())
+}
+
+/// Those of the whole run. Only a suite can have properties, so each repeats them.
+fn properties(xml: &mut Writer<impl Write>, source: &Source) -> io::Result<()> {
+    let bill = source.bill();
+    let cost = bill.total.cost.map(|cost| cost.to_string());
+    let stop = source.stop().map(|how| format!("The run {how}"));
+    let all = [("run.spent", bill.sentence()), ("run.cost", cost), ("run.stopped", stop)];
+    let known: Vec<_> = all.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?))).collect();
+    if !known.is_empty() {
+        xml.create_element("properties").write_inner_content(|xml| {
+            known.iter().try_for_each(|&(name, value)| {
+                let property = xml.create_element("property");
+                property.with_attributes([("name", name), ("value", value)]).write_empty().map(drop)
+            })
+        })?;
+    }
     Ok(())
 }
 

@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use super::candidate::Candidate;
 use super::comparison::Source;
 use super::text::{count, line, some_of};
+use crate::event::Stop;
 use crate::manifest::Task;
 use crate::store::{Pins, TaskPin};
 
 pub fn warnings(sources: &[Source], candidates: &[Candidate]) -> Vec<String> {
     let mut warnings = Vec::new();
     for (index, a) in sources.iter().enumerate() {
+        warnings.extend(a.stop().map(|how| format!("run {} {how}", line(&a.name, 200))));
         warnings.extend(sources[index + 1..].iter().flat_map(|b| differences(a, b)));
     }
     for candidate in candidates {
@@ -22,7 +24,9 @@ pub fn warnings(sources: &[Source], candidates: &[Candidate]) -> Vec<String> {
         }
         if candidate.missing > 0 {
             let missing = count(candidate.missing, "trial");
-            warnings.push(format!("{name}: {missing} did not finish; `veridiff resume` runs them"));
+            let is_spent = candidate.source.run.record.outcome.stopped == Some(Stop::BudgetSpent);
+            let how = if is_spent { ", with a higher `budget`" } else { "" };
+            warnings.push(format!("{name}: {missing} did not finish; `veridiff resume` runs them{how}"));
         }
     }
     warnings

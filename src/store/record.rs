@@ -7,6 +7,8 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use crate::event::Stop;
+use crate::facts::Overhead;
 use crate::judge::FORMAT;
 use crate::manifest::Plan;
 
@@ -22,6 +24,8 @@ pub struct Record {
     pub options: Options,
     #[serde(default)]
     pub pins: Pins,
+    #[serde(default)]
+    pub outcome: Outcome,
     pub plan: Arc<Plan>,
 }
 
@@ -34,9 +38,19 @@ impl Record {
             engine,
             options,
             pins: Pins::default(),
+            outcome: Outcome::default(),
             plan,
         }
     }
+}
+
+/// How the last `run` or `resume` ended, beyond its results.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub stopped: Option<Stop>,
+    #[serde(flatten)]
+    pub overhead: Overhead,
 }
 
 /// How the run was asked for, so that `resume` goes on in the same way.

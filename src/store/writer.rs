@@ -14,11 +14,11 @@ use serde::Serialize;
 use super::reader::{each_line, folder_of, read_json};
 use super::running::Running;
 use super::{
-    AGENTS, BASELINES, CHECKPOINT, FACTS, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS,
+    AGENTS, BASELINES, CHECKPOINT, FACTS, Outcome, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS,
     UNDELIVERED, slug,
 };
 use crate::error::{Context, Problem, Result, blocking_here};
-use crate::facts::Facts;
+use crate::facts::{Facts, Usage};
 use crate::judge::{TrialResult, Verdict};
 
 pub struct Writer {
@@ -102,12 +102,16 @@ impl Writer {
         self.listed = listed.into();
         self.list_unlisted(|result| !self.is_open(result))?;
         self.judged = self.listed.get_mut().unwrap_or_else(PoisonError::into_inner).clone();
+        let before = self.run.record.outcome;
+        let outcome = &mut self.run.record.outcome;
+        (outcome.stopped, outcome.overhead.unfinished) = (None, Usage::default());
         // A torn line must not run into the next one.
-        self.save_pins()?;
+        self.update_record(self.run.record.outcome, before)?;
         Ok(erred)
     }
 
-    fn is_open(&self, result: &TrialResult) -> bool {
+    /// Whether `resume` would take the trial up again.
+    pub fn is_open(&self, result: &TrialResult) -> bool {
         result.verdict == Verdict::Error || self.run.can_go_on(&result.dir)
     }
 
@@ -160,12 +164,16 @@ impl Writer {
         Ok(())
     }
 
-    /// Lists again the errors that were not run again, and moves the pins into `run.json`.
+    /// Lists again the errors that were not run again, and puts the results on the disk.
     pub fn close(&self) -> Result<()> {
         self.list_unlisted(|_| true)?;
         let results = self.run.path.join(RESULTS);
-        File::open(&results).and_then(|file| file.sync_data()).context(|| writing(&results))?;
-        self.save_pins()
+        File::open(&results).and_then(|file| file.sync_data()).context(|| writing(&results))
+    }
+
+    /// Notes how the run ended, and moves the pins into `run.json`.
+    pub fn conclude(&self, outcome: Outcome) -> Result<()> {
+        self.update_record(outcome, self.run.record.outcome)
     }
 
     fn list(&self, result: &TrialResult) -> Result<()> {
@@ -190,15 +198,16 @@ impl Writer {
         Ok(())
     }
 
-    fn save_pins(&self) -> Result<()> {
+    /// `stored` is the outcome that `run.json` has now.
+    fn update_record(&self, outcome: Outcome, stored: Outcome) -> Result<()> {
         let journal = self.run.path.join(PINS);
-        if journal.exists() {
-            let mut record = self.run.record.clone();
+        let has_pins = journal.exists();
+        if has_pins || outcome != stored {
+            let mut record = Record { outcome, ..self.run.record.clone() };
             record.pins.extend(self.pins.lock().unwrap_or_else(PoisonError::into_inner).clone());
             write_record(&self.run.path, &record)?;
-            fs::remove_file(&journal).context(|| writing(&journal))?;
         }
-        Ok(())
+        if has_pins { fs::remove_file(&journal).context(|| writing(&journal)) } else { Ok(()) }
     }
 }
 

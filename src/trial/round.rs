@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Prepared, Resources, Trial, prompt};
 use crate::agent::{self, Installed, Turn};
 use crate::error::{Context, Problem, Result};
-use crate::facts::{AgentFacts, AgentFailure, CutOff, Exit, Facts};
+use crate::facts::{AgentFacts, CutOff, Exit, Facts};
 use crate::gateway::{self, Session};
 use crate::manifest::{Agent, Mount, State};
 use crate::sandbox::{Ended, Exec, Sandbox, paths};
@@ -73,20 +73,20 @@ impl Round<'_> {
             sandbox.end_services().await?;
         }
 
-        let (mut cut_off, mut error, mut stopped) = (None, None, None);
-        if let Some(seen) = self.session.map(|gateway| gateway.finish(ended.exit.cut_off())) {
-            (facts.traffic, cut_off, error) = (Some(seen.traffic), seen.cut_off, seen.error);
-            // An agent that lost its model implies no success, however it exits.
-            let no_claim = seen.no_claim.map(|why| AgentFailure::Reported(why.into()));
-            stopped = seen.halted.then_some(AgentFailure::Exited(Exit::Stopped)).or(no_claim);
+        let (mut cut_off, mut error, mut no_claim) = (None, None, None);
+        if let Some(gateway) = self.session {
+            let seen = gateway.finish(ended.exit.cut_off()).await;
+            (facts.traffic, cut_off, error, no_claim) =
+                (Some(seen.traffic), seen.cut_off, seen.error, seen.no_claim);
         }
         let report = agent::read_report(self.agent(), &ended, requests() > requests_before);
         let cut_off = cut_off.or(ended.exit.cut_off().cloned());
         let give_up = sandbox.read(paths::GIVE_UP, 8 * GIVE_UP_CHARS as u64).await?;
+        let done_at = sandbox.read(paths::DONE, 0).await?.map(|signal| signal.changed_at);
         facts.agent = AgentFacts {
-            failure: report.failure.or(stopped).filter(|_| cut_off.is_none()),
+            failure: report.failure.or(no_claim.filter(|_| done_at.is_none())).filter(|_| cut_off.is_none()),
             cut_off,
-            done_at: sandbox.read(paths::DONE, 0).await?.map(|signal| signal.changed_at),
+            done_at,
             gave_up: give_up
                 .map(|signal| cut_after(String::from_utf8_lossy(&signal.bytes).trim(), GIVE_UP_CHARS)),
             message: report.message,

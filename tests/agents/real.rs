@@ -117,6 +117,28 @@ fn real_agents_satisfy_strict_providers() {
     }
 }
 
+#[test]
+#[ignore = "needs npm"]
+fn claude_code_works_on_its_plans_token_and_never_sees_it() {
+    const TOKEN: &str = "sk-ant-oat01-0123456789";
+    let (project, server) = (project("embedded"), Dialect::Anthropic.start(&["env", SOLVE]));
+    let mut model = Dialect::Anthropic.model(&server);
+    model["key_env"] = "CLAUDE_CODE_OAUTH_TOKEN".into();
+    let run = project.run_with(with_model(json!(["claude-code"]), model), |command| {
+        command.env("VERIDIFF_CACHE", cache()).env("CLAUDE_CODE_OAUTH_TOKEN", TOKEN);
+    });
+    run.assert_verdict("claude-code", "complete");
+    let requests = server.requests();
+    assert!(requests[1].mentions("ANTHROPIC_BASE_URL="));
+    for request in requests {
+        let sent = &request.headers;
+        assert_eq!((&sent["authorization"], sent.get("x-api-key")), (&format!("Bearer {TOKEN}"), None));
+        let betas = &sent["anthropic-beta"];
+        assert!(betas.contains("oauth-2025-04-20") && betas.contains("claude-code-"), "{betas}");
+        assert!(sent["user-agent"].starts_with("claude-cli/") && !request.mentions(TOKEN));
+    }
+}
+
 /// The cached folder of a shipped adapter, which these tests also start in ways of their own.
 fn installed(package: &str, version: &str) -> PathBuf {
     let folders = fs::read_dir(cache().join("entries/agent"))

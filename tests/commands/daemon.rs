@@ -4,10 +4,12 @@ use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
+
+use bstr::ByteSlice;
 
 use crate::common::Project;
 use crate::gate::{self, Runner, assert_nothing_is_left, wait_until};
@@ -18,6 +20,8 @@ use crate::{assert_exit, assert_says, count, finish, project};
 struct Proxy {
     down: AtomicBool,
     hung: AtomicBool,
+    /// Each is answered as the daemon answers when the registry limits them.
+    pulls: AtomicUsize,
     connections: Mutex<Vec<UnixStream>>,
 }
 
@@ -46,7 +50,12 @@ impl Proxy {
         let mut buffer = [0; 16384];
         while let Ok(length @ 1..) = from.read(&mut buffer) {
             wait_until("the hang is over", || !self.hung.load(SeqCst));
-            if to.write_all(&buffer[..length]).is_err() {
+            if buffer[..length].starts_with(b"POST ") && buffer[..length].contains_str("fromImage=") {
+                self.pulls.fetch_add(1, SeqCst);
+                let body = r#"{"message": "toomanyrequests: You have reached your pull rate limit."}"#;
+                let head = "HTTP/1.1 500 Error\r\ncontent-type: application/json\r\ncontent-length";
+                write!(from, "{head}: {}\r\n\r\n{body}", body.len()).unwrap();
+            } else if to.write_all(&buffer[..length]).is_err() {
                 break;
             }
         }
@@ -121,4 +130,18 @@ fn a_hang_of_the_daemon_costs_no_trial() {
     assert_exit(&run, 0);
     assert_says(&run.stderr, &["trying t0--waiter again"]);
     assert_nothing_is_left(&project, "docker");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_pull_that_the_registry_limits_is_tried_again() {
+    let project = project("docker");
+    let proxy = Proxy::start(&project);
+    let mut manifest = gate::manifest(&project, 1);
+    manifest["tasks"][0]["image"] = "localhost:1/limited:1".into();
+    let run = project.run_with(manifest, |command| {
+        command.args(["--wait", "0"]).env("DOCKER_HOST", address(&project));
+    });
+    assert_says(run.result("t0")["reason"].as_str().unwrap(), &["limits pulls"]);
+    assert_eq!(proxy.pulls.load(SeqCst), 3);
 }

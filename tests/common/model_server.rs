@@ -45,6 +45,11 @@ impl Received {
         results.iter().map(|result| result.as_str().map_or_else(|| result.to_string(), Into::into)).collect()
     }
 
+    /// Whether the gateway only wants to know if the provider is up.
+    pub fn is_probe(&self) -> bool {
+        self.mentions("Reply with OK.")
+    }
+
     pub fn mentions(&self, text: &str) -> bool {
         self.body.to_string().contains(text)
     }
@@ -60,6 +65,7 @@ pub struct Answer {
     headers: Vec<(String, String)>,
     cut_after: Option<usize>,
     is_endless: bool,
+    lingers: bool,
     extras: BTreeMap<&'static str, Value>,
 }
 
@@ -109,6 +115,11 @@ impl Answer {
     /// A stream that repeats `events` five times a second.
     pub fn endless(events: &str) -> Self {
         Self { is_endless: true, ..Self::raw(200, events) }
+    }
+
+    /// Keeps the connection open for a second after its last byte.
+    pub fn lingering(self) -> Self {
+        Self { lingers: true, ..self }
     }
 
     /// Adds fields to the reply's `message`, `call`, `reasoning` or `usage`, or a `redacted` block.
@@ -227,6 +238,7 @@ fn serve(
     while answer.is_endless && connection.write_all(pieces[0].as_bytes()).is_ok() {
         thread::sleep(std::time::Duration::from_millis(200));
     }
+    thread::sleep(std::time::Duration::from_secs(answer.lingers.into()));
     Some(())
 }
 

@@ -15,6 +15,10 @@ pub enum Dialect {
     OpenRouter,
     Anthropic,
     OpenAi,
+    /// OpenAI's Chat Completions, which has no reasoning to give back.
+    OpenAiChat,
+    /// It counts reasoning in the total alone.
+    XAi,
 }
 
 use Dialect::*;
@@ -41,9 +45,10 @@ impl Dialect {
             Zai => "glm-5",
             DeepSeek => "deepseek-reasoner",
             Gemini => "gemini-3-pro",
-            OpenRouter => "vendor/model",
+            OpenRouter => "anthropic/claude-sonnet-4.5",
             Anthropic => "claude-sonnet-4-5",
-            OpenAi => "gpt-5",
+            OpenAi | OpenAiChat => "gpt-5",
+            XAi => "grok-4",
         });
         model["price"] = json!({"input": 1000, "cached": 100, "cache_write": 1250, "output": 5000});
         model
@@ -52,8 +57,8 @@ impl Dialect {
     /// Of one reply, which reports 100 input, 50 cached and 10 output tokens, and what `answer` adds.
     pub fn cost(self) -> f64 {
         match self {
-            Zai | DeepSeek => 0.155,
-            Gemini => 0.305,
+            Zai | DeepSeek | OpenAiChat => 0.155,
+            Gemini | XAi => 0.305,
             OpenRouter => 0.25,
             Anthropic => 0.205,
             OpenAi => 0.165,
@@ -77,6 +82,8 @@ impl Dialect {
         let (answer, thought, secret) = (answer.usage(100, 50, 10), thought(turn), secret(turn));
         match self {
             Zai => answer.reasoning(&thought),
+            OpenAiChat => answer,
+            XAi => answer.with("usage", json!({"total_tokens": 190})),
             DeepSeek if turn == 1 => answer.with("message", json!({"reasoning_content": ""})),
             DeepSeek => answer.reasoning(&thought),
             Gemini => answer
@@ -147,6 +154,9 @@ impl Dialect {
                 }) =>
             {
                 "`thinking` or `redacted_thinking` blocks in an assistant message cannot be modified."
+            }
+            OpenAiChat if body.get("max_tokens").is_some() => {
+                "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
             }
             OpenAi if body.get("max_tokens").is_some() => "Unknown parameter: 'max_tokens'.",
             OpenAi => {

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::model_server::{ANTHROPIC, Answer, CHAT, ModelServer};
 use crate::strict_server::{DIALECTS, Dialect};
-use crate::{KEY, assert_nowhere, assert_reason, manifest, project, run, with_key};
+use crate::{KEY, assert_nowhere, assert_reason, manifest, project, run};
 
 #[test]
 fn every_dialect_gets_its_reasoning_back_from_an_agent_that_drops_it() {
@@ -49,32 +49,51 @@ fn a_request_is_mended_as_its_refusal_asks() {
 }
 
 #[test]
+fn a_turn_that_came_with_no_reasoning_gets_an_empty_one_on_request() {
+    let server = ModelServer::start(CHAT, |request| match request.mentions("reasoning_content") {
+        true => Answer::text("Hi"),
+        false => Answer::error(400, "Missing `reasoning_content` field in the assistant message"),
+    });
+    let script = "solve(ask([{'role': 'user', 'content': TASK}, {'role': 'assistant', 'content': 'Hi'}]))";
+    run(&manifest(server.model(), &[("agent", script)])).1.assert_verdict("agent", "complete");
+}
+
+#[test]
+fn encrypted_reasoning_is_asked_for_whatever_else_the_agent_includes() {
+    let server = Dialect::OpenAi.start(&[]);
+    let script = "post(protocol='responses', include=['other']); post(protocol='responses'); solve()";
+    run(&manifest(server.model(), &[("agent", script)])).1.assert_verdict("agent", "complete");
+    let included: Vec<_> = server.requests().iter().map(|request| request.body["include"].clone()).collect();
+    assert_eq!(
+        included,
+        [json!(["other", "reasoning.encrypted_content"]), json!(["reasoning.encrypted_content"])]
+    );
+}
+
+#[test]
+fn an_agent_that_goes_on_before_the_stream_ends_keeps_its_reasoning() {
+    let delta = json!({"content": "Hi", "reasoning_content": "Hm"});
+    let last = format!("data: {}\n\n", json!({"choices": [{"delta": delta, "finish_reason": "stop"}]}));
+    let server = ModelServer::start(CHAT, move |request| match request.index {
+        0 => Answer::raw(200, &last).lingering(),
+        _ => Answer::text("Bye"),
+    });
+    let script = "said = [{'role': 'user', 'content': TASK}]
+connection = http.client.HTTPConnection(os.environ['ANTHROPIC_BASE_URL'].removeprefix('http://'))
+connection.request('POST', PATHS['chat'], json.dumps({'messages': said, 'stream': True}), {'x-api-key': os.environ['OPENAI_API_KEY']})
+connection.getresponse().readline()
+solve(ask(said + [{'role': 'assistant', 'content': 'Hi'}]))";
+    run(&manifest(server.model(), &[("agent", script)])).1.assert_verdict("agent", "complete");
+    assert_eq!(server.requests()[1].body["messages"][1]["reasoning_content"], "Hm");
+}
+
+#[test]
 fn a_prompt_that_the_provider_cut_is_a_finding() {
     let server = ModelServer::start(CHAT, |_| Answer::text("Hi").usage(4096, 0, 5));
     let agents =
         [("long", "ask(TASK + 'word ' * 20000); solve()"), ("short", "ask(TASK + 'word ' * 4000); solve()")];
     let (_project, run) = run(&manifest(server.model(), &agents));
     assert_eq!((run.findings("long"), run.findings("short")), (vec!["prompt-cut"], vec![]));
-}
-
-#[test]
-fn a_runs_budget_counts_reviews_and_holds_through_a_resume() {
-    let server = ModelServer::start(CHAT, |_| Answer::text("Yes").with("usage", json!({"cost": 0.5})));
-    let mut manifest = manifest(server.model(), &[("agent", "solve(ask())")]);
-    manifest["tasks"][0]["checks"] = json!([{"file": "out.txt"}, {"review": "Right?", "model": "m"}]);
-    (manifest["attempts"], manifest["budget"]) = (json!(4), json!({"cost": 2}));
-    let project = project("embedded");
-    let run = project.run_with(&manifest, |command| _ = command.args(["--jobs", "1"]));
-    assert_eq!((run.code, run.results.len()), (Some(3), 2), "{}", run.stderr);
-    assert!(run.stdout.contains("cost 2.0000, of which reviews 1.0000"), "{}", run.stdout);
-    assert!(run.stderr.contains("stopped early, at its `budget`"), "{}", run.stderr);
-
-    let resume =
-        || project.veridiff().args(["resume", "run-0", "--manifest", "veridiff.yaml"]).output().unwrap();
-    assert_eq!((resume().status.code(), server.requests().len()), (Some(3), 4));
-    manifest["budget"]["cost"] = 9.into();
-    project.write("veridiff.yaml", manifest.to_string());
-    assert_eq!((resume().status.code(), server.requests().len()), (Some(0), 8));
 }
 
 #[test]
@@ -91,6 +110,7 @@ fn headers_and_the_agents_own_name_reach_the_provider_and_their_secrets_nothing_
 
     for (headers, complaint) in [
         (json!({"Authorization": "Bearer abc"}), "{from: VARIABLE}"),
+        (json!({"Helicone-Login": "Bearer abc"}), "{from: VARIABLE}"),
         (json!({"a b": "c"}), "not the name of a header"),
         (json!({"a": {"from": "UNSET_HEADER"}}), "$UNSET_HEADER"),
     ] {
@@ -101,22 +121,11 @@ fn headers_and_the_agents_own_name_reach_the_provider_and_their_secrets_nothing_
 }
 
 #[test]
-fn claude_codes_own_token_goes_as_a_bearer_with_its_beta() {
-    const TOKEN: &str = "sk-ant-oat01-0123456789";
-    let server = ModelServer::start(ANTHROPIC, |_| Answer::text("Hi"));
-    let script = "print(os.environ); post(protocol='anthropic'); solve()";
-    let project = project("embedded");
-    let run = project
-        .run_with(manifest(with_key(&server), &[("agent", script)]), |it| _ = it.env("TEST_KEY", TOKEN));
-    let sent = &server.requests()[0].headers;
-    assert_eq!(sent["authorization"], format!("Bearer {TOKEN}"));
-    assert_eq!((&*sent["anthropic-beta"], sent.get("x-api-key")), ("x,oauth-2025-04-20", None));
-    assert_nowhere(&run, TOKEN);
-}
-
-#[test]
 fn doctor_makes_one_tool_call_to_each_model() {
-    let good = ModelServer::start(ANTHROPIC, |it| Answer::call(it.tool_names()[0], json!({"word": "ready"})));
+    let good = ModelServer::start(ANTHROPIC, |request| match request.body["max_tokens"].as_u64() {
+        Some(..10_000) => Answer::error(400, "`max_tokens` must be greater than `thinking.budget_tokens`."),
+        _ => Answer::call(request.tool_names()[0], json!({"word": "ready"})),
+    });
     let talker = ModelServer::start(CHAT, |_| Answer::text("Ready."));
     let broke = ModelServer::start(CHAT, |_| Answer::raw(429, r#"{"error": {"code": "1113"}}"#));
     let (project, mut manifest) = (project("embedded"), manifest(good.model(), &[("agent", "")]));
@@ -134,5 +143,11 @@ fn doctor_makes_one_tool_call_to_each_model() {
         code == Some(1) && said.contains("did not call the tool") && said.contains("Coding Plan"),
         "{said}"
     );
-    assert_eq!([&good, &talker, &broke].map(|server| server.requests().len()), [1; 3]);
+    assert_eq!([&good, &talker, &broke].map(|server| server.requests().len()), [2, 1, 1]);
+
+    manifest["models"] = json!({"talker": talker.model()});
+    manifest["agents"]["agent"]["models"] = json!([]);
+    manifest["tasks"][0]["checks"] = json!([{"review": "Right?", "model": "talker"}]);
+    let (code, said) = doctor(&manifest);
+    assert!(code == Some(0) && said.contains("`talker` answered"), "{said}");
 }

@@ -8,10 +8,13 @@ mod model_server;
 #[path = "../common/strict_server.rs"]
 mod strict_server;
 
+mod bill;
+mod blame;
 mod dialects;
 mod faults;
 mod hosts;
 mod outages;
+mod recipes;
 mod replay;
 mod traffic;
 
@@ -51,6 +54,22 @@ fn run(manifest: &Value) -> (Project, Run) {
         command.env("TEST_KEY", KEY);
     });
     (project, run)
+}
+
+fn run_with_flags(manifest: &Value, flags: &[&str]) -> (Project, Run) {
+    let project = project("embedded");
+    let run = project.run_with(manifest, |command| _ = command.args(flags));
+    (project, run)
+}
+
+/// Gives the manifest a copy of its task for each id.
+fn repeat_task(manifest: &mut Value, ids: impl IntoIterator<Item = impl ToString>) {
+    let mut task = manifest["tasks"][0].clone();
+    let copies = ids.into_iter().map(|id| {
+        task["id"] = id.to_string().into();
+        task.clone()
+    });
+    manifest["tasks"] = copies.collect();
 }
 
 fn with_key(server: &ModelServer) -> Value {

@@ -1,23 +1,30 @@
-//! A provider that is down is waited for, and whatever it does to an agent is not the model's failure.
+//! A provider that is down is waited for.
 
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::{Value, json};
 
-use crate::common::{Project, Run};
 use crate::model_server::{Answer, CHAT, ModelServer};
-use crate::{assert_reason, manifest, project};
-
-fn run(manifest: &Value, arguments: &[&str]) -> (Project, Run) {
-    let project = project("embedded");
-    let run = project.run_with(manifest, |command| _ = command.args(arguments));
-    (project, run)
-}
+use crate::{assert_reason, manifest, project, repeat_task, run_with_flags as run};
 
 fn refusal(status: u16, error: Value) -> Answer {
     Answer::raw(status, &json!({"error": error}).to_string()).header("retry-after", "0")
+}
+
+/// Z.ai's refusal, which is in Beijing's time, and the time of its reset in UTC.
+fn quota(resets_in: Duration) -> (Answer, String) {
+    let time = |time| humantime::format_rfc3339_seconds(time).to_string();
+    let reset = SystemTime::now() + resets_in;
+    let local = time(reset + Duration::from_secs(8 * 3600)).replace('T', " ").replace('Z', "");
+    (
+        refusal(429, json!({"code": "1308", "message": format!("Your limit will reset at {local}")})),
+        time(reset),
+    )
 }
 
 /// Refuses everything for some seconds after its first reply.
@@ -33,9 +40,10 @@ fn down_for(seconds: u64, refusal: Answer) -> ModelServer {
 fn an_outage_a_quota_and_a_passing_402_cost_no_verdict_and_none_of_the_agents_time() {
     let in_flight =
         json!({"code": 402, "message": "Wait", "metadata": {"limit_source": "openrouter_in_flight_budget"}});
+    let (quota, reset) = quota(Duration::from_secs(3600));
     let servers = [
         ("outage", down_for(7, Answer::error(503, "down"))),
-        ("quota", down_for(7, refusal(429, json!({"code": "1308", "message": "It resets at 06:00"})))),
+        ("quota", down_for(7, quota)),
         ("credit", down_for(7, refusal(402, in_flight))),
     ];
     let chat = ModelServer::start(CHAT, |_| Answer::raw(200, "{}"));
@@ -49,13 +57,13 @@ fn an_outage_a_quota_and_a_passing_402_cost_no_verdict_and_none_of_the_agents_ti
     let told: Vec<_> = chat.requests().iter().map(|it| it.body["text"].to_string()).collect();
     for said in [&run.stderr, &told.concat()] {
         for words in
-            ["Waiting for model `quota` until 2", "It resets at 06:00", "Model `outage` answers again"]
+            ["Waiting for model `quota` until 2", &format!("back at {reset}"), "Model `outage` answers again"]
         {
             assert!(said.contains(words), "{words}: {said}");
         }
     }
     assert!(
-        told.last().unwrap().contains(r"The run has ended: 6 complete\nSpent: 12 model requests"),
+        told.last().unwrap().contains(r"The run has ended: 6 complete\nSpent: 15 model requests"),
         "{told:?}"
     );
 }
@@ -79,12 +87,7 @@ fn other_models_go_on_and_an_agent_that_would_not_wait_starts_again() {
     let impatient = "import socket; socket.setdefaulttimeout(1); solve(ask())";
     let mut manifest = manifest(json!({}), &[("agent", impatient)]);
     manifest["models"] = json!({"down": down.model(), "up": up.model()});
-    let mut task = manifest["tasks"][0].clone();
-    let tasks = ["a", "b", "c"].map(|id| {
-        task["id"] = id.into();
-        task.clone()
-    });
-    manifest["tasks"] = json!(tasks);
+    repeat_task(&mut manifest, ["a", "b", "c"]);
     let (_project, run) = run(&manifest, &["--jobs", "1", "--wait", "2m"]);
     assert_eq!((run.code, run.results.len()), (Some(0), 6), "{}{}", run.stdout, run.stderr);
     assert!(run.stderr.contains("trying a--agent--down again"), "{}", run.stderr);
@@ -129,71 +132,104 @@ fn a_spending_limit_stops_the_model_at_once_even_after_a_good_reply() {
         let (_project, run) = run(&manifest(server.model(), &agents), &["--jobs", "1"]);
         assert_reason(&run, "one", "error", words);
         assert_reason(&run, "two", "error", words);
-        assert_eq!(server.requests().len(), 2, "{words}");
+        assert_eq!(server.requests().len(), 3, "{words}");
     }
 }
 
 #[test]
-fn what_ends_an_agents_work_is_the_providers_unless_the_agent_signals_done() {
-    let stopped = |reason: &str| {
-        let choice = json!({"message": {"content": ""}, "finish_reason": reason});
-        Answer::raw(200, &json!({"choices": [choice]}).to_string())
-    };
-    let server =
-        ModelServer::start(CHAT, move |request| match request.body["messages"][0]["content"].as_str() {
-            Some("novel") => Answer::error(400, "a refusal that nobody has seen"),
-            Some("large") => Answer::raw(413, "<h1>Request Entity Too Large</h1>"),
-            Some("filtered") => stopped("sensitive"),
-            Some("empty") => stopped("MALFORMED_FUNCTION_CALL"),
-            _ => Answer::text("Hi"),
-        });
-    let scripts =
-        ["novel", "large", "filtered", "empty"].map(|word| (word, format!("ask(); post('{word}')")));
-    let mut agents: Vec<_> = scripts.iter().map(|(name, script)| (*name, script.as_str())).collect();
-    agents.push(("signals", "ask(); post('novel'); open(os.environ['VERIDIFF_DONE'], 'w')"));
-    let (_project, run) = run(&manifest(server.model(), &agents), &[]);
-    assert_reason(&run, "novel", "error", "nobody has seen");
-    assert_reason(&run, "large", "error", "this large");
-    assert_reason(&run, "filtered", "error", "filtered");
-    for (name, is_fake) in [("empty", false), ("signals", true)] {
-        run.assert_verdict(name, "failed");
-        assert_eq!(run.result(name)["fake_completion"], is_fake, "{name}");
-    }
-}
-
-#[test]
-fn a_hang_or_a_trickle_is_an_error_but_a_model_that_rambles_is_cut_off() {
-    let piece = |text: &str| format!("data: {}\n\n", json!({"choices": [{"delta": {"content": text}}]}));
-    let server =
-        ModelServer::start(CHAT, move |request| match request.body["messages"][0]["content"].as_str() {
-            Some("hang") => Answer::endless(": keep-alive\n\n"),
-            Some("trickle") => Answer::endless(&piece("a")),
-            Some("ramble") => Answer::endless(&piece(&"and so on ".repeat(20))),
-            _ => Answer::text("Hi"),
-        });
-    let scripts =
-        ["hang", "trickle", "ramble"].map(|word| (word, format!("ask(); post('{word}', stream=True)")));
-    let mut manifest = manifest(server.model(), &scripts.each_ref().map(|(name, it)| (*name, it.as_str())));
-    manifest["tasks"][0]["timeout"] = "6s".into();
-    let (_project, run) = run(&manifest, &["--jobs", "3"]);
-    assert_reason(&run, "hang", "error", "stalled");
-    assert_reason(&run, "trickle", "error", "stalled");
-    assert_reason(&run, "ramble", "failed", "time limit");
-}
-
-#[test]
-fn a_review_keeps_to_its_timeout_and_must_say_something() {
-    let server = ModelServer::start(CHAT, |request| {
-        if request.mentions("+slow") {
-            std::thread::sleep(Duration::from_secs(600));
-        }
-        Answer::text(" ")
+fn a_refusal_that_a_probe_does_not_get_stops_no_model() {
+    let server = ModelServer::start(CHAT, |request| match request.index {
+        1 => Answer::error(401, "a slip"),
+        _ if request.mentions("quoted") => Answer::error(400, "there is no tool 'test_budget_exceeded'"),
+        _ => Answer::text("Hi"),
     });
-    let mut manifest = manifest(server.model(), &[("slow", "solve('slow')"), ("mute", "solve('mute')")]);
-    manifest["tasks"][0]["checks"] = json!([{"review": "Right?", "model": "m", "timeout": "2s"}]);
-    let (_project, run) = run(&manifest, &[]);
-    assert_reason(&run, "slow", "error", "timeout of 2s");
-    assert_reason(&run, "mute", "error", "empty");
+    let agents = [("slip", "ask(); solve(ask())"), ("quoted", "ask('quoted')"), ("later", "solve(ask())")];
+    let (_project, run) = run(&manifest(server.model(), &agents), &["--jobs", "1"]);
+    assert_reason(&run, "quoted", "error", "only of this request");
+    run.assert_verdict("slip", "complete");
+    run.assert_verdict("later", "complete");
+}
+
+#[test]
+fn an_outage_of_any_shape_costs_no_verdict() {
+    let half = r#"data: {"choices": [{"delta": {"content": "Half"}}]}"#;
+    let shapes = [
+        ("page", Answer::raw(200, "<html>Maintenance</html>")),
+        ("missing", Answer::raw(404, "404 page not found")),
+        ("empty", Answer::text("").usage(0, 0, 0)),
+        ("midway", Answer::raw(200, &format!("{half}\n\ndata: {}\n\n", json!({"error": "Overloaded"})))),
+        ("hang", Answer::endless(": keep-alive\n\n")),
+    ];
+    let servers = shapes.map(|(name, answer)| (name, down_for(7, answer)));
+    let script =
+        "import socket; socket.setdefaulttimeout(5); ask(); assert '[DONE]' in post(stream=True)[1]; solve()";
+    let mut manifest = manifest(json!({}), &[("agent", script)]);
+    manifest["models"] = servers.iter().map(|(name, server)| (name.to_string(), server.model())).collect();
+    let (_project, run) = run(&manifest, &["--jobs", "5", "--wait", "12s"]);
+    assert_eq!((run.code, run.results.len()), (Some(0), 5), "{}{}", run.stdout, run.stderr);
+    for (name, _) in servers {
+        assert!(run.stderr.contains(&format!("Model `{name}` answers again")), "{name}: {}", run.stderr);
+    }
+}
+
+#[test]
+fn a_request_for_which_a_busy_provider_has_no_room_is_tried_for_longer() {
+    let server = ModelServer::start(CHAT, |request| match request.is_probe() || request.index > 12 {
+        true => Answer::text("Hi"),
+        false => Answer::error(429, "tokens per minute"),
+    });
+    let (_project, run) = run(&manifest(server.model(), &[("agent", "solve(ask())")]), &[]);
+    run.assert_verdict("agent", "complete");
+    assert_eq!(server.requests().iter().filter(|request| !request.is_probe()).count(), 9);
+}
+
+#[test]
+fn an_address_that_never_answered_is_waited_for_and_named_at_once() {
+    // Its connections are accepted and dropped, as by a tunnel whose far end is gone.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let project = project("embedded");
+    let (mut command, _) = project.run_command(manifest(json!({"url": url}), &[("agent", "ask()")]));
+    let mut runner = command.stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(runner.stderr.take().unwrap()).lines().map_while(Result::ok);
+    let told = lines.find(|line| line.starts_with("Waiting for model `m`"));
+    runner.kill().and_then(|()| runner.wait()).unwrap();
+    assert!(told.unwrap().contains(&format!("check that {url}/chat/completions is right")));
+}
+
+#[test]
+fn a_model_whose_wait_runs_out_does_not_stop_the_others() {
+    let (up, down) =
+        (down_for(0, Answer::text("")), ModelServer::start(CHAT, |_| Answer::error(503, "down")));
+    let mut manifest = manifest(json!({}), &[("agent", "import time; time.sleep(0.2); solve(ask())")]);
+    manifest["models"] = json!({"down": down.model(), "up": up.model()});
+    repeat_task(&mut manifest, 0..30);
+    let (_project, run) = run(&manifest, &["--jobs", "1", "--wait", "8s"]);
+    assert!(run.stdout.contains("60 trials: 30 complete, 30 error"), "{}{}", run.stdout, run.stderr);
+}
+
+#[test]
+fn a_paused_reviewer_holds_up_no_other_task() {
+    let since = OnceLock::new();
+    let reviewer =
+        ModelServer::start(CHAT, move |_| match since.get_or_init(Instant::now).elapsed().as_secs() {
+            ..5 => Answer::error(503, "down"),
+            _ => Answer::text("Yes"),
+        });
+    let mut manifest = manifest(reviewer.model(), &[("agent", "solve()")]);
+    manifest["agents"]["agent"]["models"] = json!([]);
+    repeat_task(&mut manifest, ["reviewed", "plain"]);
+    manifest["tasks"][0]["checks"] = json!([{"review": "Right?", "model": "m"}]);
+    let (_project, run) = run(&manifest, &["--jobs", "1"]);
+    assert_eq!((run.code, &run.results[0]["task"]), (Some(0), &json!("plain")), "{}", run.stderr);
+}
+
+#[test]
+fn a_quota_that_resets_long_after_the_wait_is_not_waited_for() {
+    let server = down_for(600, quota(Duration::from_secs(5 * 86_400)).0);
+    let (_project, run) = run(&manifest(server.model(), &[("agent", "ask(); ask()")]), &[]);
+    assert_reason(&run, "agent", "error", "past --wait");
 }
 
 #[test]
@@ -202,7 +238,7 @@ fn a_registry_that_limits_pulls_is_asked_again() {
     let registry = ModelServer::start_anywhere(move |_| Answer::raw(429, &limited));
     let mut manifest = manifest(json!({"url": registry.url}), &[("agent", "solve()")]);
     manifest["tasks"][0]["image"] = format!("127.0.0.1:{}/shop:1", registry.port).into();
-    let (_project, run) = run(&manifest, &[]);
+    let (_project, run) = run(&manifest, &["--wait", "8s"]);
     assert_reason(&run, "agent", "error", "limits pulls");
-    assert_eq!(run.stderr.matches("trying riddle again").count(), 2, "{}", run.stderr);
+    assert_eq!(run.stderr.matches("trying riddle again").count(), 3, "{}", run.stderr);
 }

@@ -46,6 +46,10 @@ impl Dialect for Anthropic {
         })
     }
 
+    fn read_model_turn(&self, turn: &[Value]) -> Vec<Part> {
+        turn.iter().flat_map(|message| read_content(&message["content"], read_block)).collect()
+    }
+
     fn write_request(&self, request: &Request) -> Value {
         let (system, rest) = split_system(&request.messages);
         let tools = request.tools.iter();
@@ -79,10 +83,17 @@ impl Dialect for Anthropic {
 
     fn read_reply(&self, body: &Value) -> Option<Reply> {
         body["content"].as_array()?;
+        let (parts, word) = (read_content(&body["content"], read_block), string(&body["stop_reason"]));
+        let tokens = self.read_tokens(&body["usage"]);
+        let mut reply = Reply { parts, stop: Some(read_stop(word)), tokens, ..Reply::default() };
+        reply.ends_with(word);
+        Some(reply)
+    }
+
+    fn read_tokens(&self, usage: &Value) -> Tokens {
         let mut tokens = Tokens::default();
-        update_tokens(&mut tokens, &body["usage"]);
-        let stop = Some(read_stop(string(&body["stop_reason"])));
-        Some(Reply { parts: read_content(&body["content"], read_block), stop, tokens, ..Reply::default() })
+        update_tokens(&mut tokens, usage);
+        tokens
     }
 
     fn write_reply(&self, reply: &Reply, envelope: &Envelope) -> Value {
@@ -104,8 +115,7 @@ impl Dialect for Anthropic {
         match string(&event["type"]) {
             "message_start" => {
                 // Its output count is a placeholder. So is an input of zero, as GLM-5 sends.
-                let mut tokens = Tokens::default();
-                update_tokens(&mut tokens, &event["message"]["usage"]);
+                let tokens = self.read_tokens(&event["message"]["usage"]);
                 if tokens.input > Some(0) || tokens.cached > Some(0) {
                     assembly.reply.tokens = Tokens { output: None, ..tokens };
                 }
@@ -131,6 +141,7 @@ impl Dialect for Anthropic {
             "message_delta" => {
                 update_tokens(&mut assembly.reply.tokens, &event["usage"]);
                 assembly.reply.stop = delta["stop_reason"].as_str().map(read_stop).or(assembly.reply.stop);
+                assembly.reply.ends_with(string(&delta["stop_reason"]));
             }
             "message_stop" => {
                 assembly.reply.stop.get_or_insert(StopReason::Finished);
@@ -311,6 +322,8 @@ fn write_stop(reply: &Reply) -> &'static str {
 fn update_tokens(tokens: &mut Tokens, usage: &Value) {
     let written = usage["cache_creation_input_tokens"].as_u64().filter(|written| *written > 0);
     tokens.cache_write = tokens.cache_write.max(written);
+    let for_an_hour = usage["cache_creation"]["ephemeral_1h_input_tokens"].as_u64().filter(|it| *it > 0);
+    tokens.cache_write_1h = tokens.cache_write_1h.max(for_an_hour).min(tokens.cache_write);
     tokens.cost = read_cost(usage).or(tokens.cost);
     let written = tokens.cache_write.unwrap_or(0);
     tokens.input =

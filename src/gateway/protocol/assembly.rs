@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::odd_ending;
 use crate::gateway::conversation::{Part, Reply, StopReason};
 
 #[derive(Default)]
@@ -84,6 +85,13 @@ impl Assembly {
 }
 
 impl Reply {
+    /// Notes the provider's `word` for its ending. A reply that calls a tool needs no more excuse.
+    pub(super) fn ends_with(&mut self, word: &str) {
+        if self.stop == Some(StopReason::Finished) && !self.calls_tools() {
+            self.odd_ending = self.odd_ending.take().or_else(|| odd_ending(word));
+        }
+    }
+
     /// Gives every call the id and the JSON arguments that some servers leave out.
     pub(in crate::gateway) fn fill_in_calls(&mut self) {
         for part in &mut self.parts {

@@ -10,7 +10,7 @@ use super::{
 use crate::gateway::conversation::{
     Failure, Message, Part, Reply, Request, Speaker, StopReason, Tokens, ToolChoice,
 };
-use crate::gateway::quirks::{BROKE_DOWN, CACHE_READS, CACHE_WRITES, FILTERED};
+use crate::gateway::quirks::{BROKE_DOWN, CACHE_READS, CACHE_WRITES, FILTERED, HOUR_CACHE_WRITES};
 
 pub struct Chat;
 
@@ -38,6 +38,10 @@ impl Dialect for Chat {
             answer_schema: body["response_format"]["json_schema"].get("schema").cloned(),
             stream: body["stream"] == true,
         })
+    }
+
+    fn read_model_turn(&self, turn: &[Value]) -> Vec<Part> {
+        turn.iter().flat_map(read_parts).collect()
     }
 
     fn write_request(&self, request: &Request) -> Value {
@@ -76,7 +80,18 @@ impl Dialect for Chat {
             return None;
         }
         let parts = read_parts(&choice["message"]);
-        Some(Reply { parts, stop: Some(stop), tokens: read_tokens(&body["usage"]), ..Reply::default() })
+        let tokens = self.read_tokens(&body["usage"]);
+        let mut reply = Reply { parts, stop: Some(stop), tokens, ..Reply::default() };
+        note_refusal(&choice["message"], &mut reply);
+        reply.ends_with(string(&choice["finish_reason"]));
+        Some(reply)
+    }
+
+    fn read_tokens(&self, usage: &Value) -> Tokens {
+        let count = |places: &[&str]| places.iter().find_map(|place| usage.pointer(place)?.as_u64());
+        let names = ["prompt_tokens", "completion_tokens"];
+        let tokens = read_inclusive_tokens(usage, names, count(CACHE_READS), count(CACHE_WRITES));
+        Tokens { cache_write_1h: count(HOUR_CACHE_WRITES).min(tokens.cache_write), ..tokens }
     }
 
     fn write_reply(&self, reply: &Reply, envelope: &Envelope) -> Value {
@@ -87,7 +102,7 @@ impl Dialect for Chat {
 
     fn read_event(&self, event: &Value, assembly: &mut Assembly) {
         if event["usage"].is_object() {
-            assembly.reply.tokens = read_tokens(&event["usage"]);
+            assembly.reply.tokens = self.read_tokens(&event["usage"]);
         }
         let is_first = |choice: &&Value| choice["index"].as_u64().unwrap_or(0) == 0;
         let Some(choice) = items(&event["choices"]).iter().find(is_first) else { return };
@@ -97,6 +112,7 @@ impl Dialect for Chat {
             assembly.text(part.body());
         }
         assembly.text(string(&delta["refusal"]));
+        note_refusal(delta, &mut assembly.reply);
         for call in items(&delta["tool_calls"]) {
             let slot = call["index"].as_u64().unwrap_or(0);
             let (id, name) = (string(&call["id"]), string(&call["function"]["name"]));
@@ -113,6 +129,7 @@ impl Dialect for Chat {
         }
         if let Some(reason) = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty()) {
             assembly.reply.stop = read_stop(reason);
+            assembly.reply.ends_with(reason);
             assembly.ended = assembly.reply.stop.is_none();
         }
     }
@@ -179,6 +196,12 @@ fn read_parts(message: &Value) -> Vec<Part> {
         Part::call(string(&call["id"]), string(&function["name"]), arguments_text(&function["arguments"]))
     }));
     parts
+}
+
+fn note_refusal(message: &Value, reply: &mut Reply) {
+    if !string(&message["refusal"]).is_empty() {
+        reply.odd_ending = Some("refusal".into());
+    }
 }
 
 fn read_reasoning(message: &Value) -> &str {
@@ -276,16 +299,6 @@ fn write_stop(reply: &Reply) -> &'static str {
         _ if reply.calls_tools() => "tool_calls",
         _ => "stop",
     }
-}
-
-fn read_tokens(usage: &Value) -> Tokens {
-    let count = |places: &[&str]| places.iter().find_map(|place| usage.pointer(place)?.as_u64());
-    read_inclusive_tokens(
-        usage,
-        ["prompt_tokens", "completion_tokens"],
-        count(CACHE_READS),
-        count(CACHE_WRITES),
-    )
 }
 
 fn write_tokens(tokens: Tokens) -> Option<Value> {

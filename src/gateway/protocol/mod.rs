@@ -17,14 +17,19 @@ pub(super) use opaque::{Opaque, history_field, model_turns};
 pub(super) use stream_writer::StreamWriter;
 
 use super::conversation::{Failure, FailureKind, Message, Part, Reply, Request, Speaker, Tokens, Tool};
+use super::quirks::FINISHED;
+use super::refusal::excerpt;
 use crate::manifest::Protocol;
 
 pub(super) trait Dialect: Sync {
     fn read_request(&self, body: &Value) -> Result<Request, Failure>;
+    /// What the model said and called, in one of its turns in a request's history.
+    fn read_model_turn(&self, turn: &[Value]) -> Vec<Part>;
     /// All but `model`.
     fn write_request(&self, request: &Request) -> Value;
     /// `None` if the body is no reply of this protocol.
     fn read_reply(&self, body: &Value) -> Option<Reply>;
+    fn read_tokens(&self, usage: &Value) -> Tokens;
     fn write_reply(&self, reply: &Reply, envelope: &Envelope) -> Value;
     fn read_event(&self, event: &Value, assembly: &mut Assembly);
     fn write_events(&self, step: Step, reply: &Reply, envelope: &Envelope) -> Vec<Value>;
@@ -117,6 +122,11 @@ fn arguments_text(arguments: &Value) -> String {
     }
 }
 
+/// A provider's word for a reply's ending, unless it is a known word for success.
+fn odd_ending(word: &str) -> Option<String> {
+    (!FINISHED.contains(&word.to_lowercase().as_str())).then(|| excerpt(word))
+}
+
 fn read_speaker(role: &Value) -> Speaker {
     match string(role) {
         "system" | "developer" => Speaker::System,
@@ -167,6 +177,7 @@ fn read_inclusive_tokens(
         cached,
         output: output.map(|output| output.max(rest.unwrap_or(0))),
         cache_write: written.min(input).filter(|written| *written > 0),
+        cache_write_1h: None,
         cost: read_cost(usage),
     }
 }

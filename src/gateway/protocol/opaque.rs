@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use super::{dialect, items, string};
-use crate::gateway::conversation::{Part, Speaker};
+use crate::gateway::conversation::Part;
 use crate::gateway::quirks::OPAQUE_FIELDS;
 use crate::manifest::Protocol;
 
@@ -41,11 +41,8 @@ pub fn model_turns(protocol: Protocol, history: &[Value]) -> Vec<(Range<usize>, 
     let (mut turns, mut end) = (Vec::new(), 0);
     for turn in history.chunk_by(is_one_turn) {
         end += turn.len();
-        if is_models(&turn[0])
-            && let Ok(read) = dialect(protocol).read_request(&json!({history_field(protocol): turn}))
-        {
-            let said = read.messages.into_iter().filter(|message| message.role == Speaker::Assistant);
-            turns.push((end - turn.len()..end, said.flat_map(|message| message.parts).collect()));
+        if is_models(&turn[0]) {
+            turns.push((end - turn.len()..end, dialect(protocol).read_model_turn(turn)));
         }
     }
     turns
@@ -108,9 +105,10 @@ impl Opaque {
     }
 
     /// One of the model's turns with all this in its place. `None` if it lacks nothing.
-    pub fn restore(&self, protocol: Protocol, turn: &[Value]) -> Option<Vec<Value>> {
+    /// `places` say where the agent has put each of the reply's calls.
+    pub fn restore(&self, protocol: Protocol, turn: &[Value], places: &[usize]) -> Option<Vec<Value>> {
         match protocol {
-            Protocol::OpenaiChat => Some(vec![self.restore_message(&turn[0])?]),
+            Protocol::OpenaiChat => Some(vec![self.restore_message(&turn[0], places)?]),
             Protocol::Anthropic => Some(vec![self.restore_blocks(&turn[0])?]),
             Protocol::OpenaiResponses => self.restore_items(turn),
         }
@@ -150,7 +148,7 @@ impl Opaque {
         }
     }
 
-    fn restore_message(&self, message: &Value) -> Option<Value> {
+    fn restore_message(&self, message: &Value, places: &[usize]) -> Option<Value> {
         let mut restored = message.clone();
         // A translation gives reasoning our name for it, which need not be the provider's.
         if self.fields.get("reasoning") == message.get("reasoning_content")
@@ -160,6 +158,7 @@ impl Opaque {
         }
         opaque_fields(&self.fields).for_each(|(name, value)| restored[name] = value.clone());
         for (place, fields) in &self.pieces {
+            let place = places.get(*place).unwrap_or(place);
             let call = restored.get_mut("tool_calls").and_then(|calls| calls.get_mut(place));
             if let Some(call) = call.filter(|call| call.is_object()) {
                 opaque_fields(fields).for_each(|(name, value)| call[name] = value.clone());
@@ -182,7 +181,7 @@ impl Opaque {
             let last = blocks.iter().rposition(|block| !is_thinking(block)).unwrap_or(blocks.len());
             blocks.insert(last.min(*place), block.clone());
         }
-        Some(json!({"role": "assistant", "content": blocks}))
+        Some(Value::from_iter([("role", Value::from("assistant")), ("content", blocks.into())]))
     }
 
     fn restore_items(&self, turn: &[Value]) -> Option<Vec<Value>> {

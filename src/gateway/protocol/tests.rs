@@ -93,6 +93,35 @@ fn a_reply_survives_every_protocol_streamed_or_not() {
 }
 
 #[test]
+fn only_a_known_word_says_that_the_model_has_finished() {
+    let said =
+        |kind: &str, field: &str| json!([{"type": "message", "content": [{"type": kind, field: "Hi"}]}]);
+    let text = json!([{"type": "text", "text": "Hi"}]);
+    let rows = [
+        (OpenaiChat, json!({"choices": [{"message": {"content": "Hi"}, "finish_reason": "STOP"}]}), None),
+        (
+            OpenaiChat,
+            json!({"choices": [{"message": {"content": "Hi"}, "finish_reason": "SPII"}]}),
+            Some("SPII"),
+        ),
+        (Anthropic, json!({"content": text, "stop_reason": "end_turn"}), None),
+        (Anthropic, json!({"content": text, "stop_reason": "pause_turn"}), Some("pause_turn")),
+        (OpenaiResponses, json!({"output": said("output_text", "text"), "status": "completed"}), None),
+        (OpenaiResponses, json!({"output": said("output_text", "text"), "status": "failed"}), Some("failed")),
+        (
+            OpenaiResponses,
+            json!({"output": said("refusal", "refusal"), "status": "completed"}),
+            Some("refusal"),
+        ),
+    ];
+    for (protocol, body, odd) in rows {
+        assert_eq!(dialect(protocol).read_reply(&body).unwrap().odd_ending.as_deref(), odd, "{body}");
+    }
+    let streamed = json!({"type": "message_delta", "delta": {"stop_reason": "sensitive"}});
+    assert!(assemble(Anthropic, &[streamed]).interruption().is_some());
+}
+
+#[test]
 fn claude_codes_request_suits_a_strict_chat_template() {
     let picture =
         json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA"}});
@@ -217,7 +246,13 @@ fn anthropic_usage_is_joined_from_both_ends_of_a_stream() {
     ];
     assert_eq!(
         assemble(Anthropic, &stream).tokens,
-        Tokens { input: Some(25), cached: Some(70), output: Some(9), cache_write: Some(20), cost: None }
+        Tokens {
+            input: Some(25),
+            cached: Some(70),
+            output: Some(9),
+            cache_write: Some(20),
+            ..Tokens::default()
+        }
     );
     assert_eq!(assemble(Anthropic, &stream[..1]).tokens.output, None);
 }

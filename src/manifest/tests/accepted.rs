@@ -149,7 +149,7 @@ fn agents_run_with_every_model_or_their_own() {
     let big = &plan.models[0];
     assert_eq!((&*big.model, big.key_env.as_deref()), ("big", Some("KEY")));
     assert_eq!(json!(big.params), json!({"temperature": 0.2, "stop": ["1"]}));
-    assert_eq!(big.price, Some(Price { input: 1.0, cached: 1.0, output: 3.2, cache_write: None }));
+    assert_eq!(big.price, Some(Price { input: 1.0, cached: 1.0, output: 3.2, ..Price::default() }));
 }
 
 #[test]

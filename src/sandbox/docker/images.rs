@@ -96,7 +96,7 @@ async fn pull(client: bollard::Docker, name: &str) -> Result<ImageInspect> {
         let is_limited = why.to_lowercase().replace(' ', "").contains("toomanyrequests");
         let problem = missing(why);
         if is_limited {
-            problem.help("the registry limits pulls: try later, or run `docker login`").transient()
+            problem.help("the registry limits pulls: try later, or run `docker login`").throttled()
         } else {
             problem
         }

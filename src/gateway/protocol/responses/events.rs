@@ -2,9 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{
-    Responses, item_id, output_text, read_output, read_stop, read_tokens, summary_text, tools, write_item,
-};
+use super::{Responses, item_id, output_text, read_ending, read_output, summary_text, tools, write_item};
 use crate::gateway::conversation::{Part, Reply, StopReason, ToolKind};
 use crate::gateway::protocol::{Assembly, Dialect, Envelope, Step, items, string};
 
@@ -45,8 +43,7 @@ pub fn read(event: &Value, assembly: &mut Assembly) {
             if assembly.reply.parts.is_empty() {
                 assembly.reply.parts.extend(items(&response["output"]).iter().flat_map(read_output));
             }
-            assembly.reply.stop = Some(read_stop(response));
-            assembly.reply.tokens = read_tokens(&response["usage"]);
+            read_ending(response, &mut assembly.reply);
             assembly.ended = true;
         }
         _ => {}

@@ -64,6 +64,10 @@ impl Dialect for Responses {
         })
     }
 
+    fn read_model_turn(&self, turn: &[Value]) -> Vec<Part> {
+        turn.iter().filter_map(read_item).flat_map(|message| message.parts).collect()
+    }
+
     fn write_request(&self, request: &Request) -> Value {
         let (system, rest) = split_system(&request.messages);
         // `strict` is on unless turned off, and most agents' schemas do not meet it.
@@ -96,12 +100,15 @@ impl Dialect for Responses {
 
     fn read_reply(&self, body: &Value) -> Option<Reply> {
         let output = body["output"].as_array()?.iter().flat_map(read_output);
-        Some(Reply {
-            parts: output.collect(),
-            stop: Some(read_stop(body)),
-            tokens: read_tokens(&body["usage"]),
-            ..Reply::default()
-        })
+        let mut reply = Reply { parts: output.collect(), ..Reply::default() };
+        read_ending(body, &mut reply);
+        Some(reply)
+    }
+
+    fn read_tokens(&self, usage: &Value) -> Tokens {
+        let [cached, written] =
+            ["cached_tokens", "cache_write_tokens"].map(|name| usage["input_tokens_details"][name].as_u64());
+        read_inclusive_tokens(usage, ["input_tokens", "output_tokens"], cached, written)
     }
 
     fn write_reply(&self, reply: &Reply, envelope: &Envelope) -> Value {
@@ -251,16 +258,14 @@ fn output_text(text: &str) -> Value {
     json!({"type": "output_text", "text": text, "annotations": []})
 }
 
-fn read_stop(response: &Value) -> StopReason {
-    match string(&response["incomplete_details"]["reason"]) {
+fn read_ending(response: &Value, reply: &mut Reply) {
+    reply.tokens = Responses.read_tokens(&response["usage"]);
+    reply.stop = Some(match string(&response["incomplete_details"]["reason"]) {
         "content_filter" => StopReason::Refused,
         _ if response["status"] == "incomplete" => StopReason::Length,
         _ => StopReason::Finished,
-    }
-}
-
-fn read_tokens(usage: &Value) -> Tokens {
-    let [cached, written] =
-        ["cached_tokens", "cache_write_tokens"].map(|name| usage["input_tokens_details"][name].as_u64());
-    read_inclusive_tokens(usage, ["input_tokens", "output_tokens"], cached, written)
+    });
+    let mut blocks = items(&response["output"]).iter().flat_map(|item| items(&item["content"]));
+    let refuses = blocks.any(|block| block["type"] == "refusal");
+    reply.ends_with(if refuses { "refusal" } else { string(&response["status"]) });
 }

@@ -1,0 +1,111 @@
+//! One request on its way to the provider: completed, and mended where it is refused.
+
+use std::sync::Arc;
+
+use hyper::HeaderMap;
+use serde_json::Value;
+
+use super::clock::Clock;
+use super::conversation::{FailureKind, Request};
+use super::fields::{self, Mend};
+use super::memory::{Memory, Restored};
+use super::protocol::{dialect, history_field};
+use super::provider::{Provider, Setback};
+use super::upstream::{self, Answer};
+use crate::event::ModelState;
+
+/// A request in the provider's protocol, and the ways in which it may still be changed.
+pub(super) struct Outgoing<'a> {
+    provider: &'a Arc<Provider>,
+    body: Value,
+    headers: HeaderMap,
+    untried: Vec<Mend>,
+    made: Vec<Mend>,
+    restored: Restored,
+}
+
+impl<'a> Outgoing<'a> {
+    pub fn new(
+        provider: &'a Arc<Provider>,
+        request: &Request,
+        verbatim: Option<Value>,
+        headers: HeaderMap,
+    ) -> Self {
+        let translated = verbatim.is_none();
+        let mut body = verbatim.unwrap_or_else(|| dialect(provider.model.protocol).write_request(request));
+        let mut untried = fields::force(&provider.model, provider.habits, translated, &mut body);
+        let mut made = provider.mends.lock().unwrap().clone();
+        made.retain(|mend| untried.contains(mend));
+        untried.retain(|mend| !made.contains(mend));
+        let mut outgoing = Self { provider, body, headers, untried, made, restored: Restored::default() };
+        outgoing.mend_again();
+        outgoing
+    }
+
+    pub fn restore(&mut self, memory: &Memory) {
+        let protocol = self.provider.model.protocol;
+        if let Some(history) = self.history() {
+            self.restored = memory.restore(protocol, history);
+            self.mend_again();
+        }
+    }
+
+    fn history(&mut self) -> Option<&mut Vec<Value>> {
+        self.body.get_mut(history_field(self.provider.model.protocol))?.as_array_mut()
+    }
+
+    fn mend_again(&mut self) {
+        self.made.iter().for_each(|mend| _ = mend.apply(&mut self.body));
+    }
+
+    /// One attempt, and one more for each mend that a refusal calls for.
+    pub async fn send(&mut self, clock: &Clock) -> Result<Answer, Setback> {
+        let mut refused_history: Option<Setback> = None;
+        loop {
+            let setback = match self.attempt(clock).await {
+                Ok(answer) => {
+                    self.provider.note_reply();
+                    self.learn(refused_history.map(|setback| setback.failure.message));
+                    return Ok(answer);
+                }
+                Err(setback) if setback.failure.kind == FailureKind::Rejected => setback,
+                Err(setback) => return Err(setback),
+            };
+            let helps = |mend: &Mend| mend.answers(&setback.failure) && mend.apply(&mut self.body);
+            if let Some(place) = self.untried.iter().position(helps) {
+                self.made.push(self.untried.remove(place));
+            } else if !self.restored.is_empty() {
+                let restored = std::mem::take(&mut self.restored);
+                self.history().into_iter().for_each(|history| restored.undo(history));
+                self.mend_again();
+                refused_history = Some(setback);
+            } else {
+                // A second refusal may be only for the lack of what was taken out.
+                return Err(refused_history.unwrap_or(setback));
+            }
+        }
+    }
+
+    fn learn(&self, refused_history: Option<String>) {
+        let mut known = self.provider.mends.lock().unwrap();
+        for mend in self.made.iter().filter(|mend| mend.is_lasting()) {
+            if !known.contains(mend) {
+                known.push(*mend);
+            }
+        }
+        if let Some(cause) = refused_history {
+            self.provider.said_it_forgets.call_once(|| self.provider.announce(ModelState::Forgets { cause }));
+        }
+    }
+
+    async fn attempt(&self, clock: &Clock) -> Result<Answer, Setback> {
+        let provider = self.provider;
+        let slot = provider.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
+        if let Some(refusal) = provider.refusal.get() {
+            return Err(refusal.clone().into());
+        }
+        let serving = clock.serving();
+        let response = provider.send(&self.body, &self.headers).await?;
+        Ok(upstream::read(provider, response, self.body["stream"] == true, slot, serving).await?)
+    }
+}
