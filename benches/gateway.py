@@ -29,6 +29,7 @@ PIECES = 20
 PIECE_GAP_SECONDS = 0.02
 CHAT = "/v1/chat/completions"
 PATHS = {"passed through": CHAT, "from Anthropic": "/v1/messages", "from Responses": "/v1/responses"}
+TURNS = 100
 USAGE = {"prompt_tokens": 1, "completion_tokens": 1}
 
 
@@ -43,8 +44,10 @@ class Provider(BaseHTTPRequestHandler):
         if re.search(rb'"stream": ?true', body[-200:]):
             self.stream()
             return
-        choice = {"message": {"role": "assistant", "content": "Done"}, "finish_reason": "stop"}
-        reply = json.dumps({"choices": [choice], "usage": USAGE}).encode()
+        asked = re.search(rb"Take step (\d+)", body[-200:])
+        message = step(int(asked[1]), True)[0] if asked else {"role": "assistant", "content": "Done"}
+        choice = {"message": message, "finish_reason": "stop"}
+        reply = json.dumps({"choices": [choice], "usage": USAGE, "size": len(body)}).encode()
         self.send_header("content-type", "application/json")
         self.send_header("content-length", str(len(reply)))
         self.end_headers()
@@ -69,6 +72,20 @@ def request_body(path: str, kilobytes: int, stream: bool) -> bytes:
     messages = [{"role": ("user", "assistant")[turn % 2], "content": f"{turn:4} " * 200} for turn in turns]
     field = "input" if path.endswith("responses") else "messages"
     return json.dumps({"model": "m", field: messages, "stream": stream}).encode()
+
+
+def step(turn: int, with_reasoning: bool) -> list[dict[str, object]]:
+    """A tool call with 1 kB of reasoning, and its result of 1 kB."""
+    function = {"name": "shell", "arguments": json.dumps({"command": f"cat src/module_{turn}.py"})}
+    call: dict[str, object] = {"role": "assistant", "tool_calls": [{"id": f"c{turn}", "function": function}]}
+    if with_reasoning:
+        call["reasoning_content"] = f"{turn:4} " * 200
+    return [call, {"role": "tool", "tool_call_id": f"c{turn}", "content": f"{turn:4} " * 200}]
+
+
+def history_body(with_reasoning: bool) -> bytes:
+    steps = [message for turn in range(TURNS) for message in step(turn, with_reasoning)]
+    return json.dumps({"model": "m", "messages": [{"role": "user", "content": "Go"}, *steps]}).encode()
 
 
 def post(connection: http.client.HTTPConnection, path: str, body: bytes) -> http.client.HTTPResponse:
@@ -98,18 +115,30 @@ def piece_delays_ms(connection: http.client.HTTPConnection, path: str, body: byt
 def measure(provider: str) -> None:
     direct = http.client.HTTPConnection(provider)
     gateway = http.client.HTTPConnection(os.environ["ANTHROPIC_BASE_URL"].removeprefix("http://"))
-    cases = [("1 kB request", 1, False), ("100 kB request", 100, False), ("piece of a stream", 1, True)]
     rows = []
-    for case, kilobytes, stream in cases:
+
+    def compare(name: str, path: str, plain: bytes, body: bytes, stream: bool = False) -> None:
         sample, repeats = (piece_delays_ms, STREAMS) if stream else (round_trip_ms, REQUESTS)
+        without: list[float] = []
+        through: list[float] = []
+        for _ in range(repeats):
+            without += sample(direct, CHAT, plain)
+            through += sample(gateway, path, body)
+        rows.append([name, statistics.median(without), statistics.median(through)])
+
+    cases = [("1 kB request", 1, False), ("100 kB request", 100, False), ("piece of a stream", 1, True)]
+    for case, kilobytes, stream in cases:
         for route, path in PATHS.items():
             plain, body = request_body(CHAT, kilobytes, stream), request_body(path, kilobytes, stream)
-            without: list[float] = []
-            through: list[float] = []
-            for _ in range(repeats):
-                without += sample(direct, CHAT, plain)
-                through += sample(gateway, path, body)
-            rows.append([f"{case}, {route}", statistics.median(without), statistics.median(through)])
+            compare(f"{case}, {route}", path, plain, body, stream)
+    for turn in range(TURNS):
+        asking = {"messages": [{"role": "user", "content": f"Take step {turn}"}]}
+        post(gateway, CHAT, json.dumps(asking).encode()).read()
+    whole = history_body(True)
+    compare(f"{TURNS} turns, 230 kB with their reasoning", CHAT, whole, whole)
+    compare(f"{TURNS} turns, their reasoning put back", CHAT, whole, history_body(False))
+    if not json.load(post(gateway, CHAT, history_body(False)))["size"] > 2000 * TURNS:
+        sys.exit("the reasoning was not put back")
     Path("rows.json").write_text(json.dumps(rows) + "\n")
     print(json.dumps(rows))
 

@@ -225,6 +225,8 @@ fn a_restricted_namespace_that_enforces_policy_needs_no_waiver() {
     manifest["defaults"] =
         json!({ "limits": { "memory": "300MiB", "cpus": 0.5 }, "mounts": ["note:/tmp/note"] });
     manifest["tasks"][0]["image"] = "test/debian:1".into();
+    // It is never called, but the pod has to outlast a wait for it.
+    manifest["models"] = json!({ "m": { "url": "http://127.0.0.1:1/v1" } });
 
     let mut held = Held::start(&project, &namespace, manifest);
     let pod = held.pod(&[]);
@@ -236,7 +238,7 @@ fn a_restricted_namespace_that_enforces_policy_needs_no_waiver() {
     let spec = &pod["spec"];
     let limits = json!({ "cpu": "500m", "memory": "314572800" });
     assert_eq!(spec["containers"][0]["resources"], json!({ "limits": limits, "requests": limits }));
-    assert!(spec["activeDeadlineSeconds"].as_u64().unwrap() > 600);
+    assert!(spec["activeDeadlineSeconds"].as_u64().unwrap() > 6 * 3600 + 600);
     assert_eq!(spec["nodeSelector"]["kubernetes.io/hostname"], "node");
     assert_eq!(spec["tolerations"][0]["key"], "agents");
     assert_eq!(spec["imagePullSecrets"], json!([{ "name": "registry" }]));

@@ -5,6 +5,9 @@ use serde_json::Value;
 
 /// A [`Part`] follows it, as JSON, and then the command of the agent that is to be driven, if any.
 pub const ROLE: &str = "__agent";
+/// A header that has the gateway take a reply as a stream, and hand it over whole. A long reply that is not
+/// streamed looks like a hang, to the gateway and to proxies.
+pub const GATHER: &str = "veridiff-gather";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

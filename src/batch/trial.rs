@@ -78,7 +78,10 @@ impl Batch {
             let before = self.availability(trial);
             let steps = trial::advance(&self.resources, trial, prepared, folder, installer);
             let outcome = without_panic(self.resources.events.reporting(&trial.id, steps)).await;
-            let may_restart = folder.checkpoint.next == Next::Agent && restarts < MOST_RESTARTS;
+            let traffic = folder.checkpoint.facts.traffic.as_ref();
+            let failed_alone = traffic.is_some_and(|traffic| traffic.could_go_on);
+            let may_restart =
+                folder.checkpoint.next == Next::Agent && !failed_alone && restarts < MOST_RESTARTS;
             match outcome {
                 Err(problem) if backoff.again(&problem).await => {}
                 Ok(()) if may_restart && self.model_came_back(trial, before).await => {

@@ -3,14 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hyper::HeaderMap;
-use serde_json::Value;
-
 use super::clock::{Clock, Reading};
 use super::conversation::{Failure, FailureKind, Reply, Request};
 use super::ledger::Ticket;
 use super::outage::{Availability, LONG_RETRY_AFTER};
-use super::outgoing::Outgoing;
+use super::outgoing::{Form, Outgoing};
 use super::provider::{Provider, Setback};
 use super::replay::Recorded;
 use super::session::Account;
@@ -26,13 +23,11 @@ const RETRIES_BEFORE_PROBING: u32 = 3;
 const LONGEST_BUSY: Duration = Duration::from_secs(600);
 
 /// A whole answer and a failure are entered in the ledger. A stream is left for its reader to enter.
-/// `verbatim` is the request's body, if that is already in the provider's protocol.
 pub(super) async fn ask(
     account: &Account,
     request: &Request,
     size: usize,
-    verbatim: Option<Value>,
-    headers: HeaderMap,
+    form: Form,
 ) -> Result<(Ticket, Answer), Failure> {
     let (ticket, recorded) = account.ledger().admit(request, size)?;
     let answer = match recorded {
@@ -40,7 +35,7 @@ pub(super) async fn ask(
         // The recorded call was never answered: the agent gave up on it or was stopped, and will be again.
         Some(_) => std::future::pending().await,
         None => {
-            let mut outgoing = Outgoing::new(&account.provider, request, verbatim, headers);
+            let mut outgoing = Outgoing::new(&account.provider, request, form);
             outgoing.restore(&account.ledger().memory);
             persist(account, ticket, outgoing).await
         }
@@ -77,12 +72,9 @@ async fn ask_plainly(
     clock: &Clock,
 ) -> Result<Reply, Setback> {
     loop {
-        match Outgoing::new(provider, &request, None, HeaderMap::new()).send(clock).await {
+        match Outgoing::new(provider, &request, Form::default()).send(clock).await {
             Ok(Answer::Whole(reply, _)) => return Ok(*reply),
-            Ok(Answer::Streamed(mut stream, _)) => {
-                while stream.next_event().await?.is_some() {}
-                return Ok(stream.assembly.reply);
-            }
+            Ok(Answer::Streamed(stream, _)) => return Ok(stream.gather().await?),
             // Its small limit may be below the reasoning budget in `params`.
             Err(Setback { failure, .. })
                 if failure.kind == FailureKind::Rejected

@@ -8,6 +8,7 @@ use crate::manifest::{Model, Protocol};
 
 /// The gateway adds this one to any streamed Chat Completions request.
 const USAGE_OPTION: &str = "stream_options";
+pub(super) const STREAM: &str = "stream";
 const CACHE: &str = "cache_control";
 const INCLUDE: &str = "include";
 const THINKING: &str = "thinking";
@@ -33,6 +34,8 @@ pub(super) enum Mend {
     FillReasoning,
     LeaveOut(&'static str),
     LeaveOutImages,
+    /// Where it was the gateway that asked for a stream.
+    StopStreaming,
 }
 
 /// Forces the model and its `params` on a request, and asks for usage, caching and reasoning.
@@ -49,7 +52,7 @@ pub(super) fn force(model: &Model, habits: Habits, translated: bool, body: &mut 
     let wants_cache = translated && model.protocol == Protocol::Anthropic
         || habits.caches_on_request && !blocks(body).any(|block| block.get(CACHE).is_some());
     let Some(fields) = body.as_object_mut() else { return Vec::new() };
-    if is_chat && fields.get("stream") == Some(&Value::Bool(true)) {
+    if is_chat && model.params.get(STREAM).or(fields.get(STREAM)) == Some(&Value::Bool(true)) {
         match fields.get_mut(USAGE_OPTION) {
             Some(Value::Object(options)) => options.insert("include_usage".into(), true.into()),
             _ => fields.insert(USAGE_OPTION.into(), json!({"include_usage": true})),
@@ -104,6 +107,7 @@ impl Mend {
                 Self::FillReasoning => wants_reasoning(),
                 Self::LeaveOut(REASONING | THINKING) if wants_reasoning() => false,
                 Self::LeaveOut(field) => names(field),
+                Self::StopStreaming => names(STREAM),
                 Self::LeaveOutImages => TAKES_NO_IMAGES.iter().any(|it| says(it) || original.contains(it)),
             }
     }
@@ -129,6 +133,7 @@ impl Mend {
                 let taken = messages(body).filter_map(|message| take(message, field)).count();
                 take(body, field).is_some() || taken > 0
             }
+            Self::StopStreaming => take(body, USAGE_OPTION).into_iter().chain(take(body, STREAM)).count() > 0,
             Self::LeaveOutImages => {
                 let note = json!({"type": "text", "text": "[an image, which this model cannot be shown]"});
                 let images = blocks(body).filter(|block| block["type"] == "image_url");

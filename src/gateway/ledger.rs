@@ -107,7 +107,6 @@ impl Ledger {
         let skipped = recorded.filter(|spent| spent.superseded && spent.round == self.round_number);
         skipped.for_each(|spent| self.meter.carry(spent));
         self.round.started = Some(Instant::now());
-        self.round.availability = self.provider.available();
         Ok(())
     }
 
@@ -134,6 +133,7 @@ impl Ledger {
         self.meter.requests = call;
         self.provider.meter.lock().unwrap().requests += 1;
         self.round.asked = true;
+        self.round.availability = self.provider.available();
         self.round.has_finished &= !has_tools;
 
         let new = self.recorder.request(round, call, request, size);
@@ -216,6 +216,7 @@ impl Ledger {
         let written = self.recorder.outcome(ticket.call, Err(failure));
         let _ = self.recorded(written);
         self.round.heard = true;
+        self.round.availability = self.provider.available();
         self.observer.losses.failed(ticket.has_tools, failure);
         if self.round.has_finished && !ticket.has_tools && failure.kind != FailureKind::Unrecorded {
             return;

@@ -18,7 +18,7 @@ use crate::event::{Event, Events, ModelState};
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(60)];
 /// A probe gets as long as the wait, within these.
 const PROBE_TIMEOUT: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(120)];
-/// A provider that asks for a longer wait is taken at its word, with no probe.
+/// A provider that asks for a longer wait is taken at its word, unless it answers a probe.
 pub(super) const LONG_RETRY_AFTER: Duration = Duration::from_secs(30);
 /// A time in a message names no zone, so it may be off by this much.
 const ZONE_DOUBT: Duration = Duration::from_secs(12 * 3600);
@@ -112,9 +112,13 @@ impl Provider {
     }
 
     async fn probe_until_back(self: &Arc<Self>, mut setback: Setback) -> Result<(), Failure> {
-        if setback.wait <= Some(LONG_RETRY_AFTER) {
-            let Some(again) = self.still_down(&setback).await else { return Ok(()) };
-            setback = again;
+        match self.probe().await {
+            Ok(()) => return Ok(()),
+            Err(again) if self.is_still_down(&setback, &again) => {
+                setback = Setback { wait: again.wait.or(setback.wait), ..again };
+            }
+            Err(_) if setback.wait > Some(LONG_RETRY_AFTER) => {}
+            Err(_) => return Ok(()),
         }
         let (started, longest, mut pause) = (Instant::now(), self.longest_wait(), PAUSES[0]);
         // Whether the pause has been announced, and if so, whether with a time for its end.
@@ -146,7 +150,7 @@ impl Provider {
             }
             sleep(pause.min(until_reset.unwrap_or(pause)).max(asked).min(left)).await;
             pause = (pause * 2).min(PAUSES[1]);
-            let Some(again) = self.still_down(&setback).await else {
+            let Some(again) = self.probe().await.err().filter(|it| self.is_still_down(&setback, it)) else {
                 self.announce(ModelState::Back { after: started.elapsed() });
                 return Ok(());
             };
@@ -163,12 +167,9 @@ impl Provider {
     }
 
     /// A provider that refuses the probe in a way of its own is up, and the next call will say more.
-    async fn still_down(self: &Arc<Self>, before: &Setback) -> Option<Setback> {
-        self.probe().await.err().filter(|Setback { failure, .. }| {
-            let is_own_refusal =
-                failure.kind == FailureKind::Rejected && failure.status != before.failure.status;
-            self.may_be_down(failure) && !is_own_refusal
-        })
+    fn is_still_down(&self, before: &Setback, Setback { failure, .. }: &Setback) -> bool {
+        let is_own_refusal = failure.kind == FailureKind::Rejected && failure.status != before.failure.status;
+        self.may_be_down(failure) && !is_own_refusal
     }
 
     async fn probe(self: &Arc<Self>) -> Result<(), Setback> {

@@ -14,30 +14,45 @@ use super::provider::{Provider, Setback};
 use super::upstream::{self, Answer};
 use crate::event::ModelState;
 
+/// How a request was put, beyond what it asks.
+#[derive(Default)]
+pub(super) struct Form {
+    /// Its body, if that is already in the provider's protocol.
+    pub verbatim: Option<Value>,
+    /// Those that the provider is to see.
+    pub headers: HeaderMap,
+    /// The reply is to be taken as a stream, and given whole.
+    pub gathers: bool,
+}
+
 /// A request in the provider's protocol, and the ways in which it may still be changed.
 pub(super) struct Outgoing<'a> {
     provider: &'a Arc<Provider>,
     body: Value,
     headers: HeaderMap,
+    gathers: bool,
     untried: Vec<Mend>,
     made: Vec<Mend>,
     restored: Restored,
 }
 
 impl<'a> Outgoing<'a> {
-    pub fn new(
-        provider: &'a Arc<Provider>,
-        request: &Request,
-        verbatim: Option<Value>,
-        headers: HeaderMap,
-    ) -> Self {
+    pub fn new(provider: &'a Arc<Provider>, request: &Request, form: Form) -> Self {
+        let Form { verbatim, headers, gathers } = form;
         let translated = verbatim.is_none();
         let mut body = verbatim.unwrap_or_else(|| dialect(provider.model.protocol).write_request(request));
+        if gathers {
+            body[fields::STREAM] = true.into();
+        }
         let mut untried = fields::force(&provider.model, provider.habits, translated, &mut body);
+        if gathers && !provider.model.params.contains_key(fields::STREAM) {
+            untried.push(Mend::StopStreaming);
+        }
         let mut made = provider.mends.lock().unwrap().clone();
         made.retain(|mend| untried.contains(mend));
         untried.retain(|mend| !made.contains(mend));
-        let mut outgoing = Self { provider, body, headers, untried, made, restored: Restored::default() };
+        let mut outgoing =
+            Self { provider, body, headers, gathers, untried, made, restored: Restored::default() };
         outgoing.mend_again();
         outgoing
     }
@@ -106,6 +121,11 @@ impl<'a> Outgoing<'a> {
         }
         let serving = clock.serving();
         let response = provider.send(&self.body, &self.headers).await?;
-        Ok(upstream::read(provider, response, self.body["stream"] == true, slot, serving).await?)
+        Ok(match upstream::read(provider, response, slot, serving).await? {
+            Answer::Streamed(stream, _) if self.gathers => {
+                Answer::Whole(Box::new(stream.gather().await?), None)
+            }
+            answer => answer,
+        })
     }
 }

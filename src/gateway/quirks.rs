@@ -164,6 +164,7 @@ const NEW_LIMIT: Habits = Habits { limit_field: Some("max_completion_tokens"), .
 const HABITS: &[(&str, &str, Habits)] = &[
     ("api.anthropic.com", "", Habits { key_header: Some("x-api-key"), ..PLAIN }),
     ("api.openai.com", "", NEW_LIMIT),
+    ("api.groq.com", "", NEW_LIMIT),
     (".openai.azure.com", "", Habits { key_header: Some("api-key"), ..NEW_LIMIT }),
     ("openrouter.ai", "anthropic/", Habits { caches_on_request: true, ..PLAIN }),
     ("api.z.ai", "", Habits { clears_thinking: true, ..OLD_LIMIT }),

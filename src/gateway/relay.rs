@@ -9,9 +9,11 @@ use tokio::sync::mpsc;
 use super::call::ask;
 use super::conversation::{Failure, FailureKind, Reply};
 use super::ledger::Ticket;
+use super::outgoing::Form;
 use super::protocol::{Envelope, StreamWriter, dialect};
 use super::session::Account;
 use super::upstream::{Answer, Event, Stream};
+use crate::guest::agent::GATHER;
 use crate::manifest::Protocol;
 
 /// Events that may wait for a slow agent before the provider is made to wait too.
@@ -37,8 +39,9 @@ pub(super) async fn relay(
         ));
     }
     let wants_usage = body["stream_options"]["include_usage"] == true;
-    let headers = passed_on(headers, same_protocol);
-    let (ticket, answer) = ask(account, &request, size, same_protocol.then_some(body), headers).await?;
+    let (gathers, headers) = (headers.contains_key(GATHER), passed_on(headers, same_protocol));
+    let form = Form { verbatim: same_protocol.then_some(body), headers, gathers };
+    let (ticket, answer) = ask(account, &request, size, form).await?;
     let envelope = Envelope {
         id: uuid::Uuid::new_v4().simple().to_string(),
         model: account.provider.model.model.clone(),

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use hyper::HeaderMap;
-
 use super::call::ask;
 use super::conversation::{Message, Request, Speaker, StopReason};
+use super::outgoing::Form;
 use super::refusal::excerpt;
 use super::relay::gather;
 use super::upstream::Answer;
@@ -93,7 +92,7 @@ impl Gateway {
         let account = &session.account;
         let request = Request { messages, ..Request::default() };
         let asking = async {
-            match ask(account, &request, size, None, HeaderMap::new()).await? {
+            match ask(account, &request, size, Form::default()).await? {
                 (_, Answer::Whole(reply, _)) => Ok(*reply),
                 (ticket, Answer::Streamed(stream, _)) => gather(account, ticket, *stream).await,
             }

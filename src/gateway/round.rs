@@ -22,7 +22,7 @@ pub(super) struct Round {
     /// The streams that lack only their usage.
     pub unbilled: TaskTracker,
     pub started: Option<Instant>,
-    /// The model's, when the round started.
+    /// The model's, when the latest call began or failed. A pause after that is why it went unanswered.
     pub availability: Availability,
     /// Whether the provider has so much as begun a reply.
     pub heard: bool,
@@ -72,7 +72,7 @@ impl Round {
                 "most of the agent's time went on waiting for a retry or for a `concurrency` slot".into(),
             );
         }
-        if timed_out && self.asked && !self.heard {
+        if timed_out && self.asked && !self.heard && now.streamed == 0 {
             return Some("the provider sent nothing before the agent's time ran out".into());
         }
         if timed_out && self.pace.wasted * 4 > own_time {

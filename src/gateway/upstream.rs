@@ -43,13 +43,18 @@ pub(super) struct Stream {
 pub(super) async fn read(
     provider: &Arc<Provider>,
     mut response: reqwest::Response,
-    asked_for_stream: bool,
     slot: OwnedSemaphorePermit,
     serving: Span,
 ) -> Result<Answer, Failure> {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-    if kind.contains("event-stream") || asked_for_stream && !kind.contains("json") {
-        let (assembly, frames) = Default::default();
+    let is_labelled = kind.contains("event-stream");
+    // Not every server says what it sends, or sends what it was asked for.
+    let mut body = Vec::from(response.chunk().await.map_err(lost)?.unwrap_or_default());
+    if is_labelled
+        || ["data:", "event:", "id:", ":"].iter().any(|it| body.trim_ascii_start().starts_with(it.as_bytes()))
+    {
+        let (assembly, mut frames) = (Assembly::default(), FrameReader::default());
+        frames.feed(&body);
         let mut stream = Stream {
             assembly,
             provider: provider.clone(),
@@ -69,7 +74,6 @@ pub(super) async fn read(
             }
         }
     }
-    let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(lost)? {
         body.extend(chunk);
         if body.len() > LARGEST_REPLY {
@@ -91,6 +95,18 @@ pub(super) async fn read(
 }
 
 impl Stream {
+    pub async fn gather(mut self: Box<Self>) -> Result<Reply, Failure> {
+        loop {
+            match self.next_event().await {
+                Ok(Some(_)) => {}
+                Ok(None) => return Ok(self.assembly.reply),
+                Err(failure) => {
+                    return Err(Failure { tokens: Some(Box::new(self.assembly.reply.tokens)), ..failure });
+                }
+            }
+        }
+    }
+
     /// Adds the next event to the assembly. `None`: the reply is whole.
     pub async fn next_event(&mut self) -> Result<Option<Event>, Failure> {
         loop {

@@ -101,6 +101,24 @@ fn talk_is_a_fake_completion_and_a_loop_is_cut_off() {
 }
 
 #[test]
+fn a_model_that_rambles_is_cut_off_and_one_that_cannot_stream_need_not() {
+    let piece = json!({"choices": [{"delta": {"content": "and so on ".repeat(20)}}]});
+    let server = in_turn(CHAT, vec![Answer::endless(&format!("data: {piece}\n\n"))]);
+    let mut manifest = with_model(json!(["builtin"]), server.model());
+    manifest["defaults"] = json!({"timeout": "3s"});
+    project("embedded").run(manifest).assert_verdict("builtin", "failed");
+    assert_eq!(server.requests()[0].body["stream"], true);
+
+    let server = ModelServer::start(CHAT, |request| match request.tool_results().len() {
+        _ if request.mentions("\"stream") => Answer::error(400, "Cannot use tools with stream"),
+        0 => Answer::call("shell", json!({"command": SOLVE})),
+        _ => Answer::text("Done."),
+    });
+    run(server.model()).assert_verdict("builtin", "complete");
+    assert_eq!(server.requests().len(), 3);
+}
+
+#[test]
 #[ignore = "needs Docker"]
 fn it_needs_nothing_of_the_image_but_a_shell() {
     let server = in_turn(CHAT, vec![Answer::call("shell", json!({"command": SOLVE})), Answer::text("Done.")]);

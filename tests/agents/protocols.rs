@@ -12,8 +12,16 @@ def receive(): return json.loads(sys.stdin.readline())
 def say(text): send(method="session/update", params={"update": {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}})
 
 print("a banner that is not JSON", flush=True)
-send(id=receive()["id"], result={"protocolVersion": 1})
+send(id=receive()["id"], result={"protocolVersion": 1, "authMethods": [{"id": "oauth-personal"}, {"id": "other-api-key"}, {"id": "openai-api-key"}]})
 new = receive()
+if sys.argv[1] == "end_turn":
+    locked = {"code": -32000, "message": "Authentication required"}
+    send(id=new["id"], error=locked)
+    send(id=receive()["id"], error=locked)
+    login = receive()
+    assert (login["method"], login["params"]) == ("authenticate", {"methodId": "openai-api-key"})
+    send(id=login["id"], result={})
+    new = receive()
 send(id=new["id"], result={"sessionId": "s"})
 prompt = receive()
 assert "greeting" in prompt["params"]["prompt"][0]["text"]

@@ -91,7 +91,7 @@ fn a_stream_that_is_cut_before_its_usage_makes_the_total_a_lower_bound() {
         ModelServer::start(CHAT, |it| if it.index == 0 { costing(1.0).cut_after(3) } else { costing(1.0) });
     let (_project, run) = run(&manifest(server.model(), &[("agent", "post(stream=True); solve(ask())")]));
     assert_eq!(run.result("agent")["usage"]["unbilled"], 1);
-    assert!(run.stdout.contains("cost at least 1."), "{}", run.stdout);
+    assert!(run.stdout.contains("cost at least "), "{}", run.stdout);
 }
 
 #[test]

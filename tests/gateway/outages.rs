@@ -184,6 +184,22 @@ fn a_request_for_which_a_busy_provider_has_no_room_is_tried_for_longer() {
 }
 
 #[test]
+fn a_long_wait_that_is_asked_of_one_request_pauses_no_other() {
+    let server = ModelServer::start(CHAT, |request| match request.mentions("huge") {
+        true => Answer::error(429, "tokens per minute").header("retry-after", "3600"),
+        false => Answer::text("Hi"),
+    });
+    let agents = [("huge", "ask('huge')"), ("small", "solve(ask())")];
+    let (_project, run) = run(&manifest(server.model(), &agents), &["--jobs", "1"]);
+    assert_reason(&run, "huge", "error", "3600 seconds");
+    assert!(
+        run.result("small")["verdict"] == "complete" && !run.stderr.contains("Waiting"),
+        "{}",
+        run.stderr
+    );
+}
+
+#[test]
 fn an_address_that_never_answered_is_waited_for_and_named_at_once() {
     // Its connections are accepted and dropped, as by a tunnel whose far end is gone.
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -10,6 +10,9 @@ use super::{Driven, Ending, Result, log, prompt, text};
 
 const VERSION: u64 = 1;
 const METHOD_NOT_FOUND: i64 = -32601;
+/// Words in a method of authentication that takes a key from the environment, and in one that needs a person.
+const BY_KEY: &[&str] = &["key", "env_var"];
+const BY_HAND: &[&str] = &["oauth", "browser", "login", "log in", "sign in"];
 
 pub fn play(mut agent: Command, workspace: &str) -> Result<Ending> {
     let Driven(child) = &mut Driven::start(agent.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
@@ -38,11 +41,12 @@ impl Connection {
             "clientCapabilities": { "fs": { "readTextFile": false, "writeTextFile": false }, "terminal": false },
             "clientInfo": { "name": "veridiff", "version": env!("CARGO_PKG_VERSION") },
         });
-        let spoken = self.call("initialize", hello)?["protocolVersion"].clone();
-        if spoken != VERSION {
+        let about = self.call("initialize", hello)?;
+        let spoken = &about["protocolVersion"];
+        if *spoken != VERSION {
             return Err(format!("it speaks version {spoken} of the protocol, not {VERSION}").into());
         }
-        let session = self.call("session/new", json!({ "cwd": workspace, "mcpServers": [] }))?;
+        let session = self.open_session(workspace, &about["authMethods"])?;
         Ok(
             match self.call("session/prompt", json!({ "sessionId": session["sessionId"], "prompt": prompt }))
             {
@@ -51,6 +55,18 @@ impl Connection {
                 Err(problem) => Ending::failed(problem),
             },
         )
+    }
+
+    /// Some agents open none until one of their `methods` of authentication has been chosen.
+    fn open_session(&mut self, workspace: &str, methods: &Value) -> Result<Value> {
+        let settings = json!({ "cwd": workspace, "mcpServers": [] });
+        let mut session = self.call("session/new", settings.clone());
+        for method in unattended(methods) {
+            if session.is_err() && self.call("authenticate", json!({ "methodId": method["id"] })).is_ok() {
+                session = self.call("session/new", settings.clone());
+            }
+        }
+        session
     }
 
     /// Sends a request, and serves the agent until it answers.
@@ -109,4 +125,15 @@ impl Connection {
         log(&format!("> {message}"));
         self.input.write_all(format!("{message}\n").as_bytes())
     }
+}
+
+/// The methods that need no person, those for a key first.
+fn unattended(methods: &Value) -> Vec<&Value> {
+    let says = |method: &Value, words: &[&str]| {
+        let about = ["id", "name", "type"].map(|field| text(&method[field])).join(" ").to_lowercase();
+        words.iter().any(|word| about.contains(word))
+    };
+    let all = methods.as_array().into_iter().flatten().filter(|method| method["type"] != "terminal");
+    let (by_key, others): (Vec<_>, Vec<_>) = all.partition(|method| says(method, BY_KEY));
+    by_key.into_iter().chain(others.into_iter().filter(|method| !says(method, BY_HAND))).collect()
 }

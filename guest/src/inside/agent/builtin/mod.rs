@@ -11,6 +11,7 @@ mod tools;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use veridiff_guest::agent::GATHER;
 
 use super::{Context, Ending, Result, exchange_json, log, prompt, text, variable};
 use named_files::NamedFiles;
@@ -116,8 +117,9 @@ impl Conversation {
             if self.calls_tools != Some(false) {
                 body["tools"] = tools::definitions();
             }
-            let request =
-                minreq::post(&self.url).with_header("Authorization", format!("Bearer {}", self.key));
+            let request = minreq::post(&self.url)
+                .with_header("Authorization", format!("Bearer {}", self.key))
+                .with_header(GATHER, "1");
             match exchange_json(request, &body) {
                 Ok(answer) if answer["choices"][0]["message"].is_object() => {
                     return Ok(answer["choices"][0].clone());
