@@ -1,9 +1,8 @@
 //! Posts each result to a URL, in the background. The URL holds a token, so no message quotes it.
 
 use std::collections::HashSet;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Response, StatusCode};
 use serde_json::Value;
 use tokio::sync::mpsc;
@@ -15,6 +14,7 @@ use super::notice::{Service, ending};
 use super::{one_line, web};
 use crate::error::{Problem, Result};
 use crate::event::Events;
+use crate::gateway::retry_after;
 use crate::judge::TrialResult;
 use crate::store::Outcome;
 
@@ -193,7 +193,7 @@ impl Poster {
 
     async fn refusal(&self, mut response: Response) -> Failure {
         let status = response.status();
-        let header = response.headers().get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
+        let header = retry_after(response.headers());
         let body = response.chunk().await.ok().flatten().unwrap_or_default();
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
         let retry = match header.or(answer["parameters"]["retry_after"].as_u64().map(Duration::from_secs)) {
@@ -217,11 +217,6 @@ impl Poster {
         let mut parts = self.url.as_str().split(|c: char| !c.is_ascii_alphanumeric());
         is_plain && !said.is_empty() && !parts.any(|part| part.len() > 4 && said.contains(part))
     }
-}
-
-fn wait_of(retry_after: &str) -> Option<Duration> {
-    let until = || httpdate::parse_http_date(retry_after).ok()?.duration_since(SystemTime::now()).ok();
-    retry_after.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::Gateway;
 use super::call::ask_once;
 use super::conversation::{FailureKind, Message, Request, Speaker, StopReason, Tool};
+use super::refusal::is_about_tools;
 use crate::error::{Problem, Result};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -43,7 +44,7 @@ impl Gateway {
                 _ if setback.failure.is_busy() => problem.help("try again later; a run would wait for it"),
                 FailureKind::Unavailable | FailureKind::Broken => problem
                     .help(format!("check `url` and `protocol`: the request went to {}", provider.place())),
-                FailureKind::Rejected if setback.failure.message.contains("tool") => {
+                FailureKind::Rejected if is_about_tools(&setback.failure.message) => {
                     problem.help("try another `protocol`, or set `tools: false` and use the `builtin` agent")
                 }
                 _ => problem,

@@ -41,6 +41,7 @@ use tokio::sync::watch;
 pub use conversation::{Part, Speaker};
 pub use hosts::allow_hosts;
 pub use outage::{Availability, Patience};
+pub use provider::retry_after;
 pub use review::Question;
 pub use session::{Endpoint, Session, SessionSpec};
 pub use transcript::{Turn, Turns, read_transcript};

@@ -271,7 +271,7 @@ fn endpoint(base: &str, protocol: Protocol) -> Result<Url> {
     Ok(url)
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     match value.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

@@ -135,6 +135,8 @@ pub(super) const OPAQUE_FIELDS: &[&str] =
 
 /// How DeepSeek and Moonshot ask for `reasoning_content` on a turn that has none, in lower case.
 pub(super) const WANTS_REASONING: &[&str] = &["passed back", "missing"];
+/// How a server says that its model cannot call tools.
+pub(super) const ABOUT_TOOLS: &str = r"(?i)\btools?(\b|_)|function.?call";
 /// How a model that reads only text refuses an image. Z.ai gives only its code for a bad parameter.
 pub(super) const TAKES_NO_IMAGES: &[&str] = &["image", "\"1210\""];
 

@@ -8,7 +8,7 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::conversation::{Failure, FailureKind};
-use super::quirks::{Meaning, REFUSALS, RESET_TIME, RESET_ZONE, Refusal};
+use super::quirks::{ABOUT_TOOLS, Meaning, REFUSALS, RESET_TIME, RESET_ZONE, Refusal};
 
 const LONGEST_MESSAGE: usize = 500;
 
@@ -64,7 +64,7 @@ pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
         (None, 300..400) => (Unusable, 502, "answered with a redirect, which the key does not follow"),
         (None, 429) => (Unavailable, status, "is limiting the rate of requests"),
         // How local servers say that a model cannot call tools. The agent may try without.
-        (None, 404 | 500 | 501) if says(&["tool"]) => (Rejected, status, "refused the request"),
+        (None, 404 | 500 | 501) if is_about_tools(&lower) => (Rejected, status, "refused the request"),
         (None, 404 | 405) if !has_worked => (Unusable, status, "has no such endpoint or model"),
         (None, 408 | 409 | 425 | 500..) => (Unavailable, status, "is unavailable"),
         (None, _) => (Rejected, status.max(400), "refused the request"),
@@ -94,6 +94,11 @@ fn error_in(json: &Value) -> Option<&Value> {
         [&json["error"], &json["response"]["error"], &json["choices"][0]["error"]].into_iter().find(is_set);
     let is_error = json["type"] == "error" || json["type"] == "response.failed" || json["success"] == false;
     nested.or(is_error.then_some(json))
+}
+
+pub(super) fn is_about_tools(message: &str) -> bool {
+    static WORDS: LazyLock<Regex> = LazyLock::new(|| Regex::new(ABOUT_TOOLS).unwrap());
+    WORDS.is_match(message)
 }
 
 /// When a message says that its quota resets.
@@ -137,6 +142,7 @@ mod tests {
             (500, r#"{"error":{"message":"Context size has been exceeded."}}"#, Overflow),
             (400, r#"{"error":{"code":"1261","message":"Prompt 超长"}}"#, Overflow),
             (503, "No deployment is left. context_window_fallbacks=None", Unavailable),
+            (500, "the toolchain crashed", Unavailable),
             (500, "context deadline exceeded", Unavailable),
             (529, r#"{"error":{"type":"overloaded_error"}}"#, Unavailable),
             (500, r#"{"error":{"message":"tools param requires --jinja flag"}}"#, Rejected),

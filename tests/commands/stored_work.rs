@@ -120,12 +120,13 @@ fn work_that_was_finished_before_the_model_failed_stands() {
     let (project, (server, _)) = (project("embedded"), provider(401, |it| it.mentions("sum up")));
     let mut manifest = manifest(&project, &server, "solve(ask('work')); post('sum up')", json!({"id": "t"}));
     let run = project.run(&manifest);
+    let asked = server.requests().len();
     let regraded = veridiff(&project, &["regrade", "run-0", "--out", "new"], "new");
     for run in [run, regraded, resume(&project)] {
         run.assert_verdict("t", "complete");
         assert_eq!(run.result("t")["usage"]["requests"], 2);
     }
-    assert_eq!(server.requests().len(), 2);
+    assert_eq!(server.requests().len(), asked);
 
     // With no goal, nothing shows that the work was finished.
     manifest["defaults"]["checks"] = json!([{"run": "true"}]);
