@@ -40,7 +40,9 @@ def measure(program: str, repo: Path, size: int, rounds: int) -> None:
     source, tests = repo / "shop.py", repo / "test_shop.py"
     source.write_text(SOURCE)
     cases = "".join(TEST.format(number=number, size=size) for number in range(50))
-    tests.write_text(f"import unittest\nfrom shop import total\n\n\nclass Totals(unittest.TestCase):{cases}")
+    tests.write_text(
+        f"import unittest\nfrom shop import total\n\n\nclass Totals(unittest.TestCase):{cases}"
+    )
     make_repository(repo, 200)
     check = [program, "check", "--engine", "embedded", "--run", COMMAND]
     source.write_text(SOURCE.replace("range(n)", "range(0, n)"))
@@ -50,12 +52,20 @@ def measure(program: str, repo: Path, size: int, rounds: int) -> None:
         for number in range(rounds):
             for name in edited:
                 with (repo / name).open("a") as file:
-                    file.write(TEST.format(number=f"new_{number}", size=1) if name == tests.name else "EDITED = 1\n")
+                    file.write(
+                        TEST.format(number=f"new_{number}", size=1)
+                        if name == tests.name
+                        else "EDITED = 1\n"
+                    )
             # In turns, so that a busy moment slows both.
             pairs.append((seconds(COMMAND.split(), repo), seconds(check, repo)))
         bare, warm = (statistics.median(times) for times in zip(*pairs, strict=True))
-        print(f"{change}: tests {bare:.2f} s, check {warm:.2f} s, {warm / (1.3 * bare + 0.3):.2f} of the budget")
-        tests.write_text(tests.read_text() + TEST.format(number=f"new_{len(change)}", size=1))
+        print(
+            f"{change}: tests {bare:.2f} s, check {warm:.2f} s, {warm / (1.3 * bare + 0.3):.2f} of the budget"
+        )
+        tests.write_text(
+            tests.read_text() + TEST.format(number=f"new_{len(change)}", size=1)
+        )
     print(f"the first call: {cold:.2f} s")
 
 
@@ -66,7 +76,12 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as root:
         for size in SIZES:
-            measure(str(Path(args.veridiff).resolve()), Path(root) / str(size), size, args.rounds)
+            measure(
+                str(Path(args.veridiff).resolve()),
+                Path(root) / str(size),
+                size,
+                args.rounds,
+            )
 
 
 if __name__ == "__main__":
