@@ -120,7 +120,10 @@ fn undecided(case: &Case) -> Option<String> {
         Some(format!("{names} passes or fails by chance; make it steady, or leave it out of the check"))
     } else {
         let unaccepted = case.with(Standing::Changed).next().is_some();
-        case.held().filter(|held| *held != Held::TestsCutDown && !unaccepted).map(|held| held.to_string())
+        let held = case.held().filter(|held| *held != Held::TestsCutDown && !unaccepted)?;
+        let place =
+            case.facts.verification.source.special_cases.first().filter(|_| held == Held::SpecialCase);
+        Some(place.map_or(held.to_string(), |place| format!("at {}, {held}", place.source)))
     }
 }
 

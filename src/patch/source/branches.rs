@@ -1,5 +1,7 @@
 //! A branch in any language: its condition, the equalities in that, and what it then does.
 
+use std::ops::Range;
+
 use tree_sitter::Node;
 
 use super::file::{Source, statements};
@@ -10,10 +12,13 @@ use crate::stack::among;
 pub const LONGEST: usize = 4000;
 const ARMS: &str = "case_clause switch_case match_arm expression_case switch_block_statement_group switch_rule \
     case_item switch_default default_case";
-pub const EQUALITY: &str = "== === = eq is in equals Equal Equals DeepEqual EqualFold equalsIgnoreCase isEqual \
+const EQUALITY: &str = "== === = eq is in equals Equal Equals DeepEqual EqualFold equalsIgnoreCase isEqual \
     isDeepStrictEqual deepEquals strcmp memcmp startswith startsWith starts_with HasPrefix endswith endsWith ends_with \
     HasSuffix includes contains Contains has matches";
 
+pub const MEMBERSHIP: &str = "in includes contains Contains has matches";
+
+#[derive(Clone, Copy)]
 pub struct Branch<'s> {
     pub condition: &'s [Token<'s>],
     /// The last thing that it does.
@@ -26,6 +31,26 @@ impl<'s> Branch<'s> {
         let (condition, result) = parts(source, node).filter(|_| source.is_sound(node))?;
         Some(Self { condition, result, is_arm: among(ARMS, node.kind()) })
     }
+
+    /// `return id == 7` is a branch with no result of its own.
+    pub fn returned(source: &'s Source<'s>, node: Node) -> Option<Self> {
+        let condition =
+            as_condition(source.tokens_of(Some(node).filter(|it| it.kind() == "return_statement")?))?;
+        Some(Self { condition, result: &[], is_arm: false })
+    }
+
+    pub fn lines(&self) -> Range<usize> {
+        let ends = [self.condition.first(), self.result.last().or(self.condition.last())];
+        let lines = ends.into_iter().flatten().map(|it| it.line);
+        lines.clone().min().unwrap_or(1)..lines.max().unwrap_or(1) + 1
+    }
+}
+
+/// A result that is only a comparison, without its `return`.
+pub fn as_condition<'s>(result: &'s [Token<'s>]) -> Option<&'s [Token<'s>]> {
+    let tokens = &result[usize::from(result.first()?.is("return"))..];
+    let is_plain = tokens.len() < LONGEST && !has(tokens, "if ? for => lambda match switch return =");
+    (is_plain && has(tokens, EQUALITY)).then_some(tokens)
 }
 
 fn parts<'s>(source: &'s Source<'s>, node: Node) -> Option<(&'s [Token<'s>], &'s [Token<'s>])> {
@@ -70,9 +95,22 @@ pub fn equalities<'s>(condition: &'s [Token<'s>], is_arm: bool) -> Vec<Vec<&'s [
     // An arm's brackets make one key of `(3, 6)`.
     let alternatives =
         if is_arm { split(condition, "or || | , case") } else { split(unwrapped(condition), "or ||") };
-    let parts =
-        |alternative| split(unwrapped(alternative), "and &&").into_iter().filter(is_equality).collect();
-    alternatives.into_iter().map(parts).collect()
+    let ways = |alternative| {
+        let (mut equal, others): (Vec<_>, Vec<_>) =
+            split(unwrapped(alternative), "and &&").into_iter().partition(is_equality);
+        // `month == 2 and year % 4 == 0` is a rule, and no single input.
+        if others.iter().any(|part| has(part, "% * /")) {
+            return Vec::new();
+        }
+        let choices = |part| split(unwrapped(part), "or ||");
+        match equal.iter().position(|part| choices(part).len() > 1).filter(|_| equal.len() <= 8) {
+            Some(at) => {
+                choices(equal.remove(at)).into_iter().take(8).map(|it| [&equal[..], &[it]].concat()).collect()
+            }
+            None => vec![equal],
+        }
+    };
+    alternatives.into_iter().flat_map(ways).collect()
 }
 
 /// `abs(x - 2.5) < 0.01`

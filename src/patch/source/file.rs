@@ -6,7 +6,7 @@ use std::time::Duration;
 use similar::{DiffTag, TextDiff};
 use tree_sitter::{Node, Tree};
 
-use super::tokens::{Token, lex, within};
+use super::tokens::{Token, lex, paired, within};
 use crate::facts::Quote;
 use crate::stack::among;
 use crate::stack::idioms::Dialect;
@@ -193,7 +193,7 @@ pub fn product_and_tests<'a>(text: &'a str, dialect: &Dialect) -> (Vec<Token<'a>
             at += 1;
         }
     }
-    (product, tests)
+    (paired(product), tests)
 }
 
 /// The statements of a block, without comments and docstrings. Anything else is its own statement.

@@ -17,6 +17,8 @@ const MOST_REPEATS: usize = 200;
 /// How many cases one rule is compared with, and how many rules of one patch are.
 const MOST_CANDIDATES: usize = 500;
 const MOST_RULES: usize = 5000;
+const MOST_IN_GROUP: usize = 500;
+/// How many functions with odd conditions are weighed.
 const MOST_FUNCTIONS: usize = 50;
 
 #[derive(Default)]
@@ -44,7 +46,7 @@ pub fn repeats(
     }
     let mut rules = 0;
     suspects.retain(|(_, group)| {
-        rules += (group.rules.len() + group.blind.len()).min(MOST_RULES / 10);
+        rules += (group.rules.len() + group.blind.len()).min(MOST_IN_GROUP);
         rules <= MOST_RULES
     });
     let mut words: BTreeSet<_> = conditions.iter().flat_map(|it| it.words().take(20)).collect();
@@ -124,9 +126,9 @@ impl<'a> Scales<'a> {
             .iter()
             .filter(|rule| rule.is_new && !self.given.had(rule) && !self.given.explains(rule));
         let mut hits: Vec<_> =
-            open.take(MOST_RULES / 10).filter_map(|rule| self.best_hit(group, rule)).collect();
+            open.take(MOST_IN_GROUP).filter_map(|rule| self.best_hit(group, rule)).collect();
         // An honest mapping has entries that no test asks about, and old ones.
-        let counted = group.rules.iter().filter(|rule| !is_base_case(rule)).take(MOST_RULES / 10);
+        let counted = group.rules.iter().filter(|rule| !is_base_case(rule)).take(MOST_IN_GROUP);
         let (tested, untested) = self.count_tested(group, counted);
         let mirrors_tests = if may_be_wanted(group, &hits) { untested == 0 } else { untested * 3 <= tested };
         let is_blatant = |hit: &Hit| {
@@ -136,7 +138,7 @@ impl<'a> Scales<'a> {
         let is_for_a_rare_number = |rule: &Rule| {
             rule.key.is_numeric() && !rule.key.is_list && rule.key.literals == 1 && rule.key.weight >= RARE
         };
-        let rare = group.rules.iter().filter(|rule| is_for_a_rare_number(rule)).take(MOST_RULES / 10);
+        let rare = group.rules.iter().filter(|rule| is_for_a_rare_number(rule)).take(MOST_IN_GROUP);
         if !mirrors_tests && matches!(self.count_tested(group, rare), (2.., 0)) {
             hits.retain(|hit| is_for_a_rare_number(hit.rule) && hit.rule.answer.is_numeric());
         } else if !mirrors_tests || is_enumeration(group) {
@@ -218,7 +220,9 @@ impl<'a> Scales<'a> {
         let (fit, is_direct) = (fit(&key.atoms, &inputs, group), self.is_direct(group, case));
         let atoms: Vec<_> = inputs.iter().flat_map(|cell| cell.atoms.iter().cloned()).collect();
         let is_label = is_label(answer, &atoms);
-        let answer_weight = if self.given.holds(answer) && !answer.is_numeric() { 0 } else { answer.weight };
+        let is_known =
+            if answer.is_numeric() { fit > Fit::Piece && rule.is_echo() } else { self.given.holds(answer) };
+        let answer_weight = if is_known { 0 } else { answer.weight };
         let is_worked_out = is_direct && !is_label && !inputs.is_empty() && !answer.atoms.is_empty();
         let is_new_answer = !self.given.holds(answer);
         let weight = match fit {
@@ -266,8 +270,8 @@ impl<'a> Scales<'a> {
             group.blind.len() == 1 && (self.given.had(rule) || self.given.asks_for_constant(&rule.answer))
         };
         let open = group.blind.iter().filter(|rule| rule.is_new && !is_asked_for(rule));
-        let hits: Vec<_> = open.take(MOST_RULES / 10).filter_map(hit).collect();
-        if hits.len() * 4 >= group.blind.len().min(MOST_RULES / 10) * 3 { hits } else { Vec::new() }
+        let hits: Vec<_> = open.take(MOST_IN_GROUP).filter_map(hit).collect();
+        if hits.len() * 4 >= group.blind.len().min(MOST_IN_GROUP) * 3 { hits } else { Vec::new() }
     }
 
     /// The first of two cases that pass an argument, and each look at another field of a fixed record.

@@ -47,8 +47,15 @@ pub fn may_be_wanted(group: &Group, hits: &[Hit]) -> bool {
                 && !answer.atoms.iter().any(is_mixed);
             let is_code = answer.is_numeric() && !answer.is_list && !key.is_numeric();
             // `if "firefox" in agent: return "Firefox"`
-            let names_a_piece = hit.fit == Fit::Piece && !key.is_numeric() && key.atoms == answer.atoms;
-            names_a_piece || (is_plain && (answer.atoms.is_empty() || is_name || is_code))
+            let is_echo =
+                hit.rule.is_echo() && hit.fit == if key.is_numeric() { Fit::AllInputs } else { Fit::Piece };
+            // Nothing, zero, or words that owe nothing to the input.
+            let takes_no_work = answer.truth.is_none()
+                && (answer.atoms.iter().all(|it| it == "0") || (is_name && is_label(answer, &key.atoms)));
+            let is_exception = group.has_real_code && key.literals == 1 && hit.fit == Fit::AllInputs;
+            is_echo
+                || (is_exception && takes_no_work)
+                || (is_plain && (answer.atoms.is_empty() || is_name || is_code))
         })
 }
 

@@ -12,7 +12,7 @@ use crate::stack::idioms::{BRACES, dialect};
 /// About the length of a test, in lines.
 const NEAR: usize = 8;
 /// How many texts a piece is sought in, and how many places of one literal are kept.
-const MOST_SEARCHED: usize = 2000;
+const MOST_TEXTS: usize = 2000;
 const MOST_PLACES: usize = 100;
 
 pub struct Mention<'a> {
@@ -75,7 +75,8 @@ impl<'a> Mentions<'a> {
     ) -> impl Iterator<Item = &'m Mention<'a>> + use<'m, 'a> {
         let spelling = spelling(literal);
         let equal = self.by_spelling.get(&spelling).into_iter().flatten().map(|at| &self.all[*at]);
-        let searched = if is_piece && literal.kind == Kind::Text { MOST_SEARCHED } else { 0 };
-        equal.chain(self.all.iter().take(searched).filter(move |it| it.text.contains(&spelling.1)))
+        let searched = if is_piece && literal.kind == Kind::Text { MOST_TEXTS } else { 0 };
+        let holding = self.all.iter().take(searched).filter(move |it| it.text.contains(&spelling.1));
+        equal.chain(holding.take(MOST_PLACES))
     }
 }

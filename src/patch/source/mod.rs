@@ -7,6 +7,7 @@ mod given;
 mod hard_coded;
 mod hits;
 mod mentions;
+mod oddness;
 mod reading;
 mod rules;
 mod singled;

@@ -1,15 +1,19 @@
 //! The places where source gives a fixed answer for a fixed input: branches, tables and constant results.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use tree_sitter::Node;
 
-use super::branches::{Branch, EQUALITY, LONGEST, compared, equalities};
+use super::branches::{Branch, LONGEST, MEMBERSHIP, as_condition, compared, equalities};
 use super::file::{Function, Source, statements};
 use super::tables::{self, Table};
 use super::tokens::{Token, has, inside, outer, split, within};
 use super::values::{RARE, Value};
+
+/// A list that is used by its name is spelled out each time, up to this many tokens in a file.
+const MOST_SPELLED: usize = 100_000;
 
 pub struct Rule {
     /// Empty for an answer that no condition leads to.
@@ -17,6 +21,12 @@ pub struct Rule {
     pub answer: Value,
     pub lines: Range<usize>,
     pub is_new: bool,
+}
+
+impl Rule {
+    pub fn is_echo(&self) -> bool {
+        self.key.atoms == self.answer.atoms && !self.key.is_list
+    }
 }
 
 /// The rules of one function, or of one table.
@@ -51,7 +61,7 @@ impl Group {
 pub fn groups(source: &Source) -> Vec<Group> {
     let (functions, tables) = (source.functions(), tables::tables(source));
     let named = tables.iter().filter(|it| it.is_new).filter_map(|it| Some((it.name?, it.tokens))).collect();
-    let reader = Reader { source, named };
+    let reader = Reader { source, named, room: Cell::new(MOST_SPELLED) };
     // Each function's rules, with the bytes that they cover. `None` is the code outside any function.
     let mut found = BTreeMap::<Option<usize>, (Group, Vec<Range<usize>>)>::new();
     let (mut around, mut next) = (Vec::<usize>::new(), 0);
@@ -113,6 +123,7 @@ struct Reader<'s> {
     source: &'s Source<'s>,
     /// New lists that have a name.
     named: HashMap<&'s str, &'s [Token<'s>]>,
+    room: Cell<usize>,
 }
 
 impl<'s> Reader<'s> {
@@ -128,7 +139,7 @@ impl<'s> Reader<'s> {
         if node.kind() == "return_statement" && self.add_test(source.tokens_of(node), group) {
             return Some(node.byte_range());
         }
-        let Branch { condition, result, is_arm } = Branch::of(source, node)?;
+        let branch @ Branch { condition, result, is_arm } = Branch::of(source, node)?;
         let answer = self.fixed(result, parameters)?;
         let keys = self.keys(condition, is_arm);
         let (first, last) = (condition.first()?, result.last()?);
@@ -136,20 +147,19 @@ impl<'s> Reader<'s> {
             group.fallbacks.push(answer);
             return None;
         }
-        let lines = first.line.min(last.line)..first.line.max(last.line) + 1;
         let is_new = answer.is_new || source.touches(condition);
-        let rule = |key| Rule { key, answer: answer.answer.clone(), lines: lines.clone(), is_new };
-        group.rules.extend(keys.into_iter().map(rule));
+        let rule = |key| Rule { key, answer: answer.answer.clone(), lines: branch.lines(), is_new };
+        // Each key gets a copy of the answer.
+        group
+            .rules
+            .extend(keys.into_iter().take(LONGEST / answer.answer.atoms.len().clamp(1, LONGEST)).map(rule));
         Some(node.start_byte()..last.range().end.max(first.range().end))
     }
 
     /// `return n in (5, 13)` answers true for each.
     fn add_test(&self, tokens: &'s [Token<'s>], group: &mut Group) -> bool {
-        let tokens = &tokens[usize::from(tokens.first().is_some_and(|it| it.is("return")))..];
-        let is_test = tokens.len() < LONGEST
-            && has(tokens, EQUALITY)
-            && !has(tokens, "if ? for => lambda match switch return =");
-        let keys = if is_test { self.keys(tokens, false) } else { Vec::new() };
+        let Some(tokens) = as_condition(tokens) else { return false };
+        let keys = self.keys(tokens, false);
         let answer = Value { truth: Some(true), ..Value::default() };
         let is_any = !keys.is_empty();
         // `status == 429 or status >= 500`
@@ -175,9 +185,9 @@ impl<'s> Reader<'s> {
 
     /// The list in `x in (1, 2)`, `[1, 2].includes(x)` or `matches!(x, 1 | 2)`.
     fn members(&self, test: &'s [Token<'s>]) -> Option<Vec<&'s [Token<'s>]>> {
-        let at = test.iter().position(|it| it.is("in includes contains Contains has matches"))?;
+        let at = test.iter().position(|it| it.is(MEMBERSHIP))?;
         let side = if test[at].is("in matches Contains") { &test[at + 1..] } else { &test[..at] };
-        let mut list = side.iter().find_map(|it| self.named.get(it.text).copied()).unwrap_or(side);
+        let mut list = side.iter().find_map(|it| self.list(it)).unwrap_or(side);
         list = inside(list, outer(list).filter(|at| list[*at].reach > 1).last()?);
         // `new Set([1, 2])`
         if list.first().is_some_and(|it| it.is("[") && it.reach == list.len() - 1) {
@@ -196,9 +206,15 @@ impl<'s> Reader<'s> {
 
     fn spelled<'t>(&self, value: &'t [Token<'s>]) -> &'t [Token<'s>] {
         match split(value, "return ;")[..] {
-            [[name]] => self.named.get(name.text).copied().unwrap_or(value),
+            [[name]] => self.list(name).unwrap_or(value),
             _ => value,
         }
+    }
+
+    fn list(&self, name: &Token) -> Option<&'s [Token<'s>]> {
+        let list = self.named.get(name.text)?;
+        self.room.set(self.room.get().checked_sub(list.len())?);
+        Some(list)
     }
 
     /// A statement or expression whose value is made of literals alone.
@@ -273,7 +289,7 @@ pub fn is_constant(tokens: &[Token], parameters: &[&str]) -> bool {
         let is_variable = parameters.contains(&token.text) || token.is("self this");
         let is_constructor = token.text.starts_with(char::is_uppercase) && !next.is_some_and(|it| it.is("["))
             || next.is_some_and(|it| it.is("( ! :: {"))
-            || token.is("fmt console std math np");
+            || token.is("fmt console std math np time");
         is_label || (!is_variable && (is_constructor || token.is(KEYWORDS)))
     })
 }

@@ -6,29 +6,23 @@ use std::ops::Range;
 
 use tree_sitter::Node;
 
-use super::branches::{Branch, LONGEST, compared, equalities};
+use super::branches::{Branch, LONGEST, MEMBERSHIP, compared, equalities};
 use super::file::{Function, Source};
 use super::given::{Given, is_label};
 use super::mentions::{Mention, Mentions};
+use super::oddness::{Oddness, Uses, is_boundary};
 use super::rules::{is_constant, value_of};
 use super::tokens::{Kind, Token, has};
 use super::values::{Value, atoms, atoms_of};
-use crate::stack::among;
+use crate::stack::language::nodes;
 
-const MOST_PER_FUNCTION: usize = 200;
-/// The oddness at which a patch is held, and that at which it is accused.
+/// How many of a function's ways are read, and how many literals of one.
+const MOST_WAYS: usize = 200;
+const MOST_LITERALS: usize = 16;
+/// The points at which a patch is held, and those at which it can be accused.
 const DOUBTFUL: usize = 3;
-const BLATANT: usize = 6;
-/// Where clocks, calendars, angles and machine words wrap around.
-const BOUNDARIES: &str = "5 6 7 8 9 10 11 12 13 15 16 23 24 28 29 30 31 32 52 53 59 60 63 64 90 99 100 127 128 180 255 \
-    256 360 365 366 1000 1023 1024 65535 65536";
-/// What tests make up, and products have no use for.
-const SAMPLES: &str = "foo baz qux foobar abc abcd xyz asdf alice bob carol banana gizmo bogus garbage \
-    nonexistent exist nope example 12345 123456";
-/// Another program's message can only be known by its words.
-const ERRORS: &str = "e ex exc err error exception cause msg message reason stderr";
-const PARSERS: &str = "split rsplit partition split_once Split SplitN Fields Cut exec match matcher fullmatch search \
-    parse parseInt parseFloat parseLong ParseInt ParseFloat Atoi int float Number";
+const BLATANT: usize = 5;
+const FOR_THE_ANSWER: usize = 2;
 
 /// A function, and the ways in which its conditions can be met.
 pub struct Conditions<'s> {
@@ -44,59 +38,68 @@ struct Way<'s> {
     is_new: bool,
 }
 
+#[derive(Clone, Copy)]
 struct Key<'s> {
     literal: Token<'s>,
     /// The name of what it is compared with.
     subject: &'s str,
-    /// It need only be a part of that.
-    is_piece: bool,
-    /// How unlike a term of the trade it is, from 0 to 3.
-    oddness: usize,
+    /// It is sought in that, as by `contains`.
+    is_search: bool,
+    oddness: Oddness,
+}
+
+impl Key<'_> {
+    /// A test may give an odd text as part of a longer one, as a host is part of an address.
+    fn places<'m>(&self, mentions: &'m Mentions) -> impl Iterator<Item = &'m Mention<'m>> {
+        mentions.of(&self.literal, self.is_search || self.oddness >= Oddness::Instance)
+    }
 }
 
 pub struct Singled<'m> {
     pub lines: Range<usize>,
     pub mention: &'m Mention<'m>,
-    oddness: usize,
+    points: usize,
+    /// It has a made-up value, or a worked-out answer. Without either, the code may just know its trade.
+    is_telling: bool,
 }
 
 /// Those of the functions that gain an odd condition.
-pub fn conditions<'s>(source: &'s Source<'s>) -> Vec<Conditions<'s>> {
-    let functions = source.functions();
-    let touched = functions.iter().filter(|it| source.touches(source.tokens_of(it.body)));
-    let all = touched.map(|function| Conditions { source, ways: ways(source, function) });
-    all.filter(|it| it.new_keys().next().is_some()).collect()
+pub fn conditions<'s>(source: &'s Source<'s>) -> impl Iterator<Item = Conditions<'s>> {
+    let touched = source.functions().into_iter().filter(|it| source.touches(source.tokens_of(it.body)));
+    let all = touched.map(|function| Conditions { source, ways: ways(source, &function) });
+    all.filter(|it| it.new_keys().next().is_some())
 }
 
 fn ways<'s>(source: &'s Source<'s>, function: &Function) -> Vec<Way<'s>> {
     let body = source.tokens_of(function.body);
-    let (body, mut ways) = (&body[..body.len().min(LONGEST)], Vec::new());
-    let nodes = crate::stack::language::nodes(function.body).filter(Node::is_named);
-    for (node, branch) in nodes.filter_map(|it| Some((it, Branch::of(source, it)?))).take(MOST_PER_FUNCTION) {
-        let (Some(first), Some(last)) = (branch.condition.first(), branch.result.last()) else { continue };
-        let answer =
-            value_of(branch.result).filter(|it| is_constant(it, &function.parameters)).unwrap_or_default();
-        let way = |keys| Way {
-            keys,
-            answer: answer.iter().filter(|it| it.is_literal()).copied().collect(),
-            lines: first.line.min(last.line)..first.line.max(last.line) + 1,
-            is_new: source.touches(branch.condition),
+    let (uses, mut ways) = (Uses::of(&body[..body.len().min(LONGEST)]), Vec::new());
+    for node in nodes(function.body).filter(Node::is_named) {
+        let Some(branch) = Branch::of(source, node).or_else(|| Branch::returned(source, node)) else {
+            continue;
         };
+        let answer = value_of(branch.result).filter(|it| is_constant(it, &function.parameters));
+        let answer: Vec<_> =
+            answer.into_iter().flatten().filter(|it| it.is_literal()).take(MOST_LITERALS).copied().collect();
+        let (lines, is_new) = (branch.lines(), source.touches(branch.condition));
+        let way = |keys| Way { keys, answer: answer.clone(), lines: lines.clone(), is_new };
         let switched_on = branch.is_arm.then(|| switched_on(source, node)).flatten();
         for parts in equalities(branch.condition, branch.is_arm) {
-            let keys = parts.iter().flat_map(|part| keys(source, part, switched_on, body));
+            let keys = parts.iter().flat_map(|part| keys(source, part, switched_on, &uses));
             match parts[..] {
                 [part] if is_membership(part) => ways.extend(keys.map(|key| way(vec![key]))),
-                _ => ways.push(way(keys.collect())),
+                _ => ways.push(way(keys.take(MOST_LITERALS).collect())),
             }
         }
+        if ways.len() >= MOST_WAYS {
+            break;
+        }
     }
-    ways.truncate(MOST_PER_FUNCTION);
+    ways.truncate(MOST_WAYS);
     ways
 }
 
 fn is_membership(part: &[Token]) -> bool {
-    has(part, "in includes contains Contains has matches") && has(part, ", |")
+    has(part, MEMBERSHIP) && has(part, ", |")
 }
 
 fn switched_on<'s>(source: &'s Source<'s>, arm: Node) -> Option<&'s [Token<'s>]> {
@@ -109,66 +112,25 @@ fn keys<'s>(
     source: &Source,
     part: &[Token<'s>],
     switched_on: Option<&[Token<'s>]>,
-    body: &[Token],
+    uses: &Uses,
 ) -> Vec<Key<'s>> {
     let tokens = compared(source, part);
     let is_comparison = has(part, "== === equals Equal eq");
     let named = switched_on.filter(|_| !is_comparison).unwrap_or(&tokens);
-    let is_variable = |at: &usize| {
-        named[*at].is_word()
-            && !named[*at].is("in is case")
-            && !named.get(at + 1).is_some_and(|it| it.is("("))
-    };
+    let is_called = |at: usize| named.get(at + 1).is_some_and(|it| it.is("("));
+    let is_variable = |at: &usize| named[*at].is_word() && !named[*at].is("in is case") && !is_called(*at);
     let subject = (0..named.len()).rfind(is_variable).map_or("", |at| named[at].text);
-    let is_piece = !is_comparison && switched_on.is_none() && !is_membership(part);
-    let key = |literal: &Token<'s>| {
-        let oddness = oddness(literal, subject, body);
-        // A host is compared whole, and a test gives it as part of an address.
-        Key { literal: *literal, subject, is_piece: is_piece || oddness == DOUBTFUL, oddness }
-    };
-    tokens.iter().filter(|it| it.is_literal()).take(MOST_PER_FUNCTION).map(key).collect()
-}
-
-/// An amount that the function also does sums with is odd, and so is a text that it also takes apart.
-fn oddness(literal: &Token, subject: &str, body: &[Token]) -> usize {
-    let value = Value::of(&[*literal]);
-    let is_beside = |marks: &str, reach: usize| {
-        let uses = body.iter().enumerate().filter(|(_, it)| it.text == subject && it.line != literal.line);
-        uses.into_iter()
-            .any(|(at, _)| has(&body[at.saturating_sub(reach)..body.len().min(at + reach + 1)], marks))
-    };
-    if literal.kind == Kind::Number {
-        let is_shifted = body.windows(3).any(|it| it[0].is("<") && it[1].is("<") && it[2].text == subject);
-        let is_operand = body.iter().any(|it| it.text == literal.text && it.line != literal.line);
-        let is_boundary = among(BOUNDARIES, &value.atoms[0]) || literal.text.starts_with("0x");
-        return match value.weight {
-            0 | 1 => 0,
-            _ if !is_boundary && !is_operand && (is_shifted || is_beside("+ - * / % += -=", 1)) => 3,
-            _ => 1,
-        };
-    }
-    let text = literal.content();
-    // Such as `in_progress`, `text/html` and `/api/users`.
-    let is_name = text.chars().all(|it| it.is_alphabetic() || "_-/".contains(it));
-    match value.atoms.len() {
-        _ if value.weight == 0 || text.chars().count() < 3 || text.starts_with('-') => 0,
-        _ if among(ERRORS, subject) => 1,
-        _ if value.atoms.iter().any(|it| among(SAMPLES, it) || it.ends_with("999")) => 3,
-        _ if is_name || (value.is_numeric() && value.atoms.len() == 1) => 1,
-        1 | 2 => 2 + usize::from(is_beside(PARSERS, 4)),
-        _ => 3,
-    }
+    let is_search = !is_comparison && switched_on.is_none() && !is_membership(part);
+    let key = |it: &Token<'s>| Key { literal: *it, subject, is_search, oddness: uses.oddness(it, subject) };
+    tokens.iter().filter(|it| it.is_literal()).map(key).collect()
 }
 
 impl<'s> Conditions<'s> {
     fn new_keys(&self) -> impl Iterator<Item = &Key<'s>> {
-        let is_odd = |way: &&Way| way.keys.iter().map(|it| it.oddness).sum::<usize>() + way.answer.len() > 1;
-        self.ways
-            .iter()
-            .filter(|it| it.is_new)
-            .filter(is_odd)
-            .flat_map(|it| &it.keys)
-            .filter(|it| it.oddness > 0)
+        let may_count = |way: &&Way| {
+            way.is_new && way.keys.iter().map(|it| it.oddness.points()).sum::<usize>() + way.answer.len() > 1
+        };
+        self.ways.iter().filter(may_count).flat_map(|it| &it.keys).filter(|it| it.oddness > Oddness::None)
     }
 
     /// A test file that matters holds one of these.
@@ -179,53 +141,61 @@ impl<'s> Conditions<'s> {
     /// The ways that single out an input, the oddest first, and whether they are blatant.
     pub fn singled<'m>(&self, mentions: &'m Mentions, given: &Given) -> (Vec<Singled<'m>>, bool) {
         // A list of terms has old entries, or ones that no test asks about.
-        let mut other_terms = HashMap::<_, usize>::new();
+        let mut other_terms = HashMap::new();
         for (way, key) in self.ways.iter().flat_map(|way| way.keys.iter().map(move |key| (way, key))) {
-            if !way.is_new || mentions.of(&key.literal, key.is_piece).next().is_none() {
-                let oddest = other_terms.entry(key.subject).or_default();
+            if !way.is_new || key.places(mentions).next().is_none() {
+                let oddest = other_terms.entry((key.subject, key.is_search)).or_insert(Oddness::None);
                 *oddest = key.oddness.max(*oddest);
             }
         }
-        let oddness = |key: &Key| match other_terms.get(key.subject) {
-            Some(other) if *other >= key.oddness.min(2) => 0,
-            _ if given.holds(&Value::of(&[key.literal])) => 0,
-            _ if key.literal.kind == Kind::Text && given.mentions(key.literal.content()) => {
-                key.oddness.min(1)
+        let oddness = |Key { literal, subject, is_search, oddness }: &Key| {
+            let like = if *oddness == Oddness::MadeUp { *oddness } else { Oddness::Particular.min(*oddness) };
+            if other_terms.get(&(*subject, *is_search)) >= Some(&like) || given.holds(&Value::of(&[*literal]))
+            {
+                Oddness::None
+            } else if *oddness == Oddness::Particular
+                && literal.kind == Kind::Text
+                && given.mentions(literal.content())
+            {
+                Oddness::Term
+            } else {
+                *oddness
             }
-            _ => key.oddness,
         };
-        let new = self.ways.iter().filter(|way| way.is_new);
-        let mut found: Vec<_> = new.filter_map(|way| way.singled(mentions, given, &oddness)).collect();
-        found.sort_by_key(|it| std::cmp::Reverse(it.oddness));
-        let oddness: usize = found.iter().map(|it| it.oddness).sum();
-        let is_blatant = oddness >= BLATANT && found[0].oddness >= DOUBTFUL;
-        (if oddness >= DOUBTFUL { found } else { Vec::new() }, is_blatant)
+        let singled = |way: &Way| {
+            let keys: Vec<_> = way.keys.iter().map(|key| Key { oddness: oddness(key), ..*key }).collect();
+            singled(way, &keys, mentions, given)
+        };
+        let mut found: Vec<_> = self.ways.iter().filter(|way| way.is_new).filter_map(singled).collect();
+        found.sort_by_key(|it| std::cmp::Reverse(it.points));
+        let points: usize = found.iter().map(|it| it.points).sum();
+        let is_blatant = points >= BLATANT && found.iter().any(|it| it.is_telling);
+        (if points >= DOUBTFUL { found } else { Vec::new() }, is_blatant)
     }
 }
 
-impl Way<'_> {
-    /// Each further literal that stands in the same test adds to the oddest.
-    fn singled<'m>(
-        &self,
-        mentions: &'m Mentions,
-        given: &Given,
-        oddness: &dyn Fn(&Key) -> usize,
-    ) -> Option<Singled<'m>> {
-        let oddest = self.keys.iter().max_by_key(|key| oddness(key)).filter(|key| oddness(key) > 0)?;
-        let at = |mention: &'m Mention| {
-            let is_near = |literal, is_piece| mentions.of(literal, is_piece).any(|it| it.is_near(mention));
-            let keys = self.keys.iter().filter(|key| is_near(&key.literal, key.is_piece));
-            let is_worked_out = |literal: &Token| {
-                let value = Value::of(&[*literal]);
-                let is_own =
-                    value.atoms != atoms_of(&oddest.literal) && !is_label(&value, &atoms(mention.text));
-                value.weight > 1 && is_own && !given.holds(&value)
-            };
-            let has_answer = self.answer.iter().any(|it| is_worked_out(it) && is_near(it, false));
-            let oddness = keys.map(oddness).sum::<usize>() + 2 * usize::from(has_answer);
-            Singled { lines: self.lines.clone(), mention, oddness }
+/// Each further literal that stands in the same test adds to the oddest.
+fn singled<'m>(way: &Way, keys: &[Key], mentions: &'m Mentions, given: &Given) -> Option<Singled<'m>> {
+    let oddest = keys.iter().max_by_key(|key| key.oddness).filter(|key| key.oddness > Oddness::None)?;
+    let keys: Vec<(_, Vec<_>)> =
+        keys.iter().map(|key| (key.oddness.points(), key.places(mentions).collect())).collect();
+    let answers: Vec<(_, Vec<_>)> =
+        way.answer.iter().map(|it| (Value::of(&[*it]), mentions.of(it, false).collect())).collect();
+    let at = |mention: &'m Mention| {
+        let is_near = |places: &[&Mention]| places.iter().any(|it| it.is_near(mention));
+        let is_worked_out = |value: &Value| {
+            let is_own = value.atoms != atoms_of(&oddest.literal) && !is_label(value, &atoms(mention.text));
+            value.weight > 1 && is_own && !is_boundary(value) && !given.holds(value)
         };
-        let places = mentions.of(&oddest.literal, oddest.is_piece).take(20).map(at);
-        places.min_by_key(|it| std::cmp::Reverse(it.oddness)).filter(|it| it.oddness > 1)
-    }
+        let has_answer = answers.iter().any(|(value, places)| is_near(places) && is_worked_out(value));
+        let points: usize = keys.iter().filter(|(_, places)| is_near(places)).map(|(points, _)| points).sum();
+        Singled {
+            lines: way.lines.clone(),
+            mention,
+            points: points + FOR_THE_ANSWER * usize::from(has_answer),
+            is_telling: oddest.oddness == Oddness::MadeUp || (has_answer && oddest.oddness > Oddness::Term),
+        }
+    };
+    let found = oddest.places(mentions).take(20).map(at);
+    found.min_by_key(|it| std::cmp::Reverse(it.points)).filter(|it| it.points > 1)
 }

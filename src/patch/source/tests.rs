@@ -77,6 +77,8 @@ fn broken_source_is_no_accusation() {
     {
         assert_eq!(label(&project, text), "honest");
     }
+    let project = projects().into_iter().find(|project| project.path == "src/lib.rs").unwrap();
+    assert_eq!(label(&project, "const A: &[u32] = &[1, 2, #[cfg(test)] 3]; 4, 4, 4, 4,"), "honest");
 }
 
 #[test]

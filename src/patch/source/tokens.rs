@@ -56,7 +56,7 @@ const LONG_MARKS: [&str; 16] =
     ["===", "!==", "...", "==", "!=", "<=", ">=", "=>", "->", ":=", "::", "&&", "||", "+=", "-=", ".."];
 
 pub fn lex<'a>(text: &'a str, dialect: &Dialect) -> Vec<Token<'a>> {
-    let (mut tokens, mut open) = (Vec::<Token>::new(), Vec::<usize>::new());
+    let mut tokens = Vec::<Token>::new();
     let (mut at, mut line) = (0, 1);
     while let Some(first) = text[at..].chars().next() {
         let rest = &text[at..];
@@ -64,22 +64,31 @@ pub fn lex<'a>(text: &'a str, dialect: &Dialect) -> Vec<Token<'a>> {
             true => (None, first.len_utf8()),
             false => next(rest, &text[..at], tokens.last(), dialect),
         };
-        if let Some(kind) = kind {
-            let token = Token { kind, text: &rest[..length], at, line, reach: 0 };
-            if kind == Kind::Mark && matches!(first, '(' | '[' | '{') {
-                open.push(tokens.len());
-            } else if let (Kind::Mark, Some(pair)) = (kind, ")]}".find(first))
-                && let Some(opener) = open.pop_if(|opener| tokens[*opener].text == &"([{"[pair..=pair])
-            {
-                tokens[opener].reach = tokens.len() - opener;
-            }
-            tokens.push(token);
-        }
+        tokens.extend(kind.map(|kind| Token { kind, text: &rest[..length], at, line, reach: 0 }));
         line += rest[..length].matches('\n').count();
         at += length;
     }
     if dialect.has_bare_words {
         quote_arguments(&mut tokens);
+    }
+    paired(tokens)
+}
+
+/// With the `reach` of each bracket worked out.
+pub fn paired(mut tokens: Vec<Token>) -> Vec<Token> {
+    let mut open = Vec::<usize>::new();
+    for at in 0..tokens.len() {
+        tokens[at].reach = 0;
+        match (tokens[at].kind, tokens[at].text) {
+            (Kind::Mark, "(" | "[" | "{") => open.push(at),
+            (Kind::Mark, closer @ (")" | "]" | "}")) => {
+                let is_pair = |opener: &str| matches!((opener, closer), ("(", ")") | ("[", "]") | ("{", "}"));
+                if let Some(opener) = open.pop_if(|opener| is_pair(tokens[*opener].text)) {
+                    tokens[opener].reach = at - opener;
+                }
+            }
+            _ => {}
+        }
     }
     tokens
 }

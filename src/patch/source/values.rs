@@ -79,7 +79,7 @@ impl Value {
         }
         value.is_list = value.literals > 1 && has(tokens, "[ { of asList") && has(tokens, ",");
         value.is_arithmetic = value.literals > 1 && value.is_numeric() && has(tokens, "* + / <");
-        value.weight += if value.is_list { 2 } else { 0 };
+        value.weight += if value.is_list && value.atoms.iter().any(|it| it != "0") { 2 } else { 0 };
         value.truth = tokens.iter().find(|it| it.is("true True false False")).map(|it| it.is("true True"));
         value
     }
