@@ -1,6 +1,6 @@
 //! What the host shares with the guest, which is a crate of its own, in `guest/`.
 
-pub use veridiff_guest::{EDITION, ROLE, agent, layer, memory, probe, protocol, terminal};
+pub use veridiff_guest::{EDITION, ROLE, agent, layer, memory, probe, proof, protocol, terminal};
 
 pub mod clock {
     use std::time::Duration;

@@ -18,6 +18,18 @@ on_local_engines!(
     ignore_rules_are_the_baselines,
     submodules_are_part_of_the_tree
 );
+on_other_daemons!(
+    awkward_edits_are_captured_exactly,
+    random_edits_are_captured_exactly,
+    ignore_rules_are_the_baselines,
+    submodules_are_part_of_the_tree
+);
+
+#[test]
+fn edits_are_captured_exactly_in_a_user_namespace() {
+    awkward_edits_are_captured_exactly("unprivileged");
+    random_edits_are_captured_exactly("unprivileged");
+}
 
 /// Each file's kind and content, outside `.git`.
 fn tree(root: &Path) -> BTreeMap<PathBuf, (&'static str, Vec<u8>)> {
@@ -145,7 +157,7 @@ fn random_edits_are_captured_exactly(engine: &str) {
                 _ => format!("cp -aT {one} copy; rm -r {other}; mv -T copy {other}"),
             }
         };
-        let agents = if engine == "embedded" { 16 } else { 4 };
+        let agents = if ["embedded", "unprivileged"].contains(&engine) { 16 } else { 4 };
         let mut script = || (0..14).map(|_| edit()).collect::<Vec<_>>().join("\n");
         let scripts = (0..agents).map(|number| (format!("agent-{number}"), script())).collect();
         assert_exact(&repository(engine, filler), &scripts);

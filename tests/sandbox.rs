@@ -27,6 +27,19 @@ on_local_engines!(
     secrets_are_never_stored,
     logs_mask_a_models_key_and_are_parsed_unmasked
 );
+on_other_daemons!(
+    an_agent_sees_its_clone_and_nothing_of_the_host,
+    nothing_of_an_earlier_trial_is_left,
+    no_later_commit_can_be_read,
+    every_process_is_dead_before_the_capture,
+    commands_have_no_privileges,
+    what_setup_leaves_is_there_and_not_in_the_diff,
+    a_baseline_sees_nothing_that_another_tasks_checks_wrote,
+    a_failing_setup_is_an_error_and_other_tasks_go_on,
+    secrets_are_never_stored,
+    logs_mask_a_models_key_and_are_parsed_unmasked,
+    as_an_ordinary_user,
+);
 
 fn asserting(script: &str) -> Value {
     json!({ "run": ["sh", "-exc", format!("no() {{ if \"$@\"; then exit 1; fi; }}\n{script}\necho ok > ok")] })
@@ -185,8 +198,10 @@ fn commands_have_no_privileges(engine: &str) {
     let mut script = UNPRIVILEGED.to_string();
     if engine != "kubernetes" {
         // A pod has an interface, which its network policy closes; tests/kubernetes tries that.
-        script += "test -z \"$(sed 1d /proc/net/route)\"; no touch /usr/new; no test -e /etc/shadow; no test -e /root; ";
-        script += "test -z \"$(ls /home)\"; getent hosts localhost";
+        script += "test -z \"$(sed 1d /proc/net/route)\"; getent hosts localhost; ";
+    }
+    if common::image(engine) == "host" {
+        script += "no touch /usr/new; no test -e /etc/shadow; no test -e /root; test -z \"$(ls /home)\"";
     }
     project.run(manifest(asserting(&script), json!({}))).assert_verdict("task", "complete");
 }
@@ -327,13 +342,13 @@ fn as_an_ordinary_user(engine: &str) {
         .args(command.get_args())
         .current_dir(project.path(""));
     runner.env("VERIDIFF_CACHE", project.path("cache")).env("HOME", project.path(""));
+    runner.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     if me.uid() == 0 {
         assert!(
             Command::new("chown").args(["-R", "65534"]).arg(project.path("")).status().unwrap().success()
         );
-        let socket =
-            std::env::var("DOCKER_HOST").unwrap_or("/var/run/docker.sock".into()).replace("unix://", "");
-        runner.uid(user).gid(if engine == "docker" { fs::metadata(socket).unwrap().gid() } else { user });
+        let group = || fs::metadata(common::socket_of(engine)).unwrap().gid();
+        runner.uid(user).gid(if engine == "embedded" { user } else { group() });
     }
     let run = Run::new(runner.output().unwrap(), folder);
 

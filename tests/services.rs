@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use common::{Project, Run};
+use common::{Project, Run, without_root};
 use serde_json::{Value, json};
 
 on_local_engines!(
@@ -141,26 +141,6 @@ fn assert_ran_as_users(run: &Run) {
 fn the_agent_and_the_checks_run_as_the_user(engine: &str) {
     let project = project(engine);
     assert_ran_as_users(&project.run(as_users()));
-}
-
-/// Has root run it as an ordinary user.
-fn without_root(project: &Project, command: &mut Command) {
-    if rustix::process::geteuid().is_root() {
-        let given = Command::new("chown").args(["-R", "4321:4321"]).arg(project.path("")).status();
-        assert!(given.unwrap().success());
-        // The executable may lie in a folder that only root can enter.
-        let mut theirs = Command::new(project.path("veridiff"));
-        fs::copy(common::EXE, theirs.get_program()).unwrap();
-        theirs.args(command.get_args()).current_dir(project.path(""));
-        for (name, value) in command.get_envs() {
-            match value {
-                Some(value) => theirs.env(name, value),
-                None => theirs.env_remove(name),
-            };
-        }
-        theirs.uid(4321).gid(4321).env("HOME", project.path(""));
-        *command = theirs;
-    }
 }
 
 fn a_user_can_read_what_the_runner_keeps_private(engine: &str) {

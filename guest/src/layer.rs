@@ -86,6 +86,15 @@ pub fn append_symlink(
 /// Adds what is at `path`, without following it. Anything else than a file, a folder or a link
 /// is added as a deletion.
 pub fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io::Result<()> {
+    append_as(archive, path, name, None)
+}
+
+fn append_as(
+    archive: &mut Builder<impl Write>,
+    path: &Path,
+    name: &Path,
+    owner: Option<Owner>,
+) -> io::Result<()> {
     let metadata = match path.symlink_metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return append_deletion(archive, name),
         other => other.map_err(|error| at(path, error))?,
@@ -93,8 +102,8 @@ pub fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io
     let described = |kind, size| {
         let mut header = header(kind, metadata.mode() & 0o1777, size);
         header.set_mtime(metadata.mtime().max(1).cast_unsigned());
-        header.set_uid(metadata.uid().into());
-        header.set_gid(metadata.gid().into());
+        header.set_uid(owner.map_or(metadata.uid(), |it| it.uid).into());
+        header.set_gid(owner.map_or(metadata.gid(), |it| it.gid).into());
         header
     };
     if metadata.is_dir() {
@@ -114,10 +123,20 @@ pub fn append(archive: &mut Builder<impl Write>, path: &Path, name: &Path) -> io
 
 /// Adds a file, or a folder with all that is in it, in a fixed order. Only `root` itself is followed.
 pub fn append_tree(archive: &mut Builder<impl Write>, root: &Path, name: &Path) -> io::Result<()> {
+    append_tree_as(archive, root, name, None)
+}
+
+/// The same, with all of it given to `owner`.
+pub fn append_tree_as(
+    archive: &mut Builder<impl Write>,
+    root: &Path,
+    name: &Path,
+    owner: Option<Owner>,
+) -> io::Result<()> {
     let mut pending = vec![(root.canonicalize().map_err(|error| at(root, error))?, name.to_path_buf())];
     while let Some((path, name)) = pending.pop() {
         if !name.as_os_str().is_empty() {
-            append(archive, &path, &name)?;
+            append_as(archive, &path, &name, owner)?;
         }
         if path.symlink_metadata()?.is_dir() {
             let entries = fs::read_dir(&path).map_err(|error| at(&path, error))?;

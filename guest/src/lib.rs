@@ -5,6 +5,7 @@ pub mod clock;
 pub mod layer;
 pub mod memory;
 pub mod probe;
+pub mod proof;
 pub mod protocol;
 pub mod terminal;
 

@@ -12,6 +12,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::proof::{Inodes, Look};
+
 pub const HOME: &str = "/veridiff/home";
 /// Where an engine shows an overlay's two halves, read-only, so that a scan costs only the changes.
 pub const LOWER: &str = "/veridiff/.overlay/lower";
@@ -65,6 +67,17 @@ pub enum Request {
         /// Symbolic links to make where nothing is, and their targets.
         links: BTreeMap<PathBuf, PathBuf>,
     },
+    /// Fails unless each path looks as given, and a command can write in these folders and the workdir.
+    Prove {
+        samples: Vec<(PathBuf, Look)>,
+        writable: Vec<PathBuf>,
+        privileged: bool,
+    },
+    Identify {
+        paths: Vec<PathBuf>,
+    },
+    /// The workdir is an overlay that cannot rename a lower folder without the guest's help.
+    AssistRenames,
     /// Makes this the user of later commands, and gives it these folders.
     Become {
         user: String,
@@ -146,6 +159,10 @@ pub struct Owner {
     pub gid: u32,
 }
 
+impl Owner {
+    pub const ROOT: Self = Self { uid: 0, gid: 0 };
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Run {
     pub argv: Vec<String>,
@@ -225,6 +242,7 @@ pub enum Reply {
     },
     Port(u16),
     Fingerprint(u64),
+    Inodes(Inodes),
     Failed(String),
 }
 

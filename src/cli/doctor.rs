@@ -17,7 +17,7 @@ use crate::sandbox::{self, EngineKind};
 use crate::verify::Programs;
 use crate::workspace::git::Git;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(60);
 /// Each takes a sandbox, and perhaps an image to pull.
 const MOST_TRIED: usize = 10;
 

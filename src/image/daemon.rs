@@ -10,9 +10,9 @@ use tokio::io::AsyncWriteExt;
 
 use super::recipes::Recipe;
 use super::stream::append_bytes;
-use super::{Stored, tarball};
+use super::{Stored, endpoint, tarball};
 use crate::cache::Cache;
-use crate::error::{Context, Problem, Result};
+use crate::error::{Context, Problem, Result, blocking};
 
 /// How long an engine or a guest may stay silent before it counts as hung.
 pub fn patience() -> Duration {
@@ -20,18 +20,26 @@ pub fn patience() -> Duration {
     Duration::from_secs(setting.unwrap_or(120).max(2))
 }
 
-/// Docker's socket or `$DOCKER_HOST`, else Podman's.
-pub async fn connect() -> Result<Docker> {
-    let reach = async |client: Result<Docker, _>| {
-        let client = client.map_err(docker_problem)?.with_timeout(patience());
-        client.negotiate_version().await.map_err(docker_problem)
-    };
-    match reach(Docker::connect_with_defaults()).await {
-        Err(problem) if std::env::var_os("DOCKER_HOST").is_none() => {
-            reach(Docker::connect_with_podman_defaults()).await.or(Err(problem))
+/// The daemon that the user chose, or else the first usual socket that answers. `None` if there is no sign of one.
+pub async fn reach() -> Result<Option<Docker>> {
+    let mut first_problem = None;
+    for endpoint in blocking(endpoint::candidates).await? {
+        let address = endpoint.address.clone();
+        let client = blocking(move || Ok(endpoint.client())).await?;
+        match async { client?.negotiate_version().await }.await {
+            Ok(client) => return Ok(Some(client)),
+            Err(error) => _ = first_problem.get_or_insert(Err(docker_problem(error)).context(|| address)),
         }
-        reached => reached,
     }
+    first_problem.unwrap_or(Ok(None))
+}
+
+pub async fn connect() -> Result<Docker> {
+    let remedy = "start Docker, or Podman's socket with `systemctl --user start podman.socket`, \
+        or set $DOCKER_HOST, or use --engine embedded";
+    reach()
+        .await?
+        .ok_or_else(|| Problem::new("no socket of Docker or Podman is there").help(remedy).transient())
 }
 
 /// What the daemon refuses stays refused. A daemon that breaks or does not answer may come back.

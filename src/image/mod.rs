@@ -5,6 +5,7 @@ pub mod build;
 mod credentials;
 pub mod daemon;
 mod dockerfile;
+mod endpoint;
 pub mod imported;
 mod layer;
 pub mod recipes;

@@ -91,7 +91,7 @@ enum Failure {
 impl Sandbox {
     pub async fn start(engine: &dyn Engine, spec: &Spec) -> Result<Self> {
         let started = std::time::Instant::now();
-        let mut sandbox = Self::open(engine.launch(spec).await?, spec).await?;
+        let mut sandbox = engine.launch(spec).await?;
         // A file of the repository may hold a secret that this sandbox was never given.
         sandbox.secrets.extend(engine.secrets());
         let (engine, image) = (engine.kind().as_str(), &spec.image.digest);
@@ -131,6 +131,8 @@ impl Sandbox {
         };
         let mut folders: Vec<_> =
             [paths::HOME, paths::INJECT, paths::SIGNAL, paths::RUN].map(PathBuf::from).into();
+        let is_sent = launched.tree == Placed::No;
+        folders.extend(is_sent.then(|| spec.workdir.clone().into()));
         let (workdir, links) = (spec.workdir.clone().into(), spec.links.clone());
         let open = Request::Open {
             user: launched.user,
@@ -140,6 +142,9 @@ impl Sandbox {
             links,
         };
         sandbox.ask(&open, &mut io::sink()).await?;
+        if launched.tree == Placed::UnprivilegedOverlay {
+            sandbox.ask(&Request::AssistRenames, &mut io::sink()).await?;
+        }
         for layer in spec.layers.iter().filter(|_| !launched.layers_placed) {
             let layer = layer.clone();
             sandbox
@@ -153,9 +158,18 @@ impl Sandbox {
             let became = sandbox.ask(&Request::Become { user, folders, mounts }, &mut io::sink()).await;
             became.context(|| "cannot apply `user`")?;
         }
-        if launched.tree == Placed::No {
+        if is_sent {
             sandbox.copy_in(&spec.tree, &spec.workdir, "").await?;
         }
+        for (link, target) in launched.links {
+            let name = PathBuf::from(link.file_name().unwrap_or_default());
+            let header = layer::header(tar::EntryType::Symlink, 0o777, 0);
+            let folder = link.parent().unwrap_or(Path::new("/")).to_string_lossy();
+            sandbox
+                .put(&folder, move |archive| layer::append_symlink(archive, header, &name, target.as_bytes()))
+                .await?;
+        }
+        sandbox.prove().await?;
         if let Some(limit) = sandbox.killed {
             return Err(Problem::new(format!("the sandbox was cut off as it started, {limit}")));
         }
@@ -164,6 +178,10 @@ impl Sandbox {
 
     pub fn workdir(&self) -> &str {
         &self.spec.workdir
+    }
+
+    pub(super) fn is_on_overlay(&self) -> bool {
+        self.tree.is_overlay()
     }
 
     pub fn secrets(&self) -> &Secrets {
@@ -297,9 +315,9 @@ impl Sandbox {
     }
 
     /// A number that changes when anything is written. `None` for a sandbox that is not to be kept
-    /// waiting: one that was sent its tree is far away, and holds a place that others may need.
+    /// waiting: one that holds a place that others may need, or whose tree is one task's user's.
     pub async fn fingerprint(&mut self) -> Result<Option<u64>> {
-        if self.tree == Placed::No {
+        if self.instance.is_scarce() || self.spec.user.is_some() {
             return Ok(None);
         }
         Ok(match self.ask(&Request::Fingerprint, &mut io::sink()).await? {
@@ -310,7 +328,7 @@ impl Sandbox {
 
     /// Starts to track the workdir, or all else from `/`. Call it before anything is changed.
     pub async fn watch(&mut self, root: &str, with_git: bool) -> Result<()> {
-        let overlay = self.tree == Placed::Overlay && root == self.workdir();
+        let overlay = self.tree.is_overlay() && root == self.workdir();
         self.ask(&Request::Watch { root: root.into(), overlay, with_git }, &mut io::sink()).await.map(drop)
     }
 

@@ -15,14 +15,17 @@ pub mod kubernetes;
 mod link;
 mod opening;
 mod output;
+mod payload;
+mod proof;
 mod provide;
 mod services;
 mod setup;
+mod shortcut;
 mod spec;
 pub mod terminal;
 mod tools;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -80,7 +83,8 @@ pub trait Engine: Send + Sync {
     /// Makes the image available, and pins it.
     async fn image(&self, source: &ImageSource) -> Result<Image>;
 
-    async fn launch(&self, spec: &Spec) -> Result<Launched>;
+    /// A sandbox that has proved itself. An engine may try more than one way to make it.
+    async fn launch(&self, spec: &Spec) -> Result<Sandbox>;
 
     /// Removes the sandboxes of runners that are dead, and counts them.
     async fn sweep(&self) -> Result<usize>;
@@ -105,6 +109,8 @@ pub struct Launched {
     pub aliases: bool,
     pub tree: Placed,
     pub layers_placed: bool,
+    /// Symbolic links to put in place of whatever is there, and their targets.
+    pub links: Vec<(PathBuf, String)>,
     /// Limits that no cgroup holds, which the guest then watches itself.
     pub unenforced_memory: bool,
     pub unenforced_pids: bool,
@@ -114,8 +120,25 @@ pub struct Launched {
 pub enum Placed {
     /// With its halves at `guest::protocol::{LOWER, UPPER}`.
     Overlay,
+    /// The same, where renaming a lower folder takes the guest's help.
+    UnprivilegedOverlay,
     Copy,
     No,
+}
+
+impl Placed {
+    fn is_overlay(self) -> bool {
+        matches!(self, Self::Overlay | Self::UnprivilegedOverlay)
+    }
+}
+
+/// A small tree is quicker to copy than a volume is to make, and needs no help with renames.
+fn is_small(tree: &Path) -> bool {
+    let mut weight = 0;
+    walkdir::WalkDir::new(tree).into_iter().flatten().all(|entry| {
+        weight += entry.metadata().map_or(0, |it| it.len()) + (64 << 10);
+        weight < 16 << 20
+    })
 }
 
 /// The engine's hold on one sandbox. Dropping it removes the sandbox.
@@ -124,6 +147,11 @@ pub trait Instance: Send + Sync {
     /// Why the guest stopped answering: a limit that took it down with its command, or an error.
     /// `near_memory_limit` is the guest's last word, for an engine that cannot tell whose memory ran out.
     async fn why_gone(&mut self, near_memory_limit: bool) -> Result<CutOff>;
+
+    /// Whether it holds a place that others may be waiting for.
+    fn is_scarce(&self) -> bool {
+        false
+    }
 }
 
 /// What no image may show of the host.
@@ -150,7 +178,7 @@ pub async fn open(
 ) -> Result<Arc<dyn Engine>> {
     let kind = match kind {
         Some(kind) => kind,
-        None if docker::answers().await => EngineKind::Docker,
+        None if docker::answers(events).await => EngineKind::Docker,
         None => EngineKind::Embedded,
     };
     if kind != EngineKind::Docker && plan.engines.docker.runtime.is_some() {
@@ -175,16 +203,4 @@ pub fn embedded(cache: &Cache) -> Arc<dyn Engine> {
         Secrets::default(),
         &Events::new(|_| {}),
     ))
-}
-
-async fn try_a_sandbox(engine: &dyn Engine, cache: &Cache) -> Result<()> {
-    let (tree, logs) = (cache.scratch()?, cache.scratch()?);
-    let spec = Spec::new(engine.image(&ImageSource::Host).await?, tree.path().into(), "/workspace");
-    let exec = Exec::new(vec!["true".into()], patience());
-    let ended = Sandbox::start(engine, &spec).await?.run(exec, &logs.path().join("log")).await?;
-    if ended.exit.is_success() {
-        Ok(())
-    } else {
-        Err(Problem::new(format!("in a sandbox, `true` {}", ended.exit)))
-    }
 }

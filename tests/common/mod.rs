@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_macros)]
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -49,14 +50,38 @@ macro_rules! on_every_engine {
     )*};
 }
 
+/// Makes `podman::NAME` and `remote::NAME` tests, on the daemons of those names in `.ci/services.d`.
+macro_rules! on_other_daemons {
+    ($($name:ident),* $(,)?) => {
+        mod podman {$(
+            #[test]
+            #[ignore = "needs Podman"]
+            fn $name() {
+                super::$name("podman");
+            }
+        )*}
+        mod remote {$(
+            #[test]
+            #[ignore = "needs the remote daemon"]
+            fn $name() {
+                super::$name("remote");
+            }
+        )*}
+    };
+}
+
 /// An image with a shell, git, Python and pytest's prerequisites that `engine` can run.
 pub fn image(engine: &str) -> &'static str {
-    if engine == "kubernetes" { "test/debian:1" } else { "host" }
+    if ["kubernetes", "remote"].contains(&engine) { "test/debian:1" } else { "host" }
 }
 
 /// Where `.ci/services` keeps what it installs and starts.
 pub fn services() -> PathBuf {
     std::env::var_os("VERIDIFF_TEST_SERVICES").expect("$VERIDIFF_TEST_SERVICES is set by .ci/run").into()
+}
+
+pub fn socket_of(daemon: &str) -> PathBuf {
+    services().join(daemon).join("socket")
 }
 
 pub struct Project {
@@ -66,6 +91,7 @@ pub struct Project {
 }
 
 impl Project {
+    /// `engine` may also be `podman` or `remote`, or `unprivileged`: the embedded one in a user namespace.
     pub fn new(engine: &str) -> Self {
         Self { folder: tempfile::tempdir().unwrap(), engine: engine.into(), runs: AtomicUsize::new(0) }
     }
@@ -96,6 +122,16 @@ impl Project {
     /// The executable, in this folder, with a cache of its own and no ambient cluster.
     pub fn veridiff(&self) -> Command {
         let mut command = Command::new(EXE);
+        match &self.engine[..] {
+            "podman" | "remote" => {
+                _ = command.env("DOCKER_HOST", format!("unix://{}", socket_of(&self.engine).display()))
+            }
+            "unprivileged" => {
+                command = Command::new("unshare");
+                command.args(["--map-root-user", EXE]);
+            }
+            _ => {}
+        }
         command.current_dir(self.path("")).env("VERIDIFF_CACHE", self.path("cache"));
         command.env_remove("VERIDIFF_NOTIFY").env_remove("KUBERNETES_SERVICE_HOST");
         if self.engine == "kubernetes" {
@@ -131,7 +167,12 @@ impl Project {
         let manifest = self.write("veridiff.yaml", manifest.replace("$IMAGE", image(&self.engine)));
         let folder = self.path(format!("run-{}", self.runs.fetch_add(1, Ordering::Relaxed)));
         let mut command = self.veridiff();
-        command.arg("run").arg(manifest).args(["--engine", &self.engine, "--out"]).arg(&folder);
+        let engine = match &self.engine[..] {
+            "podman" | "remote" => "docker",
+            "unprivileged" => "embedded",
+            engine => engine,
+        };
+        command.arg("run").arg(manifest).args(["--engine", engine, "--out"]).arg(&folder);
         (command, folder)
     }
 }
@@ -179,6 +220,26 @@ impl Run {
     pub fn assert_verdict(&self, name: &str, verdict: &str) {
         let result = self.result(name);
         assert_eq!(result["verdict"], verdict, "{name}: {result:#}\n{}", self.agent_log(name));
+    }
+}
+
+/// Has root run it as an ordinary user.
+pub fn without_root(project: &Project, command: &mut Command) {
+    if rustix::process::geteuid().is_root() {
+        let given = Command::new("chown").args(["-R", "4321:4321"]).arg(project.path("")).status();
+        assert!(given.unwrap().success());
+        // The executable may lie in a folder that only root can enter.
+        let mut theirs = Command::new(project.path("veridiff"));
+        fs::copy(EXE, theirs.get_program()).unwrap();
+        theirs.args(command.get_args()).current_dir(project.path(""));
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => theirs.env(name, value),
+                None => theirs.env_remove(name),
+            };
+        }
+        theirs.uid(4321).gid(4321).env("HOME", project.path(""));
+        *command = theirs;
     }
 }
 

@@ -77,6 +77,7 @@ pub fn run(
         }
     }
 
+    outcome.halt = outcome.halt.or_else(|| meter.processes());
     let leaves_running = run.leave_running && outcome.halt.is_none();
     if !leaves_running {
         children.kill_all_but_services();
@@ -113,7 +114,9 @@ pub fn spawn(run: &Run, setting: Setting, is_service: bool) -> io::Result<(u32, 
     // Outside a user namespace, this limit would count the user's processes on the whole machine.
     let counts_only_ours =
         |_: &u64| std::fs::read_to_string("/proc/self/uid_map").is_ok_and(|map| !map.contains("4294967295"));
-    let processes = bounds.pids.filter(counts_only_ours);
+    // The kernel keeps no count of the forks that this refuses. So it only stops a runaway, and leaves
+    // the meter time to see the real limit passed.
+    let processes = bounds.pids.filter(counts_only_ours).map(|limit| limit.saturating_add(limit.max(512)));
     let (assume_identity, has_aliases) = (setting.identity.assumption(), setting.has_aliases);
     let confine = move || {
         if is_service {
@@ -138,7 +141,8 @@ pub fn spawn(run: &Run, setting: Setting, is_service: bool) -> io::Result<(u32, 
         if !privileged {
             assume_identity()?;
         }
-        if has_aliases { users::forbid_namespaces() } else { Ok(()) }
+        // An emulator or gVisor may take no filter.
+        users::forbid_namespaces().or_else(|error| if has_aliases { Err(error) } else { Ok(()) })
     };
     // SAFETY: the closure makes system calls only.
     let child = unsafe { command.pre_exec(confine) }.spawn()?;

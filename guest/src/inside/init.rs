@@ -7,6 +7,8 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, lchown, symlink};
 use std::path::{Path, PathBuf};
 
+use veridiff_guest::proof::Inodes;
+
 use super::children::Children;
 use super::command::{self, Setting};
 use super::protocol::{self, Entry, Owner, Reply, Request, Run, Selection};
@@ -14,7 +16,7 @@ use super::scan::{self, Outside, Watch};
 use super::services::{self, Services};
 use super::users::{self, Identity};
 use super::wire::Wire;
-use super::{clock, disk, layer, limits, relay};
+use super::{clock, disk, layer, limits, proof, relay, renames};
 
 pub fn serve() -> io::Result<()> {
     // The guest kills every process that it can see, which is only right in a namespace of its own.
@@ -69,6 +71,12 @@ impl Guest {
                     let _ = fs::create_dir_all(link.with_file_name("")).and_then(|()| symlink(target, link));
                 }
             }
+            Request::Prove { samples, writable, privileged } => {
+                proof::require_alike(&samples)?;
+                proof::require_writable(&writable, &self.workdir, (!privileged).then_some(self.user))?;
+            }
+            Request::Identify { paths } => return Ok(Reply::Inodes(Inodes::at(&paths))),
+            Request::AssistRenames => renames::assist(&self.workdir)?,
             Request::Become { user, folders, mounts } => {
                 let before = self.user;
                 self.user = Identity::of(&user, self.aliases, &mut self.outside)?;
@@ -106,7 +114,9 @@ impl Guest {
                 let disk =
                     disk::Disk::new(run.bounds.disk, &self.workdir, self.outside.starts(), &self.writes);
                 let meter = limits::Meter::new(run.bounds, disk);
-                return command::run(&run, setting, &mut self.children, meter, &self.wire).map(Reply::Ended);
+                let outcome = command::run(&run, setting, &mut self.children, meter, &self.wire);
+                renames::settle();
+                return outcome.map(Reply::Ended);
             }
             Request::Serve { name, run } => self.serve(name, &run)?,
             Request::Service { name, port } => {

@@ -10,6 +10,12 @@ use super::protocol::{Bounds, Halt, Outcome};
 /// How often a running command is measured. Its end is seen at once.
 pub const TICK: Duration = Duration::from_millis(100);
 
+/// About the least that a new thread takes, and so how fast a command can near its limit on them.
+const ONE_FORK: Duration = Duration::from_micros(25);
+
+/// At most, before a command starts.
+const GUEST_THREADS: u64 = 16;
+
 const REFUSED_FORKS: [&str; 2] = ["/sys/fs/cgroup/pids/pids.events", "/sys/fs/cgroup/pids.events"];
 
 pub struct Meter<'a> {
@@ -21,6 +27,8 @@ pub struct Meter<'a> {
     machine_kills: Option<u64>,
     refused_forks: u64,
     next_tick: Instant,
+    /// The threads at the last count, and the newest process id then.
+    counted: (u64, u64),
     /// Whether the memory limit was near at the last tick, unless that has been asked since.
     nearness: Option<bool>,
 }
@@ -37,13 +45,16 @@ impl<'a> Meter<'a> {
                 (cgroup, counts)
             }),
             refused_forks: refused_forks(),
+            counted: (GUEST_THREADS, bounds.pids.map_or(0, |_| newest_pid())),
             next_tick: Instant::now() + disk.pause(),
             disk,
         }
     }
 
     pub fn pause(&self) -> Duration {
-        self.next_tick.saturating_duration_since(Instant::now())
+        let room = self.bounds.pids.map_or(u64::MAX, |limit| limit.saturating_sub(self.counted.0));
+        let to_fill_it = ONE_FORK * room.clamp(80, 1 << 20) as u32;
+        self.next_tick.saturating_duration_since(Instant::now()).min(to_fill_it)
     }
 
     pub fn take_nearness(&mut self) -> Option<bool> {
@@ -52,7 +63,10 @@ impl<'a> Meter<'a> {
 
     pub fn during(&mut self) -> Option<Halt> {
         if Instant::now() < self.next_tick {
-            return None;
+            // A burst can come and go between two ticks. Ids are given out in order, which bounds it cheaply.
+            let (limit, (threads, newest)) = (self.bounds.pids?, self.counted);
+            let at_most = threads.saturating_add(newest_pid().wrapping_sub(newest));
+            return if at_most >= limit { self.processes() } else { None };
         }
         let halt = self.processes().or_else(|| self.kernels_limits()).or_else(|| self.disk.look());
         self.nearness = self.cgroup.as_ref().map(|(cgroup, _)| cgroup.is_near_limit());
@@ -75,9 +89,11 @@ impl<'a> Meter<'a> {
         kill.or_else(|| (refused_forks() > self.refused_forks).then_some(Halt::Processes))
     }
 
-    fn processes(&self) -> Option<Halt> {
+    /// Adds up the processes, where no cgroup does.
+    pub fn processes(&mut self) -> Option<Halt> {
         self.bounds.memory.or(self.bounds.pids)?;
-        let (mut memory, mut threads) = (0, 0);
+        // A cgroup's count would include the process that holds the sandbox's namespaces.
+        let (mut memory, mut threads, newest) = (0, 1, newest_pid());
         let is_pid = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit();
         for process in fs::read_dir("/proc").ok()?.flatten().filter(is_pid) {
             let status = fs::read(process.path().join("status")).unwrap_or_default();
@@ -85,12 +101,18 @@ impl<'a> Meter<'a> {
             memory += 1024 * (field(&status, "RssAnon:") + field(&status, "RssShmem:"));
             threads += field(&status, "Threads:");
         }
+        self.counted = (threads, newest);
         if self.bounds.memory.is_some_and(|limit| memory > limit) {
             return Some(Halt::Memory);
         }
-        // The kernel's count includes the process that holds the sandbox's namespaces.
-        self.bounds.pids.is_some_and(|limit| threads + 1 >= limit).then_some(Halt::Processes)
+        self.bounds.pids.is_some_and(|limit| threads >= limit).then_some(Halt::Processes)
     }
+}
+
+/// In this sandbox's namespace.
+fn newest_pid() -> u64 {
+    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    load.split_whitespace().last().and_then(|id| id.parse().ok()).unwrap_or(0)
 }
 
 fn refused_forks() -> u64 {

@@ -232,11 +232,14 @@ impl Outside {
 
     /// Covers the workdir too, and the shared memory that no other scan looks at.
     pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
+        let (mut hasher, mut newest) = (DefaultHasher::new(), 0);
         walk_written(Starts { guest: self.born, first_command: self.born }, None, |path, metadata| {
             (path, Stamp::of(metadata)).hash(&mut hasher);
+            newest = newest.max(if metadata.is_file() { changed_at(metadata) } else { 0 });
             true
         });
+        // A second write in the same tick would not show.
+        wait_for_file_clock(newest);
         for folder in ["/dev", "/dev/shm", "/dev/mqueue"] {
             fs::read_dir(folder).map_or(0, Iterator::count).hash(&mut hasher);
         }

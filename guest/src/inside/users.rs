@@ -114,17 +114,39 @@ fn drop_privileges(user: Option<Owner>) -> io::Result<()> {
     )?)
 }
 
-/// Where the guest may make aliases, the sandbox's filter lets `unshare` through. Every command gets
-/// this one on top, which refuses it.
+/// Each set of system calls that a process may use here: its audit number, and its `unshare` and `clone`.
+#[cfg(target_arch = "x86_64")]
+const CALL_SETS: [(u32, u32, u32); 2] = [(0xc000_003e, 272, 56), (0x4000_0003, 310, 120)];
+#[cfg(target_arch = "aarch64")]
+const CALL_SETS: [(u32, u32, u32); 2] = [(0xc000_00b7, 97, 220), (0x4000_0028, 337, 120)];
+
+/// A user namespace would give a command capabilities. Podman's filter allows one, and so does the
+/// embedded engine's where the guest makes aliases. This one goes on top, with system calls only.
 pub fn forbid_namespaces() -> io::Result<()> {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
-    let mut steps = [
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JEQ | BPF_K, 1, libc::SYS_unshare as u32),
-        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
-        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-    ];
+    use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    const X32: u32 = 0x4000_0000;
+    let step = |code: u32, jt, jf, k| libc::sock_filter { code: code as u16, jt, jf, k };
+    let (load, give) = (|at| step(BPF_LD | BPF_W | BPF_ABS, 0, 0, at), |k| step(BPF_RET | BPF_K, 0, 0, k));
+    let mut steps = CALL_SETS.map(|(set, unshare, clone)| {
+        [
+            load(4),
+            step(BPF_JMP | BPF_JEQ | BPF_K, 0, 10, set),
+            load(0),
+            step(BPF_ALU | BPF_AND | BPF_K, 0, 0, !X32),
+            // No filter can read its flags. Told that it is missing, libraries use `clone`.
+            step(BPF_JMP | BPF_JEQ | BPF_K, 0, 1, libc::SYS_clone3 as u32),
+            give(libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+            step(BPF_JMP | BPF_JEQ | BPF_K, 1, 0, unshare),
+            step(BPF_JMP | BPF_JEQ | BPF_K, 0, 3, clone),
+            load(16),
+            step(BPF_JMP | BPF_JSET | BPF_K, 0, 1, libc::CLONE_NEWUSER as u32),
+            give(libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+            give(libc::SECCOMP_RET_ALLOW),
+            // Where a call of another set goes on. After the last set there is no other.
+            if set == CALL_SETS[0].0 { load(4) } else { give(libc::SECCOMP_RET_ALLOW) },
+        ]
+    });
+    let steps = steps.as_flattened_mut();
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     // SAFETY: the call reads `program` and its steps, which outlive it.
     match unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) } {

@@ -15,30 +15,44 @@ use tokio_util::io::StreamReader;
 use tokio_util::task::TaskTracker;
 
 use super::layout::Layout;
-use super::{Docker, docker_problem};
+use super::{Docker, docker_problem, volumes};
 use crate::cache::Scratch;
 use crate::error::{Problem, Result};
 use crate::facts::CutOff;
 use crate::sandbox::ending::host_out_of_memory;
 use crate::sandbox::{Instance, Launched, patience};
 
-/// Returns the container's name too.
-pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)> {
-    let daemon = engine.daemon().await?;
-    let name = format!("veridiff-{}", uuid::Uuid::new_v4().simple());
-    let complaint = Arc::new(Mutex::new(Vec::new()));
+/// Dropping the container removes it.
+pub async fn create(engine: &Docker, layout: Layout) -> Result<Container> {
     let container = Container {
-        client: daemon.client.clone(),
-        name: name.clone(),
-        complaint: complaint.clone(),
+        client: engine.daemon().await?.client.clone(),
+        name: volumes::new_name(),
+        volume: layout.own_volume.as_ref().map(|volume| volume.name.clone()),
+        complaint: Arc::default(),
         scratch: Some(layout.scratch),
         removals: engine.removals.clone(),
     };
     // A task of its own: were the trial cancelled in mid-call, the removal could overtake the creation.
+    let creating = engine.removals.spawn(async move {
+        if let Some(volume) = layout.own_volume {
+            let labels = layout.body.labels.clone().unwrap_or_default();
+            volumes::create(&container.client, &volume.name, labels, volume.options).await?;
+        }
+        let options = CreateContainerOptions { name: Some(container.name.clone()), ..Default::default() };
+        container.client.create_container(Some(options), layout.body).await.map_err(docker_problem)?;
+        Ok(container)
+    });
+    creating.await?
+}
+
+/// Returns the container's name too.
+pub async fn start(engine: &Docker, mut layout: Layout) -> Result<(String, Launched)> {
+    let daemon = engine.daemon().await?;
+    let (tree, links) = (layout.tree, std::mem::take(&mut layout.links));
+    let container = create(engine, layout).await?;
+    let (name, complaint) = (container.name.clone(), container.complaint.clone());
     let starting = engine.removals.spawn(async move {
         let (client, name) = (&container.client, &container.name);
-        let options = CreateContainerOptions { name: Some(name.clone()), ..Default::default() };
-        client.create_container(Some(options), layout.body).await.map_err(docker_problem).map_err(explain)?;
         let options = AttachContainerOptions {
             stream: true,
             stdin: true,
@@ -46,9 +60,12 @@ pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)
             stderr: true,
             ..Default::default()
         };
-        let attached = client.attach_container(name, Some(options)).await.map_err(docker_problem)?;
-        client.start_container(name, None).await.map_err(docker_problem)?;
-        Ok::<_, Problem>((container, attached))
+        let attached = client.attach_container(name, Some(options)).await;
+        // Podman refuses to attach to a container that cannot start, and says why only when it is started.
+        if matches!(attached, Ok(_) | Err(bollard::errors::Error::DockerResponseServerError { .. })) {
+            client.start_container(name, None).await.map_err(docker_problem)?;
+        }
+        Ok::<_, Problem>((container, attached.map_err(docker_problem)?))
     });
     let (container, attached) = starting.await??;
     let stdout = attached.output.map_err(std::io::Error::other).map_ok(move |output| match output {
@@ -66,22 +83,13 @@ pub async fn start(engine: &Docker, layout: Layout) -> Result<(String, Launched)
         instance: Box::new(container),
         user: daemon.user,
         aliases: false,
-        tree: layout.tree,
+        tree,
+        links,
         layers_placed: true,
         unenforced_memory: !daemon.limits_memory,
         unenforced_pids: !daemon.limits_pids,
     };
     Ok((name, launched))
-}
-
-fn explain(problem: Problem) -> Problem {
-    if problem.message.contains("bind source path does not exist") {
-        problem.help(
-            "the daemon must run on this machine and see its files; for a remote one use --engine embedded",
-        )
-    } else {
-        problem
-    }
 }
 
 /// Returns once the container is gone, or the daemon has failed to say so.
@@ -97,9 +105,11 @@ pub async fn remove(client: &bollard::Docker, name: &str) {
     }
 }
 
-struct Container {
+pub struct Container {
     client: bollard::Docker,
-    name: String,
+    pub name: String,
+    /// One that goes with it.
+    volume: Option<String>,
     /// The guest's stderr.
     complaint: Arc<Mutex<Vec<u8>>>,
     scratch: Option<Scratch>,
@@ -134,8 +144,12 @@ impl Drop for Container {
     fn drop(&mut self) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let (client, name, scratch) = (self.client.clone(), self.name.clone(), self.scratch.take());
+        let volume = self.volume.take();
         let removal = async move {
             remove(&client, &name).await;
+            if let Some(volume) = volume {
+                volumes::remove(&client, &volume).await;
+            }
             let _ = tokio::task::spawn_blocking(move || drop(scratch)).await;
         };
         self.removals.spawn_on(removal, &runtime);

@@ -13,10 +13,11 @@ use futures_util::TryStreamExt;
 use tokio_util::io::ReaderStream;
 
 use super::layout::Layout;
-use super::{Docker, OWNER_LABEL, container, docker_problem};
+use super::{Docker, container, docker_problem, sweep};
 use crate::cache::key;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::layer;
+use crate::guest::protocol::Owner;
 use crate::image;
 use crate::manifest::ImageSource;
 use crate::sandbox::{Image, Launched, Sandbox, Spec, host_image};
@@ -26,7 +27,7 @@ const MADE: [&str; 4] = ["veridiff-host", "veridiff-setup", "veridiff-image", im
 /// Smaller layers are sent to each container, which is quicker than making an image.
 const WORTH_AN_IMAGE: u64 = 1 << 20;
 /// Moving an image takes as long as it takes.
-const TRANSFER: std::time::Duration = std::time::Duration::from_secs(3600);
+pub const TRANSFER: std::time::Duration = std::time::Duration::from_secs(3600);
 
 pub async fn inspect(client: &bollard::Docker, name: &str) -> Result<Option<ImageInspect>> {
     match client.inspect_image(name).await {
@@ -39,8 +40,10 @@ pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
     let client = engine.daemon().await?.client.clone();
     if *source == ImageSource::Host {
         let host = host_image::prepare(&engine.cache).await?;
-        let tag = host.digest.replace("host", MADE[0]);
-        let location = engine.made_once(&tag, import(engine, Path::new(&host.location), &tag)).await?;
+        // The runner's own id means nothing to a rootless daemon, whose commands run as root.
+        let owner = engine.daemon().await?.user.unwrap_or(Owner::ROOT);
+        let tag = format!("{}-{}", host.digest.replace("host", MADE[0]), owner.uid);
+        let location = engine.made_once(&tag, import(engine, Path::new(&host.location), owner, &tag)).await?;
         return Ok(Image { location, ..host });
     }
     if let Some(stored) = image::local(&engine.cache, source).await? {
@@ -104,11 +107,11 @@ async fn pull(client: bollard::Docker, name: &str) -> Result<ImageInspect> {
     inspect(&client, name).await?.ok_or_else(|| missing("the daemon does not list it".into()))
 }
 
-async fn import(engine: &Docker, root: &Path, tag: &str) -> Result<()> {
+async fn import(engine: &Docker, root: &Path, owner: Owner, tag: &str) -> Result<()> {
     let root = root.to_path_buf();
     let archive = blocking(move || {
         let mut archive = tar::Builder::new(Vec::new());
-        layer::append_tree(&mut archive, &root, Path::new(""))?;
+        layer::append_tree_as(&mut archive, &root, Path::new(""), Some(owner))?;
         Ok(archive.into_inner()?)
     });
     let body = bollard::body_full(archive.await?.into());
@@ -149,7 +152,7 @@ pub async fn with_layers(engine: &Docker, spec: &Spec) -> Result<(String, bool)>
             tag: Some(version.into()),
             ..Default::default()
         };
-        let labels = Some(HashMap::from([(OWNER_LABEL.to_string(), String::new())]));
+        let labels = Some(HashMap::from([(sweep::OWNER.to_string(), String::new())]));
         let client = daemon.client.clone().with_timeout(TRANSFER);
         client
             .commit_container(options, ContainerConfig { labels, ..Default::default() })

@@ -2,59 +2,106 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountBindOptions, MountType,
     MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
 
-use super::{Docker, OWNER_LABEL};
-use crate::cache::{Scratch, copy_tree, walk};
-use crate::error::{Context, Result, blocking};
-use crate::guest::protocol::{LOWER, UPPER};
-use crate::manifest::ImageSource;
-use crate::sandbox::{Placed, Spec, host_image, kit};
+use super::{Docker, volumes};
+use crate::cache::{Scratch, copy_tree};
+use crate::error::{Context, Problem, Result, blocking};
+use crate::guest::protocol::{LOWER, Owner, UPPER};
+use crate::manifest::{self, ImageSource};
+use crate::sandbox::payload::Payload;
+use crate::sandbox::{Placed, Spec, host_image, is_small, kit, paths};
 
 /// The guest keeps these, to manage files and processes. Of its commands only `setup` does.
 const KEPT: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", "SETPCAP"];
 
+type Options = HashMap<String, String>;
+
 pub struct Layout {
     pub body: ContainerCreateBody,
     pub tree: Placed,
+    pub links: Vec<(PathBuf, String)>,
+    /// To be made before the container, and removed after it.
+    pub own_volume: Option<Volume>,
     pub scratch: Scratch,
+    binds_recursively: bool,
+}
+
+pub struct Volume {
+    pub name: String,
+    pub options: Option<Options>,
+}
+
+/// All that a sandbox shows of the host, but for its tree.
+pub async fn shown(engine: &Docker, spec: &Spec) -> Result<Vec<manifest::Mount>> {
+    let system = if spec.image.source == ImageSource::Host { host_image::mounts() } else { Vec::new() };
+    Ok([kit::mounts(&engine.cache).await?, system, spec.mounts.clone(), spec.tools.clone()].concat())
 }
 
 impl Layout {
+    /// A path that the daemon is not known to be blind to is bound.
     pub async fn new(engine: &Docker, spec: &Spec, image: &str, may_overlay: bool) -> Result<Self> {
+        let daemon = engine.daemon().await?;
+        let mut layout = Self::bare(engine, spec, image).await?;
+        if spec.image.source == ImageSource::Host {
+            if !engine.sees_system() {
+                return Err(Problem::new(super::NO_HOST_IMAGE)
+                    .help("set `image` to one that has the task's programs, or use --engine embedded"));
+            }
+            let private = engine.private.in_system.iter().map(|folder| folder.to_string_lossy().into_owned());
+            layout.host().tmpfs = Some(private.map(|folder| (folder, "size=1m".to_string())).collect());
+        }
+        for mount in shown(engine, spec).await? {
+            if !engine.sight.is_blind_to(&mount.host) {
+                layout.bind(&mount.host, &mount.path, true);
+                continue;
+            }
+            let payload = match mount.path == paths::GUEST {
+                true => engine.payloads.guest(&mount.host).await?,
+                false => engine.payloads.mount(&mount, daemon.user.unwrap_or(Owner::ROOT)).await?,
+            };
+            layout.send(engine, spec, &payload).await?;
+        }
+        // In a volume, no file of a task's `user` is left on the host.
+        if spec.user.is_some() || engine.sight.lacks_cache() {
+            layout.mount_workdir(&spec.workdir, None, daemon.is_podman);
+            return Ok(layout);
+        }
+        let (tree, scratch) = (spec.tree.clone(), layout.scratch.path().to_path_buf());
+        match blocking(move || place_tree(&tree, &scratch, may_overlay)).await? {
+            (copy, None) => {
+                layout.tree = Placed::Copy;
+                layout.bind(&copy, &spec.workdir, false);
+            }
+            (upper, overlay) => {
+                layout.tree = Placed::Overlay;
+                layout.mount_workdir(&spec.workdir, overlay, daemon.is_podman);
+                layout.bind(&spec.tree, LOWER, true);
+                layout.bind(&upper, UPPER, true);
+            }
+        }
+        Ok(layout)
+    }
+
+    /// The guest alone, for the engine's own business. It needs nothing of the host.
+    pub async fn errand(engine: &Docker, spec: &Spec) -> Result<Self> {
+        let mut layout = Self::bare(engine, spec, &spec.image.location).await?;
+        let guest = engine.payloads.guest(&kit::folder(&engine.cache).await?).await?;
+        layout.send(engine, spec, &guest).await?;
+        layout.host().runtime.clone_from(&engine.daemon().await?.plain_runtime);
+        Ok(layout)
+    }
+
+    /// With no mount.
+    pub async fn bare(engine: &Docker, spec: &Spec, image: &str) -> Result<Self> {
         let daemon = engine.daemon().await?;
         let cache = engine.cache.clone();
         let scratch = blocking(move || cache.scratch()).await?;
-        let (tree, folder, workdir) = (spec.tree.clone(), scratch.path().to_path_buf(), spec.workdir.clone());
-        // A rootless overlay cannot rename a lower folder, and gVisor hides the inodes that a scan compares.
-        let may_overlay = may_overlay && !daemon.rootless && engine.runtime.is_none();
-        let (tree, mut mounts) = match spec.user {
-            // In a volume, no file of that user's is left on the host.
-            Some(_) => (Placed::No, vec![volume(&workdir, None)]),
-            None => blocking(move || place_tree(&tree, &folder, &workdir, may_overlay)).await?,
-        };
-
-        let kit = kit::mounts(&engine.cache).await?;
-        let shown = kit.iter().chain(&spec.mounts).chain(&spec.tools);
-        mounts.extend(shown.map(|mount| bind(&mount.host, &mount.path, true)));
-        let mut covered = HashMap::new();
-        if spec.image.source == ImageSource::Host {
-            mounts.extend(host_image::mounts().iter().map(|mount| bind(&mount.host, &mount.path, true)));
-            let private = engine.private.in_system.iter().map(|folder| folder.to_string_lossy().into_owned());
-            covered.extend(private.map(|folder| (folder, "size=1m".to_string())));
-        }
-        if !daemon.rootless {
-            // Before Docker 25, a mount below a read-only one would stay writable.
-            for mount in mounts.iter_mut().filter(|mount| mount.read_only == Some(true)) {
-                mount.bind_options =
-                    Some(MountBindOptions { non_recursive: Some(true), ..Default::default() });
-            }
-        }
         let mut security = vec!["no-new-privileges".to_string()];
         if daemon.selinux {
             // Relabelling would change the host's own folders, /usr among them.
@@ -63,8 +110,6 @@ impl Layout {
         let memory = daemon.limits_memory.then(|| spec.memory().cast_signed());
         let host_config = HostConfig {
             auto_remove: Some(true),
-            mounts: Some(mounts),
-            tmpfs: Some(covered),
             cap_drop: Some(vec!["ALL".into()]),
             cap_add: Some(KEPT.map(String::from).into()),
             security_opt: Some(security),
@@ -99,62 +144,68 @@ impl Layout {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            labels: Some(HashMap::from([(
-                OWNER_LABEL.into(),
-                engine.cache.owner().to_string_lossy().into(),
-            )])),
+            labels: Some(engine.labels().await?),
             host_config: Some(host_config),
             ..Default::default()
         };
-        Ok(Self { body, tree, scratch })
+        let binds_recursively = daemon.rootless;
+        Ok(Self { body, tree: Placed::No, links: Vec::new(), own_volume: None, scratch, binds_recursively })
     }
 
-    pub fn add_writable(&mut self, host: &Path, path: &str) {
-        self.body
-            .host_config
-            .get_or_insert_default()
-            .mounts
-            .get_or_insert_default()
-            .push(bind(host, path, false));
+    fn host(&mut self) -> &mut HostConfig {
+        self.body.host_config.get_or_insert_default()
+    }
+
+    fn mount(&mut self, kind: MountType, path: &str, read_only: bool, rest: Mount) {
+        let mount = Mount { typ: Some(kind), target: Some(path.into()), read_only: Some(read_only), ..rest };
+        self.host().mounts.get_or_insert_default().push(mount);
+    }
+
+    pub fn bind(&mut self, host: &Path, path: &str, read_only: bool) {
+        // Before Docker 25, a mount below a read-only one would stay writable.
+        let bind_options = (read_only && !self.binds_recursively)
+            .then(|| MountBindOptions { non_recursive: Some(true), ..Default::default() });
+        let source = Some(host.to_string_lossy().into());
+        self.mount(MountType::BIND, path, read_only, Mount { source, bind_options, ..Default::default() });
+    }
+
+    pub fn mount_volume(&mut self, name: &str, path: &str, read_only: bool) {
+        self.mount(MountType::VOLUME, path, read_only, Mount { source: Some(name.into()), ..volume(None) });
+    }
+
+    async fn send(&mut self, engine: &Docker, spec: &Spec, payload: &Payload) -> Result<()> {
+        let (path, target) = payload.place(self.links.len());
+        self.mount_volume(&volumes::holding(engine, spec, payload).await?, &path, true);
+        self.links.extend(target.map(|target| (payload.path.clone().into(), target)));
+        Ok(())
+    }
+
+    /// A new volume, which is empty unless it has `options`.
+    fn mount_workdir(&mut self, workdir: &str, options: Option<Options>, is_podman: bool) {
+        if !is_podman {
+            return self.mount(MountType::VOLUME, workdir, false, volume(options));
+        }
+        // Podman ignores the options of a mount's volume, and would fill it from the image.
+        let name = volumes::new_name();
+        self.host().binds = Some(vec![format!("{name}:{workdir}:nocopy")]);
+        self.own_volume = Some(Volume { name, options });
     }
 }
 
-fn bind(host: &Path, path: &str, read_only: bool) -> Mount {
-    Mount {
-        typ: Some(MountType::BIND),
-        source: Some(host.to_string_lossy().into()),
-        target: Some(path.into()),
-        read_only: Some(read_only),
-        ..Default::default()
-    }
+fn volume(options: Option<Options>) -> Mount {
+    let driver_config =
+        options.is_some().then(|| MountVolumeOptionsDriverConfig { name: Some("local".into()), options });
+    let options = MountVolumeOptions { no_copy: Some(true), driver_config, ..Default::default() };
+    Mount { volume_options: Some(options), ..Default::default() }
 }
 
-fn volume(path: &str, driver_config: Option<MountVolumeOptionsDriverConfig>) -> Mount {
-    Mount {
-        typ: Some(MountType::VOLUME),
-        target: Some(path.into()),
-        volume_options: Some(MountVolumeOptions { no_copy: Some(true), driver_config, ..Default::default() }),
-        ..Default::default()
-    }
-}
-
-/// A small tree is quicker to copy than a volume is to make.
-fn is_small(tree: &Path) -> bool {
-    let mut weight = 0;
-    let light = |weight: u64| weight < 16 << 20;
-    walk(tree, |_, metadata| {
-        weight += metadata.len() + (64 << 10);
-        light(weight)
-    });
-    light(weight)
-}
-
-fn place_tree(tree: &Path, scratch: &Path, workdir: &str, may_overlay: bool) -> Result<(Placed, Vec<Mount>)> {
+/// The folder that takes the writes: a copy, or an overlay's upper half with the options of its volume.
+fn place_tree(tree: &Path, scratch: &Path, may_overlay: bool) -> Result<(PathBuf, Option<Options>)> {
     let separates_options = |path: &Path| path.to_string_lossy().contains([',', ':', '\\', '"']);
     if !may_overlay || separates_options(tree) || separates_options(scratch) || is_small(tree) {
         let copy = scratch.join("tree");
         copy_tree(tree, &copy).context(|| "cannot copy the clone")?;
-        return Ok((Placed::Copy, vec![bind(&copy, workdir, false)]));
+        return Ok((copy, None));
     }
     let (upper, work) = (scratch.join("upper"), scratch.join("work"));
     fs::create_dir(&upper)?;
@@ -162,14 +213,7 @@ fn place_tree(tree: &Path, scratch: &Path, workdir: &str, may_overlay: bool) -> 
     let halves =
         format!("lowerdir={},upperdir={},workdir={}", tree.display(), upper.display(), work.display());
     let options = format!("{halves},redirect_dir=on,index=off,metacopy=off,volatile");
-    let options = [("type", "overlay"), ("device", "overlay"), ("o", &options)];
     // The daemon mounts it, so the runner needs no privilege and a killed one leaves no mount.
-    let driver = MountVolumeOptionsDriverConfig {
-        name: Some("local".into()),
-        options: Some(options.map(|(name, value)| (name.into(), value.into())).into()),
-    };
-    Ok((
-        Placed::Overlay,
-        vec![volume(workdir, Some(driver)), bind(tree, LOWER, true), bind(&upper, UPPER, true)],
-    ))
+    let options = [("type", "overlay"), ("device", "overlay"), ("o", &options)];
+    Ok((upper, Some(options.map(|(name, value)| (name.into(), value.into())).into())))
 }

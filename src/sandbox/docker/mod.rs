@@ -3,30 +3,36 @@
 mod container;
 mod images;
 mod layout;
+mod sight;
+mod sweep;
+mod volumes;
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use bollard::query_parameters::ListContainersOptions;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tokio_util::task::TaskTracker;
 
-use super::{Engine, EngineKind, Exec, Image, Launched, Placed, Private, Sandbox, Spec};
+use super::payload::Payloads;
+use super::proof::try_a_sandbox;
+use super::shortcut::Shortcut;
+use super::{Engine, EngineKind, Image, Launched, Private, Sandbox, Spec, host_image};
 use crate::cache::Cache;
-use crate::error::{Result, blocking};
+use crate::error::{Problem, Result, blocking};
+use crate::event::Events;
 use crate::guest::protocol::Owner;
 use crate::image::build::built;
-use crate::image::daemon::{connect, docker_problem};
+use crate::image::daemon::{connect, docker_problem, reach};
 use crate::manifest::{DockerSettings, ImageSource};
 use crate::secrets::Secrets;
 use layout::Layout;
+use sight::Sight;
 
-/// Names the folder that a container's runner keeps locked.
-const OWNER_LABEL: &str = "veridiff.owner";
+const NO_HOST_IMAGE: &str =
+    "`image: host`, the default, shows this machine's programs, which the Docker daemon cannot see";
 
 pub struct Docker {
     secrets: Secrets,
@@ -34,9 +40,13 @@ pub struct Docker {
     runtime: Option<String>,
     cache: Cache,
     private: Private,
-    /// A lock for each image that the engine makes for itself.
+    /// A lock for each image or volume that the engine makes for itself.
     making: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
-    overlay_works: AtomicBool,
+    overlay: Shortcut,
+    sight: Sight,
+    payloads: Payloads,
+    /// By a payload's archive, the volume that holds it.
+    sent: Mutex<HashMap<PathBuf, String>>,
     removals: TaskTracker,
 }
 
@@ -46,22 +56,31 @@ struct Daemon {
     /// Who commands run as. `None` is the container's root, where that is the runner's own user.
     user: Option<Owner>,
     rootless: bool,
+    is_podman: bool,
+    /// One that shows a file's real inode, as gVisor and Kata do not. `None` is the default one.
+    plain_runtime: Option<String>,
+    cache_id: String,
     selinux: bool,
     limits_memory: bool,
     limits_pids: bool,
 }
 
-pub async fn answers() -> bool {
-    tokio::time::timeout(Duration::from_secs(3), connect()).await.is_ok_and(|client| client.is_ok())
-}
-
-fn holds_roots_files(folder: &Path) -> bool {
-    let mut found = false;
-    crate::cache::walk(folder, |_, metadata| {
-        found = std::os::unix::fs::MetadataExt::uid(metadata) == 0;
-        !found
-    });
-    found
+/// Whether to choose this engine. A daemon that is there but slow is waited for, and one that is passed over is named.
+pub async fn answers(events: &Events) -> bool {
+    let mut reaching = std::pin::pin!(reach());
+    let reached = match tokio::time::timeout(Duration::from_secs(5), &mut reaching).await {
+        Ok(reached) => reached,
+        Err(_) => {
+            let waiting = Problem::new("waiting for the Docker daemon, which is slow to answer");
+            events.warn(waiting.help("--engine embedded needs none"));
+            reaching.await
+        }
+    };
+    if let Err(problem) = &reached {
+        let passed_over = Problem::new(format!("using the embedded engine, not Docker: {problem}"));
+        events.warn(passed_over.help("start the daemon, or choose with --engine"));
+    }
+    matches!(reached, Ok(Some(_)))
 }
 
 impl Docker {
@@ -73,7 +92,10 @@ impl Docker {
             secrets,
             private,
             making: Mutex::default(),
-            overlay_works: AtomicBool::new(true),
+            overlay: Shortcut::default(),
+            sight: Sight::new(cache),
+            payloads: Payloads::new(cache),
+            sent: Mutex::default(),
             removals: TaskTracker::new(),
         }
     }
@@ -84,13 +106,26 @@ impl Docker {
             let info = client.info().await.map_err(docker_problem)?;
             let has = |option| info.security_options.iter().flatten().any(|it| it.contains(option));
             let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+            let parts = client.version().await.map_err(docker_problem)?.components.unwrap_or_default();
+            let is_podman = parts.iter().any(|part| part.name.starts_with("Podman"));
+            let is_plain =
+                info.default_runtime.as_deref().is_none_or(|it| it.ends_with("runc") || it == "crun");
+            // Under `userns-remap`, no user of a container can write to a folder of the runner's.
+            if has("name=userns") {
+                self.sight.give_up_on_cache();
+            }
+            let cache = self.cache.clone();
             Ok(Daemon {
+                is_podman,
+                plain_runtime: (!is_plain && !is_podman).then(|| "runc".into()),
+                cache_id: blocking(move || Ok(sweep::cache_id(&cache))).await?,
                 description: format!(
-                    "the daemon answers: version {}, API {}",
+                    "the daemon answers: {}version {}, API {}",
+                    if is_podman { "Podman, " } else { "" },
                     info.server_version.as_deref().unwrap_or("unknown"),
                     client.client_version()
                 ),
-                user: (uid != 0 && !has("rootless")).then_some(Owner { uid, gid }),
+                user: (uid != 0 && !has("rootless") && !has("name=userns")).then_some(Owner { uid, gid }),
                 rootless: has("rootless"),
                 selinux: has("selinux"),
                 limits_memory: info.memory_limit != Some(false),
@@ -101,29 +136,40 @@ impl Docker {
         self.daemon.get_or_try_init(|| introduce).await
     }
 
+    async fn turn(&self, to_make: &str) -> OwnedMutexGuard<()> {
+        let turn = self
+            .making
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(to_make.into())
+            .or_default()
+            .clone();
+        turn.lock_owned().await
+    }
+
+    fn sent(&self) -> MutexGuard<'_, HashMap<PathBuf, String>> {
+        self.sent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Makes the image `tag` unless the daemon has it, once however many trials ask.
     async fn made_once(&self, tag: &str, make: impl Future<Output = Result<()>>) -> Result<String> {
-        let turn =
-            self.making.lock().unwrap_or_else(PoisonError::into_inner).entry(tag.into()).or_default().clone();
-        let _turn = turn.lock().await;
+        let _turn = self.turn(tag).await;
         if images::inspect(&self.daemon().await?.client, tag).await?.is_none() {
             make.await?;
         }
         Ok(tag.into())
     }
 
-    /// Removes what containers wrote as root, which a runner that is not root cannot.
-    async fn remove_as_root(&self, folder: &Path) -> Result<()> {
-        let (tree, logs) = (self.cache.scratch()?, self.cache.scratch()?);
-        let spec = Spec::new(self.image(&ImageSource::Host).await?, tree.path().into(), "/workspace");
-        let spec = Spec { privileged: true, ..spec };
-        let mut layout = Layout::new(self, &spec, &spec.image.location, false).await?;
-        layout.add_writable(folder, "/leftovers");
-        let (_, launched) = container::start(self, layout).await?;
-        let erase =
-            ["find", "/leftovers", "-mindepth", "1", "-user", "root", "-exec", "rm", "-rf", "{}", "+"];
-        let exec = Exec::new(erase.map(String::from).into(), super::patience());
-        Sandbox::open(launched, &spec).await?.run(exec, &logs.path().join("log")).await.map(drop)
+    fn sees_system(&self) -> bool {
+        !host_image::mounts().iter().any(|mount| self.sight.is_blind_to(&mount.host))
+    }
+
+    async fn attempt(&self, spec: &Spec, may_overlay: bool) -> Result<Sandbox> {
+        let (image, layers_placed) = images::with_layers(self, spec).await?;
+        // A rootless overlay cannot rename a lower folder, and gVisor hides the inodes that a scan compares.
+        let may_overlay = may_overlay && !self.daemon().await?.rootless && self.runtime.is_none();
+        let layout = Layout::new(self, spec, &image, may_overlay).await?;
+        Sandbox::open(Launched { layers_placed, ..container::start(self, layout).await?.1 }, spec).await
     }
 
     async fn wait_for_removals(&self) {
@@ -145,59 +191,47 @@ impl Engine for Docker {
 
     async fn check(&self) -> Result<Vec<String>> {
         let description = self.daemon().await?.description.clone();
-        super::try_a_sandbox(self, &self.cache).await?;
-        Ok(vec![description, "a sandbox starts".into()])
+        let host = self.image(&ImageSource::Host).await?;
+        let mut tried = try_a_sandbox(self, &self.cache, host.clone()).await;
+        if !self.sees_system() {
+            // Without the host's programs, it still holds the guest.
+            let bare = Image { source: ImageSource::Named(host.location.clone()), ..host };
+            tried = try_a_sandbox(self, &self.cache, bare).await;
+        }
+        tried?;
+        let notes = [
+            (self.sight.lacks_cache(), "it cannot bind this machine's files, so they are sent to it".into()),
+            (!self.sees_system(), format!("{NO_HOST_IMAGE}: each task needs an `image`")),
+        ];
+        let notes = notes.into_iter().filter_map(|(applies, note)| applies.then_some(note));
+        Ok([description, "a sandbox starts".into()].into_iter().chain(notes).collect())
     }
 
     async fn image(&self, source: &ImageSource) -> Result<Image> {
         images::resolve(self, &built(&self.cache, source, &self.private.answers).await?).await
     }
 
-    async fn launch(&self, spec: &Spec) -> Result<Launched> {
-        let (image, layers_placed) = images::with_layers(self, spec).await?;
-        let may_overlay = self.overlay_works.load(Ordering::Relaxed);
-        let layout = Layout::new(self, spec, &image, may_overlay).await?;
-        let on_overlay = layout.tree == Placed::Overlay;
-        let (_, launched) = match container::start(self, layout).await {
-            // As in a daemon that sees the cache through a virtual machine's shared folder.
-            Err(problem) if on_overlay && problem.message.contains("mount") => {
-                let started = container::start(self, Layout::new(self, spec, &image, false).await?).await?;
-                self.overlay_works.store(false, Ordering::Relaxed);
-                started
+    async fn launch(&self, spec: &Spec) -> Result<Sandbox> {
+        let daemon = self.daemon().await?;
+        let mut unknown = layout::shown(self, spec).await?;
+        unknown.retain(|mount| !self.sight.is_known(&mount.host));
+        if !unknown.is_empty() {
+            let shows_inodes = self.runtime.is_none() && daemon.plain_runtime.is_none();
+            if cfg!(target_os = "linux")
+                && shows_inodes
+                && !self.sight.lacks_cache()
+                && let Ok(mut sandbox) = self.attempt(spec, self.overlay.is_open()).await
+                && self.sight.confirm(&mut sandbox, &unknown).await == Ok(true)
+            {
+                return Ok(sandbox);
             }
-            other => other?,
-        };
-        Ok(Launched { layers_placed, ..launched })
+            self.sight.find_out(self, &spec.image, &unknown).await?;
+        }
+        self.overlay.take(&spec.tree, |may_overlay| Box::pin(self.attempt(spec, may_overlay))).await
     }
 
     async fn sweep(&self) -> Result<usize> {
-        let client = &self.daemon().await?.client;
-        let filters = Some(HashMap::from([("label".into(), vec![OWNER_LABEL.into()])]));
-        let options = ListContainersOptions { all: true, filters, ..Default::default() };
-        let mut removed = 0;
-        for found in client.list_containers(Some(options)).await.map_err(docker_problem)? {
-            let owner =
-                Path::new(found.labels.as_ref().and_then(|all| all.get(OWNER_LABEL)).map_or("", |it| it));
-            let is_running = found.state == Some(bollard::models::ContainerSummaryStateEnum::RUNNING);
-            let born =
-                SystemTime::UNIX_EPOCH + Duration::from_secs(found.created.unwrap_or(0).unsigned_abs());
-            // Another cache's runner may be one that this user cannot see.
-            let is_orphan = if owner.starts_with(self.cache.root()) || std::fs::File::open(owner).is_ok() {
-                !Cache::is_alive(owner)
-            } else {
-                !is_running && born.elapsed().is_ok_and(|age| age > Duration::from_secs(600))
-            };
-            if let (true, Some(id)) = (is_orphan, found.id) {
-                container::remove(client, &id).await;
-                removed += 1;
-            }
-        }
-        let cache = self.cache.clone();
-        for leftovers in blocking(move || cache.sweep()).await? {
-            self.remove_as_root(&leftovers).await?;
-            blocking(move || Ok(crate::cache::remove_tree(&leftovers)?)).await?;
-        }
-        Ok(removed)
+        sweep::orphans(self).await
     }
 
     async fn trim(&self) -> Result<usize> {
@@ -209,15 +243,12 @@ impl Engine for Docker {
 
     async fn shutdown(&self) {
         self.wait_for_removals().await;
-        let mut has_leftovers = false;
-        if self.daemon.get().is_some_and(|daemon| daemon.user.is_some()) {
-            let folder = self.cache.owner().to_path_buf();
-            has_leftovers = blocking(move || Ok(holds_roots_files(&folder))).await.unwrap_or(false);
+        if self.daemon.get().is_none() {
+            return;
         }
-        if has_leftovers {
-            // What stays is taken by the next sweep.
-            let _ = self.remove_as_root(self.cache.owner()).await;
-            self.wait_for_removals().await;
-        }
+        // What stays is taken by the next sweep.
+        let _ = sweep::remove_others_files(self, self.cache.owner()).await;
+        self.wait_for_removals().await;
+        let _ = sweep::own_volumes(self).await;
     }
 }

@@ -46,7 +46,9 @@ impl Available {
         };
         let [memory, pids, cpu] = if unified {
             let own = own("");
-            ["memory", "pids", "cpu"].map(|controller| own.clone().filter(|own| delegate(own, controller)))
+            let is_ours = own.as_ref().is_some_and(|own| vacate(own, std::process::id()));
+            ["memory", "pids", "cpu"]
+                .map(|controller| own.clone().filter(|own| delegate(own, controller, is_ours)))
         } else {
             ["memory", "pids", "cpu"].map(own)
         };
@@ -99,16 +101,41 @@ impl Available {
     }
 }
 
-/// Hands a controller down to new cgroups. Version 2 allows that only in a cgroup with no process
-/// in it, so a runner that has one to itself first steps down into a child.
-fn delegate(own: &Path, controller: &str) -> bool {
-    let members = fs::read_to_string(own.join("cgroup.procs")).unwrap_or_default();
-    let is_alone = members.trim() == std::process::id().to_string();
-    if is_alone {
-        let leaf = own.join("veridiff-runner");
-        let _ = fs::create_dir_all(&leaf).and_then(|()| fs::write(leaf.join("cgroup.procs"), "0"));
+/// Version 2 hands controllers down only from a cgroup with no process in it. So a runner that has one
+/// to itself and its children, such as git, steps down with them. Says whether it is empty now.
+fn vacate(own: &Path, runner: u32) -> bool {
+    let leaf = own.join("veridiff-runner");
+    // A child may fork while its siblings are moved.
+    for _ in 0..20 {
+        let members = fs::read_to_string(own.join("cgroup.procs")).unwrap_or_default();
+        let members: Vec<u32> = members.lines().filter_map(|pid| pid.parse().ok()).collect();
+        if members.is_empty() {
+            return true;
+        }
+        if members.iter().any(|pid| is_a_stranger(*pid, runner)) || fs::create_dir_all(&leaf).is_err() {
+            return false;
+        }
+        // The runner first, so that its next children are born there.
+        for pid in [runner].into_iter().chain(members) {
+            let _ = fs::write(leaf.join("cgroup.procs"), pid.to_string());
+        }
     }
-    let is_ours = is_alone || members.trim().is_empty();
+    false
+}
+
+/// A process that has just ended is none.
+fn is_a_stranger(pid: u32, runner: u32) -> bool {
+    let parent = |pid: &u32| {
+        let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+        String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    };
+    std::iter::successors(Some(pid), parent).find(|pid| [runner, 0].contains(pid)) == Some(0)
+}
+
+/// Hands a controller down to new cgroups, or finds that it has been.
+fn delegate(own: &Path, controller: &str, is_ours: bool) -> bool {
     if is_ours {
         let _ = fs::write(own.join("cgroup.subtree_control"), format!("+{controller}"));
     }
@@ -157,4 +184,32 @@ impl Drop for Cgroups<'_> {
             let _ = fs::remove_dir(folder);
         }
     }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_runner_steps_down_with_its_children_and_moves_no_stranger() {
+    use std::io::Read;
+    use std::process::{Command, Stdio};
+
+    let root = [ROOT.into(), Path::new(ROOT).join("unified")]
+        .into_iter()
+        .find(|it| it.join("cgroup.controllers").exists());
+    let own = tempfile::Builder::new().prefix("veridiff-test-").tempdir_in(root.unwrap()).unwrap().keep();
+    let join = || {
+        let script = "echo $$ > $0/cgroup.procs; { echo; exec cat; } | cat; true";
+        let mut member = Command::new("sh");
+        member.args(["-c", script]).arg(&own).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut member = member.spawn().unwrap();
+        member.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        member
+    };
+    let (mut runner, mut stranger) = (join(), join());
+    let beside_a_stranger = vacate(&own, runner.id());
+    stranger.wait().unwrap();
+    let alone = vacate(&own, runner.id());
+    let moved = fs::read_to_string(own.join("veridiff-runner/cgroup.procs")).unwrap_or_default();
+    runner.wait().unwrap();
+    let _ = fs::remove_dir(own.join("veridiff-runner")).and(fs::remove_dir(&own));
+    assert_eq!((beside_a_stranger, alone, moved.lines().count()), (false, true, 3));
 }

@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -19,7 +19,11 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 use tokio_util::task::TaskTracker;
 
-use super::{Engine, EngineKind, Image, Instance, Launched, Placed, Private, Spec, host_image, kit};
+use super::proof::try_a_sandbox;
+use super::shortcut::Shortcut;
+use super::{
+    Engine, EngineKind, Image, Instance, Launched, Placed, Private, Sandbox, Spec, host_image, is_small, kit,
+};
 use crate::cache::{Cache, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
@@ -55,7 +59,7 @@ pub struct Embedded {
     private: Private,
     events: Events,
     rootless: bool,
-    cgroups: OnceLock<cgroup::Available>,
+    overlay: Shortcut,
     host: tokio::sync::OnceCell<Image>,
     warned: Mutex<Vec<&'static str>>,
     removals: TaskTracker,
@@ -73,7 +77,7 @@ impl Embedded {
             private,
             events: events.clone(),
             rootless: !(may_mount && is_machines_root),
-            cgroups: OnceLock::new(),
+            overlay: Shortcut::default(),
             host: tokio::sync::OnceCell::new(),
             warned: Mutex::default(),
             removals: TaskTracker::new(),
@@ -81,7 +85,9 @@ impl Embedded {
     }
 
     fn cgroups(&self) -> &cgroup::Available {
-        self.cgroups.get_or_init(cgroup::Available::find)
+        // Once in a process, since finding them may move it to another.
+        static FOUND: LazyLock<cgroup::Available> = LazyLock::new(cgroup::Available::find);
+        &FOUND
     }
 
     /// What becomes of each limit that no cgroup can hold, if the task sets it.
@@ -112,59 +118,15 @@ impl Embedded {
         }
         Ok(lowers)
     }
-}
 
-/// The process says why its guest died only after it has removed the files.
-const POST_MORTEM: Duration = Duration::from_secs(15);
-const MEMORY_GAP: &str =
-    "no cgroup can be made here, so `limits.memory` is checked ten times a second, not by the kernel";
-const CPUS_GAP: &str = "no cgroup can be made here, so `limits.cpus` is not enforced";
-
-#[async_trait]
-impl Engine for Embedded {
-    fn kind(&self) -> EngineKind {
-        EngineKind::Embedded
-    }
-
-    fn secrets(&self) -> &Secrets {
-        &self.secrets
-    }
-
-    async fn check(&self) -> Result<Vec<String>> {
-        super::try_a_sandbox(self, &self.cache).await?;
-        let how =
-            if self.rootless { "a sandbox starts, in a user namespace" } else { "a sandbox starts, as root" };
-        Ok([how].into_iter().chain(self.gaps(None)).map(String::from).collect())
-    }
-
-    async fn image(&self, source: &ImageSource) -> Result<Image> {
-        if *source == ImageSource::Host {
-            return self.host.get_or_try_init(|| host_image::prepare(&self.cache)).await.cloned();
-        }
-        let source = &image::build::built(&self.cache, source, &self.private.answers).await?;
-        let unpacked = image::unpack(&self.cache, source).await?;
-        let location = unpacked.rootfs.to_string_lossy().into();
-        Ok(Image { source: source.clone(), digest: unpacked.digest, env: unpacked.env, location })
-    }
-
-    async fn launch(&self, spec: &Spec) -> Result<Launched> {
-        for gap in self.gaps(Some(spec)) {
-            let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
-            if !warned.contains(&gap) {
-                warned.push(gap);
-                let remedy = "run under `systemd-run --user --scope -p Delegate=yes`, or use --engine docker";
-                self.events.warn(Problem::new(gap).help(remedy));
-            }
-        }
-        if spec.open_network && !spec.services.is_empty() {
-            return Err(Problem::new(
-                "`services` need a loopback of their own, and with `network: open` this engine shares the host's",
-            )
-            .help("list the hosts in `network`, or use --engine docker"));
-        }
+    async fn attempt(&self, spec: &Spec, may_overlay: bool) -> Result<Sandbox> {
         // Without root there is one id, and an unpacked image's files have one owner.
         let aliases = spec.names_a_user() && (self.rootless || spec.is_for_a_service);
+        let tree = spec.tree.clone();
         let placed = match (self.rootless, &spec.user) {
+            (true, _) if may_overlay && !blocking(move || Ok(is_small(&tree))).await? => {
+                Placed::UnprivilegedOverlay
+            }
             (true, _) => Placed::Copy,
             // Giving an overlay's files to another user would copy them all.
             (false, Some(_)) => Placed::No,
@@ -204,7 +166,7 @@ impl Engine for Embedded {
             .map_err(Problem::transient)?;
         let stdio = child.stdin.take().zip(child.stdout.take());
         let (input, output) = stdio.ok_or_else(|| Problem::new("the sandbox has no stdio"))?;
-        Ok(Launched {
+        let launched = Launched {
             input: Box::new(input),
             output: Box::new(output),
             instance: Box::new(Process { held: Some((child, scratch)), removals: self.removals.clone() }),
@@ -212,9 +174,68 @@ impl Engine for Embedded {
             aliases,
             tree: placed,
             layers_placed: true,
+            links: Vec::new(),
             unenforced_memory: self.cgroups().memory.is_none(),
             unenforced_pids: self.cgroups().pids.is_none(),
-        })
+        };
+        Sandbox::open(launched, spec).await
+    }
+}
+
+/// The process says why its guest died only after it has removed the files.
+const POST_MORTEM: Duration = Duration::from_secs(15);
+const MEMORY_GAP: &str =
+    "no cgroup can be made here, so `limits.memory` is checked ten times a second, not by the kernel";
+const OVERLAY_GAP: &str = "an overlay of the clone does not work here, so each sandbox gets a copy";
+const CPUS_GAP: &str = "no cgroup can be made here, so `limits.cpus` is not enforced";
+
+#[async_trait]
+impl Engine for Embedded {
+    fn kind(&self) -> EngineKind {
+        EngineKind::Embedded
+    }
+
+    fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    async fn check(&self) -> Result<Vec<String>> {
+        try_a_sandbox(self, &self.cache, self.image(&ImageSource::Host).await?).await?;
+        let how =
+            if self.rootless { "a sandbox starts, in a user namespace" } else { "a sandbox starts, as root" };
+        let copies = (!self.overlay.is_open()).then_some(OVERLAY_GAP);
+        Ok([how].into_iter().chain(copies).chain(self.gaps(None)).map(String::from).collect())
+    }
+
+    async fn image(&self, source: &ImageSource) -> Result<Image> {
+        if *source == ImageSource::Host {
+            return self.host.get_or_try_init(|| host_image::prepare(&self.cache)).await.cloned();
+        }
+        let source = &image::build::built(&self.cache, source, &self.private.answers).await?;
+        let unpacked = image::unpack(&self.cache, source).await?;
+        let location = unpacked.rootfs.to_string_lossy().into();
+        Ok(Image { source: source.clone(), digest: unpacked.digest, env: unpacked.env, location })
+    }
+
+    async fn launch(&self, spec: &Spec) -> Result<Sandbox> {
+        for gap in self.gaps(Some(spec)) {
+            let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
+            if !warned.contains(&gap) {
+                warned.push(gap);
+                let remedy = "run under `systemd-run --user --scope -p Delegate=yes`, or use --engine docker";
+                self.events.warn(Problem::new(gap).help(remedy));
+            }
+        }
+        if spec.open_network && !spec.services.is_empty() {
+            return Err(Problem::new(
+                "`services` need a loopback of their own, and with `network: open` this engine shares the host's",
+            )
+            .help("list the hosts in `network`, or use --engine docker"));
+        }
+        if !self.rootless {
+            return self.attempt(spec, true).await;
+        }
+        self.overlay.take(&spec.tree, |may_overlay| Box::pin(self.attempt(spec, may_overlay))).await
     }
 
     async fn sweep(&self) -> Result<usize> {

@@ -30,7 +30,11 @@ pub fn prepare_tree(blueprint: &Blueprint) -> Result<()> {
     let own = blueprint.scratch.join("tree");
     match blueprint.placed {
         Placed::Overlay => Ok(()),
-        // Without root, an overlay cannot rename a folder of its lower half, and `git mv` would fail.
+        // It would mount without these, and then fail to replace a folder.
+        Placed::UnprivilegedOverlay => {
+            rustix::fs::setxattr(&blueprint.scratch, "user.veridiff", b"", rustix::fs::XattrFlags::empty())
+                .context(|| "the cache's filesystem has no extended attributes")
+        }
         Placed::Copy => cache::copy_tree(&blueprint.tree, &own).context(|| "cannot copy the clone"),
         Placed::No => Ok(fs::create_dir(own)?),
     }
@@ -39,8 +43,12 @@ pub fn prepare_tree(blueprint: &Blueprint) -> Result<()> {
 pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     std::env::set_current_dir(&blueprint.scratch)?;
-    let tree = (blueprint.placed != Placed::Overlay).then(|| loose("tree", WRITABLE)).transpose()?;
-    if overlay(&blueprint.lowers, "root", blueprint.rootless).is_err() {
+    let tree = (!blueprint.placed.is_overlay()).then(|| loose("tree", WRITABLE)).transpose()?;
+    if let Err(problem) = overlay(&blueprint.lowers, "root", blueprint.rootless) {
+        // A copy is then better than a tree whose every write takes memory.
+        if blueprint.placed == Placed::UnprivilegedOverlay {
+            return Err(problem);
+        }
         // The cache is on a filesystem that cannot be an upper half, such as a container's overlay.
         mount::mount("tmpfs", &blueprint.scratch, "tmpfs", MountFlags::empty(), None)?;
         std::env::set_current_dir(&blueprint.scratch)?;
@@ -71,7 +79,7 @@ pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {
     if let Some(tree) = tree {
         folders.push((tree, blueprint.workdir.clone().into()));
     } else {
-        overlay(std::slice::from_ref(&blueprint.tree), "tree", false)?;
+        overlay(std::slice::from_ref(&blueprint.tree), "tree", blueprint.rootless)?;
         folders.push((loose("tree", WRITABLE)?, blueprint.workdir.clone().into()));
         attached.push((loose(&blueprint.tree, READ_ONLY)?, LOWER.into()));
         attached.push((loose("tree-upper", READ_ONLY)?, UPPER.into()));

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::payload::Payload;
 use crate::manifest::KubernetesSettings;
+use crate::sandbox::payload::Payload;
 use crate::sandbox::{Spec, guest_argv};
 
 pub const SANDBOX: &str = "sandbox";
@@ -97,12 +97,11 @@ pub fn sandbox(
     let mut links = String::new();
     for (index, payload) in payloads.iter().enumerate() {
         let name = format!("payload-{index}");
-        // A volume is a folder, so a single file is shown through a link.
-        let path = if payload.is_file { format!("/veridiff/files/{index}") } else { payload.path.clone() };
-        if payload.is_file {
+        let (path, target) = payload.place(index);
+        if let Some(target) = target {
             let link = quote(&payload.path);
             links +=
-                &format!("link={link}; mkdir -p \"${{link%/*}}/\" && ln -sf {path}/file \"$link\" || exit; ");
+                &format!("link={link}; mkdir -p \"${{link%/*}}/\" && ln -sf {target} \"$link\" || exit; ");
         }
         mounts.push(json!({ "name": name, "mountPath": path, "readOnly": true }));
         relay_mounts.push(json!({ "name": name, "mountPath": format!("/veridiff-payload/{index}") }));

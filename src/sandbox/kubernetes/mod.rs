@@ -5,10 +5,10 @@ mod image;
 mod lease;
 mod manifest;
 mod network;
-mod payload;
 mod pods;
 mod status;
 mod stream;
+mod upload;
 mod watch;
 
 use std::time::Duration;
@@ -21,10 +21,10 @@ use tokio::sync::{OnceCell, Semaphore};
 use cluster::{Cluster, call, is_over_quota};
 use image::Inspected;
 use manifest::{Network, RELAY, User};
-use payload::Payloads;
 use pods::{Pods, SandboxPod};
 
-use super::{Engine, EngineKind, Image, Launched, Placed, Spec};
+use super::payload::Payloads;
+use super::{Engine, EngineKind, Image, Launched, Placed, Sandbox, Spec};
 use crate::cache::{Cache, Memo};
 use crate::error::{Context, Problem, Result};
 use crate::event::Events;
@@ -199,6 +199,7 @@ impl Kubernetes {
             aliases: false,
             tree: Placed::No,
             layers_placed: false,
+            links: Vec::new(),
             unenforced_memory: false,
             // A pod's process limit is the kubelet's setting, not ours.
             unenforced_pids: true,
@@ -239,12 +240,12 @@ impl Engine for Kubernetes {
         Ok(self.inspect(source).await?.image)
     }
 
-    async fn launch(&self, spec: &Spec) -> Result<Launched> {
+    async fn launch(&self, spec: &Spec) -> Result<Sandbox> {
         if !spec.open_network && !self.settings.allow_open_network {
             self.require_closed_network(&spec.image).await?;
         }
         let network = if spec.open_network { Network::Open } else { Network::None };
-        Ok(self.start(spec, network).await?.0)
+        Sandbox::open(self.start(spec, network).await?.0, spec).await
     }
 
     async fn sweep(&self) -> Result<usize> {

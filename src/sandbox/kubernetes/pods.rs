@@ -191,6 +191,10 @@ pub struct SandboxPod {
 
 #[async_trait]
 impl Instance for SandboxPod {
+    fn is_scarce(&self) -> bool {
+        true
+    }
+
     async fn why_gone(&mut self, near_memory_limit: bool) -> Result<CutOff> {
         let Pod { name, state, .. } = &mut self.pod;
         let _ = timeout(POST_MORTEM, state.wait_for(is_over)).await.map(drop);
