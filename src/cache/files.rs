@@ -31,6 +31,26 @@ pub fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Lays what is in `from` over the folder `to`, with the same files under a second name. It is for the
+/// cache's entries, whose files are replaced and never edited.
+pub fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
+    if !to.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        remove_tree(to)?;
+        fs::create_dir_all(to)?;
+    }
+    for entry in fs::read_dir(from).map_err(|error| at(from, error))? {
+        let entry = entry?;
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if entry.file_type()?.is_dir() {
+            link_tree(&from, &to)?;
+        } else if fs::hard_link(&from, &to).is_err() {
+            remove_tree(&to)?;
+            copy_entry(&from, &to)?;
+        }
+    }
+    Ok(())
+}
+
 /// As `chmod -R a+rX`, for what a sandbox's `user` must read whatever the runner's umask.
 pub fn open_to_all(root: &Path) -> io::Result<()> {
     for entry in walkdir::WalkDir::new(root).into_iter().flatten().filter(|it| !it.path_is_symlink()) {

@@ -21,7 +21,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-pub use self::files::{copy_entry, copy_tree, is_open_to_all, open_to_all, remove_tree, walk};
+pub use self::files::{copy_entry, copy_tree, is_open_to_all, link_tree, open_to_all, remove_tree, walk};
 pub use self::memo::Memo;
 use crate::error::{Context, Problem, Result, blocking};
 
@@ -262,7 +262,9 @@ impl Cache {
                 if lock.extension().is_some_and(|extension| extension == "lock") {
                     let (entry, mut size) = (lock.with_extension(""), 0);
                     walk(&entry, |_, metadata| {
-                        size += metadata.blocks() * 512;
+                        // Entries share files.
+                        size += metadata.blocks() * 512
+                            / if metadata.is_file() { metadata.nlink().max(1) } else { 1 };
                         true
                     });
                     entries.push((modified(seal_of(&entry)), size, entry, lock));

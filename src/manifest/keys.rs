@@ -126,6 +126,7 @@ pub const TASK: &[Key] = &[
     key("setup", Texts, "Runs once, with the network; what it leaves is cached."),
     key("setup_env", ENV, "Variables for `setup` alone."),
     key("setup_timeout", Amount, "Default: 30m."),
+    key("setup_inputs", Texts, "Globs. Commits in which these files are the same share one `setup`."),
     key("setup_again", Texts, "Globs. A patch that touches them repeats `setup` before the checks."),
     key("hidden", Text, "A folder or patch that the checks see and the agent does not."),
     key("reference", Text, "A patch or folder that solves the task."),

@@ -203,6 +203,9 @@ pub struct Task {
     pub setup: Option<Command>,
     pub setup_timeout: Duration,
     pub setup_again: Vec<String>,
+    /// Globs. Commits in which these files and those of `setup_again` are the same share one `setup`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub setup_inputs: Vec<String>,
     /// What `setup_again` runs in place of `setup`, where `check` read both from the project's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patched_setup: Option<Command>,

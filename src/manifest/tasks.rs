@@ -26,6 +26,9 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
     if let (Some(again), None) = (table.own().get("setup_again"), table.get("setup")) {
         return Err(again.wrong("has no `setup` to repeat"));
     }
+    if let (Some(inputs), None) = (table.own().get("setup_inputs"), table.get("setup")) {
+        return Err(inputs.wrong("has no `setup` to share"));
+    }
     let task = Task {
         id,
         repo: repository(repo, base, &image)?,
@@ -35,6 +38,7 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
         setup: table.optional("setup", Field::command)?,
         setup_timeout: table.optional("setup_timeout", Field::duration)?.unwrap_or(SETUP_TIMEOUT),
         setup_again: globs("setup_again")?,
+        setup_inputs: globs("setup_inputs")?,
         hidden: table.optional("hidden", |field| base.path(field))?,
         reference: table.optional("reference", |field| base.path(field))?,
         checks: checks::read_all(table, &workdir, models)?,

@@ -8,11 +8,12 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use regex::Regex;
+use serde::Serialize;
 
 use super::blot::Blots;
 use super::host_settings::HostSettings;
 use super::{Ended, Engine, EngineKind, Exec, Sandbox, Spec, suggest_tool};
-use crate::cache::{Cache, Memo, copy_tree, key, walk};
+use crate::cache::{Cache, Memo, key, link_tree, walk};
 use crate::error::{Problem, Result, blocking};
 use crate::event::{self, Activity};
 use crate::facts::Exit;
@@ -20,9 +21,7 @@ use crate::guest::layer;
 use crate::guest::protocol::Selection;
 use crate::manifest::{Command, EnvValue, ImageSource};
 
-/// What a `setup` left outside the tree, and in it.
-const OUTSIDE: &str = "layer.tar";
-const INSIDE: &str = "tree.tar";
+const KIND: &str = "setup";
 
 /// A sandbox with the network and the rights that installing takes. All that changes in it is kept.
 pub struct Setup {
@@ -33,6 +32,10 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// What it left outside the tree, and in it.
+    pub const OUTSIDE: &str = "layer.tar";
+    pub const INSIDE: &str = "tree.tar";
+
     pub async fn start(
         engine: &dyn Engine,
         spec: &Spec,
@@ -70,7 +73,9 @@ impl Setup {
         }
         let mut ended = self.sandbox.run(exec, log).await?;
         if ended.exit.is_success() {
-            for (root, name) in [("/".to_string(), OUTSIDE), (self.sandbox.workdir().into(), INSIDE)] {
+            for (root, name) in
+                [("/".to_string(), Self::OUTSIDE), (self.sandbox.workdir().into(), Self::INSIDE)]
+            {
                 let mut layer = tokio::fs::File::create(folder.join(name)).await?.into_std().await;
                 self.sandbox.pack_all(&root, Selection::Changed, &mut layer).await?;
                 let (blots, layer) = (self.blots.clone(), folder.join(name));
@@ -83,13 +88,58 @@ impl Setup {
 
     /// Lays what [`Setup::run`] packed into `folder` over another sandbox.
     pub async fn hand_over(folder: &Path, sandbox: &mut Sandbox) -> Result<()> {
-        for (root, name) in [("/".to_string(), OUTSIDE), (sandbox.workdir().into(), INSIDE)] {
+        for (root, name) in [("/".to_string(), Self::OUTSIDE), (sandbox.workdir().into(), Self::INSIDE)] {
             let layer = folder.join(name);
             sandbox
                 .put(&root, move |archive| io::copy(&mut File::open(layer)?, archive.get_mut()).map(drop))
                 .await?;
         }
         Ok(())
+    }
+
+    /// Names what `command` leaves in `spec`, with the files that `tree` stands for.
+    pub async fn key(spec: &Spec, tree: &(impl Serialize + Sync), command: &Command) -> Result<String> {
+        // A secret may be rotated without changing what is built, and stays out of the key.
+        let env: Vec<_> = spec
+            .env
+            .iter()
+            .map(|(name, value)| (name, (!spec.secrets.contains(value)).then_some(value)))
+            .collect();
+        let mut mounts = Vec::new();
+        for mount in &spec.mounts {
+            mounts.push((mount, state_of(&mount.host).await?));
+        }
+        let start = (&spec.image.digest, &spec.layers, tree, &spec.workdir);
+        Ok(key(&(start, mounts, env, &spec.setup_env, command)))
+    }
+
+    /// Whether [`set_up`] has nothing to run.
+    pub async fn is_cached(cache: &Cache, spec: &Spec, command: &Command) -> Result<bool> {
+        Ok(cache.existing(KIND, &Self::key(spec, &spec.tree, command).await?).await?.is_some())
+    }
+
+    /// Runs `command`, which must succeed, and packs what it left into `folder`.
+    pub async fn pack(
+        engine: &dyn Engine,
+        spec: &Spec,
+        command: &Command,
+        timeout: Duration,
+        folder: &Path,
+    ) -> Result<()> {
+        tracing::debug!(workdir = spec.workdir, "running `setup`");
+        event::report(|| Activity::SettingUp(command.text()));
+        let log = folder.join("setup.log");
+        let ended = Self::start(engine, spec, command, timeout).await?.run(&log, folder).await?;
+        if ended.exit.is_success() {
+            return Ok(());
+        }
+        // The file is masked, and the output is not.
+        let log = tokio::fs::read(log).await?;
+        let missing = missing_program(&log).filter(|_| spec.image.source == ImageSource::Host);
+        let help = blocking(move || Ok(missing.and_then(|name| suggest_tool(&name)))).await?;
+        Err(Problem::new(format!("`setup` {}{}", ended.exit, last_words(&log)))
+            .help(help.unwrap_or("mend `setup` or the image".into()))
+            .log(log))
     }
 }
 
@@ -102,20 +152,18 @@ pub async fn set_up(
     command: &Command,
     timeout: Duration,
 ) -> Result<Spec> {
-    // A secret may be rotated without changing what is built, and stays out of the key.
-    let env: Vec<_> = spec
-        .env
-        .iter()
-        .map(|(name, value)| (name, (!spec.secrets.contains(value)).then_some(value)))
-        .collect();
-    let mut mounts = Vec::new();
-    for mount in &spec.mounts {
-        mounts.push((mount, state_of(&mount.host).await?));
-    }
-    let start = (&spec.image.digest, &spec.layers, &spec.tree, &spec.workdir);
-    let key = key(&(start, mounts, env, &spec.setup_env, command));
-    let entry = cache.entry("setup", &key, |entry| build(engine, spec, command, timeout, entry)).await?;
-    let layers = spec.layers.iter().cloned().chain([entry.join(OUTSIDE)]).collect();
+    let build = |entry: PathBuf| async move {
+        Setup::pack(engine, spec, command, timeout, &entry).await?;
+        let (before, tree, changes) = (spec.tree.clone(), entry.join("tree"), entry.join(Setup::INSIDE));
+        blocking(move || {
+            link_tree(&before, &tree)?;
+            layer::apply(BufReader::new(File::open(&changes)?), &tree, layer::Into::Tree, |_| {})?;
+            Ok(fs::remove_file(changes)?)
+        })
+        .await
+    };
+    let entry = cache.entry(KIND, &Setup::key(spec, &spec.tree, command).await?, build).await?;
+    let layers = spec.layers.iter().cloned().chain([entry.join(Setup::OUTSIDE)]).collect();
     Ok(Spec { tree: entry.join("tree"), layers, ..spec.clone() })
 }
 
@@ -133,35 +181,6 @@ pub async fn state_of(mount: &Path) -> Result<String> {
         Ok(state)
     });
     KNOWN.get(mount.to_string_lossy().into(), look).await
-}
-
-async fn build(
-    engine: &dyn Engine,
-    spec: &Spec,
-    command: &Command,
-    timeout: Duration,
-    entry: PathBuf,
-) -> Result<()> {
-    tracing::debug!(workdir = spec.workdir, "running `setup`");
-    event::report(|| Activity::SettingUp(command.text()));
-    let log = entry.join("setup.log");
-    let ended = Setup::start(engine, spec, command, timeout).await?.run(&log, &entry).await?;
-    if !ended.exit.is_success() {
-        // The file is masked, and the output is not.
-        let log = tokio::fs::read(log).await?;
-        let missing = missing_program(&log).filter(|_| spec.image.source == ImageSource::Host);
-        let help = blocking(move || Ok(missing.and_then(|name| suggest_tool(&name)))).await?;
-        return Err(Problem::new(format!("`setup` {}{}", ended.exit, last_words(&log)))
-            .help(help.unwrap_or("mend `setup` or the image".into()))
-            .log(log));
-    }
-    let (before, tree, changes) = (spec.tree.clone(), entry.join("tree"), entry.join(INSIDE));
-    blocking(move || {
-        copy_tree(&before, &tree)?;
-        layer::apply(BufReader::new(File::open(&changes)?), &tree, layer::Into::Tree, |_| {})?;
-        Ok(fs::remove_file(changes)?)
-    })
-    .await
 }
 
 /// The last program that a shell, `env` or make said it could not find.

@@ -30,6 +30,8 @@ pub struct Recipe {
     /// Removes what an earlier `setup` installed and no list names any more. Projects may share it.
     pub reset: Option<String>,
     pub setup_again: Vec<&'static str>,
+    /// Empty where `setup` builds what a later commit's checks would not build again.
+    pub setup_inputs: Vec<&'static str>,
     /// The runner, where the project declares nothing and `setup` is there for that alone.
     pub only_installs: Option<&'static str>,
     pub env: BTreeMap<&'static str, String>,
@@ -282,11 +284,15 @@ pub fn environment(recipes: &[Recipe], more_tools: &[String]) -> Map<String, Val
     });
     let resets: IndexSet<_> = installing.iter().filter_map(|recipe| recipe.reset.clone()).collect();
     let setups = resets.into_iter().chain(setups);
+    let is_shared = installing.iter().all(|recipe| !recipe.setup_inputs.is_empty());
+    let shared_by: IndexSet<_> =
+        installing.iter().filter(|_| is_shared).flat_map(|it| &it.setup_inputs).collect();
     let env: BTreeMap<_, _> = recipes.iter().flat_map(|recipe| &recipe.env).collect();
     let keys = [
         ("tools", json!(tools)),
         ("env", json!(env)),
         ("setup", json!(setups.collect::<Vec<_>>().join(" &&\n"))),
+        ("setup_inputs", json!(shared_by)),
         ("setup_again", json!(inputs)),
     ];
     let is_empty = |value: &Value| [json!([]), json!({}), json!("")].contains(value);

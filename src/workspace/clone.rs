@@ -12,7 +12,7 @@ use super::git::{self, Git};
 use super::globs::Globs;
 use super::lfs::{self, Origin};
 use super::listing::enclosing_repository;
-use crate::cache::{copy_entry, remove_tree, walk};
+use crate::cache::{copy_entry, link_tree, remove_tree, walk};
 use crate::error::{Context, Result};
 
 /// Lists the committed paths, submodules' included, each ended by NUL.
@@ -36,11 +36,17 @@ struct Nested {
 }
 
 /// Checks out a commit from the repository at `source`, which is `origin` or a copy of it, and returns
-/// warnings.
-pub fn check_out(source: &Path, origin: &Origin, lfs_skip: &Globs, tree: &Path) -> Result<Vec<String>> {
+/// warnings. `shared` is a repository with an ancestor's history.
+pub fn check_out(
+    source: &Path,
+    origin: &Origin,
+    shared: Option<&Path>,
+    lfs_skip: &Globs,
+    tree: &Path,
+) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     let mut repositories =
-        check_out_with_submodules(&source.to_string_lossy(), origin.commit, tree, &mut warnings)?;
+        check_out_with_submodules(&source.to_string_lossy(), origin.commit, shared, tree, &mut warnings)?;
     repositories[0].source = origin.address.into();
     let mut tracked = Vec::new();
     for Nested { path, source, commit, files } in &repositories {
@@ -62,17 +68,33 @@ pub fn check_out(source: &Path, origin: &Origin, lfs_skip: &Globs, tree: &Path) 
     Ok(warnings)
 }
 
-fn fetch(source: &str, commit: &str, tree: &Path) -> Result<()> {
+/// Makes a repository with no files or tags, for clones to start from.
+pub fn fetch_history(source: &str, commit: &str, shared: Option<&Path>, tree: &Path) -> Result<()> {
+    fetch(source, commit, shared, false, tree)?;
+    // Else each clone would change the time of the packs that it links.
+    backdate(tree);
+    Ok(())
+}
+
+fn fetch(source: &str, commit: &str, shared: Option<&Path>, with_tags: bool, tree: &Path) -> Result<()> {
     let format = if commit.len() == 64 { "--object-format=sha256" } else { "--object-format=sha1" };
     Git::isolated(tree).args(["init", "-q", "--template=", "--initial-branch=main", format]).run()?;
+    if let Some(shared) = shared {
+        link_tree(&shared.join(".git/objects/pack"), &tree.join(".git/objects/pack"))?;
+        let ancestor = resolve(shared, None)?;
+        Git::isolated(tree)
+            .args(["-c", "core.logAllRefUpdates=false", "update-ref", "HEAD", &ancestor])
+            .run()?;
+    }
 
-    // One pack, the same every time, of only what the commit reaches.
+    // One more pack, the same every time, of only what the commit reaches.
     let upload = "--upload-pack=git -c pack.threads=1 -c 'safe.directory=*' upload-pack";
     let fetch = Git::as_user(tree)
         .args(["-c", "fetch.unpackLimit=1", "-c", "core.logAllRefUpdates=false", "-c", "core.fsync=none"])
         .args(["-c", "protocol.version=2", "-c", "protocol.ext.allow=never"])
         .args(["fetch", "-q", "--update-head-ok", "--update-shallow"])
         .args(["--no-write-fetch-head", "--no-recurse-submodules"])
+        .args((!with_tags).then_some("--no-tags"))
         .args(Path::new(source).is_dir().then_some(upload));
     fetch.args(["--", source, &format!("{commit}:refs/heads/main")]).run().map(drop)
 }
@@ -81,10 +103,11 @@ fn fetch(source: &str, commit: &str, tree: &Path) -> Result<()> {
 fn check_out_with_submodules(
     source: &str,
     commit: &str,
+    shared: Option<&Path>,
     tree: &Path,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Nested>> {
-    fetch(source, commit, tree)?;
+    fetch(source, commit, shared, true, tree)?;
     Git::isolated(tree).args(["read-tree", "-u", "--reset", "HEAD"]).run()?;
     let own =
         Nested { path: PathBuf::new(), source: source.into(), commit: commit.into(), files: Vec::new() };
@@ -99,7 +122,7 @@ fn check_out_with_submodules(
         for source in submodule_sources(source, tree, &path) {
             remove_tree(&folder)?;
             fs::create_dir(&folder)?;
-            outcome = check_out_with_submodules(&source, &commit, &folder, warnings)
+            outcome = check_out_with_submodules(&source, &commit, None, &folder, warnings)
                 .map_err(|problem| problem.message);
             if outcome.is_ok() {
                 break;
@@ -193,7 +216,7 @@ pub fn adopt(tree: &Path, rev: Option<&str>, aside: &Path) -> Result<String> {
         // The image's settings could name programs for git to run.
         fs::write(old.join("config"), "[core]\n\tbare = true\n")?;
         let commit = resolve(&old, rev).context(|| "in the image's repository")?;
-        fetch(&old.to_string_lossy(), &commit, tree)?;
+        fetch(&old.to_string_lossy(), &commit, None, true, tree)?;
         Git::isolated(tree).args(["read-tree", "HEAD"]).run()?;
         refresh(tree);
         commit

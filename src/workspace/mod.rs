@@ -6,6 +6,7 @@ mod diff;
 pub mod existing;
 pub mod git;
 mod globs;
+mod history;
 mod ignored;
 mod left_out;
 pub mod lfs;
@@ -14,6 +15,7 @@ mod literal;
 mod load;
 mod parts;
 mod patch;
+mod shared_setup;
 mod snapshot;
 mod sources;
 mod spares;
@@ -76,7 +78,11 @@ impl Workspace {
         spec.add_env(&task.env)?;
         spec.provide(task, &**engine, &cache, events).await?;
         if let Some(setup) = task.setup.as_ref().filter(|_| task.prebuilt.is_none()) {
-            spec = sandbox::set_up(&**engine, &cache, &spec, setup, task.setup_timeout).await?;
+            let shared = shared_setup::set_up(&**engine, sources, task, (&base.commit, &spec), setup, events);
+            spec = match Box::pin(shared).await? {
+                Some(spec) => spec,
+                None => sandbox::set_up(&**engine, &cache, &spec, setup, task.setup_timeout).await?,
+            };
         }
         spec.env.insert(TASK_VARIABLE.into(), task.id.clone());
 

@@ -6,11 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::clone;
 use super::git::Git;
 use super::globs::Globs;
 use super::lfs::Origin;
 use super::listing::{self, Private};
+use super::{clone, history};
 use crate::cache::{Cache, Memo, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
@@ -31,6 +31,8 @@ pub struct Sources {
     images: Memo<Image>,
     baselines: Memo<Prebuilt>,
     mirrors: Memo<Arc<Scratch>>,
+    /// `None` for one that failed.
+    pub(super) shared_setups: Memo<Option<PathBuf>>,
 }
 
 impl Sources {
@@ -41,6 +43,7 @@ impl Sources {
             images: Memo::default(),
             baselines: Memo::default(),
             mirrors: Memo::default(),
+            shared_setups: Memo::default(),
         }
     }
 
@@ -147,6 +150,10 @@ impl Sources {
             let (source, old) = (source.await, self.cache.existing(OLD_CHECKOUT, origin.commit).await?);
             let (address, commit) = (origin.address.to_string(), origin.commit.to_string());
             let lfs_skip = Globs::at_any_depth(lfs_skip)?;
+            let shared = match &source {
+                Ok(source) => history::shared(&self.cache, source, origin.commit).await?,
+                Err(_) => None,
+            };
             blocking(move || {
                 let has_commit = |source: &PathBuf| clone::resolve(source, Some(&commit)).is_ok();
                 let source = match old {
@@ -155,7 +162,7 @@ impl Sources {
                 };
                 let (origin, tree) = (Origin { address: &address, commit: &commit }, entry.join("tree"));
                 fs::create_dir(&tree)?;
-                let warnings = clone::check_out(&source, &origin, &lfs_skip, &tree)?;
+                let warnings = clone::check_out(&source, &origin, shared.as_deref(), &lfs_skip, &tree)?;
                 fs::write(entry.join("warnings"), warnings.join("\n"))?;
                 Ok(fs::write(entry.join("commit"), commit)?)
             })

@@ -8,6 +8,7 @@ mod lfs;
 mod patches;
 mod pins;
 mod private;
+mod sharing;
 
 use common::{Project, Run};
 use serde_json::{Value, json};

@@ -118,6 +118,9 @@ impl Written {
         if let Some(Value::Object(env)) = own.get_mut("env") {
             env.retain(|name, _| !self.task.env.contains_key(name));
         }
+        if args.setup.is_some() {
+            own.insert("setup_inputs".into(), Value::Null);
+        }
         match args.setup.as_deref().map(str::trim) {
             Some("") => own.extend(["setup", "setup_again"].map(|key| (key.into(), Value::Null))),
             Some(setup) => _ = own.insert("setup".into(), in_folder(folder, setup).into()),

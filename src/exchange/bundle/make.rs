@@ -81,6 +81,8 @@ async fn prebuild(
     sources: &Sources,
     events: &Events,
 ) -> Result<Vec<(Stored, String)>> {
+    // A shared `setup` relies on the times of files, which a bundle does not keep.
+    task.setup_inputs.clear();
     // With no `setup`, the image alone gives this baseline again.
     if task.repo != Repo::Image || task.setup.is_some() {
         // Only a `setup` needs the host variables now.

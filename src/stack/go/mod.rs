@@ -52,6 +52,7 @@ impl Stack for Go {
                 if folder.has("vendor/modules.txt") { "go version" } else { "go mod download" }.into(),
                 format!("{{ go test -run '^$'{packages} || true; }}"),
             ],
+            setup_inputs: vec!["go.mod", "go.sum", "go.work"],
             setup_again: vec!["go.mod", "go.sum", "go.work"],
             checks: vec![format!("go test{packages}")],
             reaches_below: !workspace.is_empty(),

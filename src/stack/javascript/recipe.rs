@@ -57,8 +57,26 @@ pub fn recipe(folder: Folder) -> Option<Recipe> {
             .extend(manager.package().map(|it| format!("npm install --global --prefix ~/.local {it}")));
         recipe.setup.push(folder.run_in(root, manager.install()));
         recipe.setup_again.extend(INPUTS.split(' '));
+        if !builds_on_install(root) {
+            recipe.setup_inputs.extend(INPUTS.split(' ').chain([".npmrc", ".yarnrc*", ".yarn", "patches"]));
+        }
     }
     Some(recipe)
+}
+
+/// Whether installing runs a script of the project's that does more than set up git's hooks.
+fn builds_on_install(root: Folder) -> bool {
+    let builds = |package: Value| {
+        let hooks = "preinstall install postinstall prepublish prepare".split(' ');
+        let mut steps = hooks.filter_map(|name| script(&package, name)).flat_map(|text| text.split("&&"));
+        steps.any(|step| {
+            !["husky", "lefthook", "git-hooks", "only-allow", "patch-package"]
+                .iter()
+                .any(|it| step.contains(it))
+        })
+    };
+    let mut packages = root.files().filter(|path| shell::file_name(path) == "package.json");
+    root.has("binding.gyp") || packages.any(|path| builds(root.json(path)))
 }
 
 fn has_workspaces(folder: Folder) -> bool {

@@ -55,6 +55,7 @@ pub fn recipe(folder: Folder) -> Option<Recipe> {
     } else if folder.files().any(|path| path.starts_with("src/") && path.ends_with(".py")) {
         recipe.env.insert("PYTHONPATH", "src".into());
     }
+    recipe.setup_inputs = [&recipe.setup_again[..], &["*constraints*.txt", "*requirements*.in"]].concat();
     recipe.checks.extend(check(folder));
     recipe.reaches_below = !pytest_settings(folder).contains("testpaths");
     Some(recipe)

@@ -56,6 +56,7 @@ impl Stack for Rust {
             tools: vec!["cargo"],
             // A baseline that does not compile is for the check to report.
             setup: vec!["cargo fetch".into(), format!("{{ cargo test{all} --no-run || true; }}")],
+            setup_inputs: vec!["Cargo.toml", "Cargo.lock", ".cargo"],
             setup_again: vec!["Cargo.toml", "Cargo.lock"],
             // Outside the clone, so that it is never copied with it.
             env: [("CARGO_TARGET_DIR", format!("{}/target", crate::sandbox::paths::HOME))].into(),
