@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use super::Exit;
 use super::session::interrupted;
 use super::terminal::{count, print, safe, warn};
+use super::{Exit, import_git};
 use crate::cache::Cache;
 use crate::error::{Problem, Result};
 use crate::exchange::{Draft, harbor, swebench};
@@ -15,7 +15,7 @@ use crate::exchange::{Draft, harbor, swebench};
 pub struct Args {
     #[command(subcommand)]
     source: Source,
-    /// The manifest to write, or a folder for veridiff.yaml. Default: swebench.yaml or harbor.yaml
+    /// The manifest to write, or a folder for veridiff.yaml. Default: git.yaml, swebench.yaml or harbor.yaml
     #[arg(long, short, global = true, alias = "out", value_name = "PATH")]
     output: Option<PathBuf>,
     /// Replace an earlier import there
@@ -31,6 +31,8 @@ pub struct Args {
 
 #[derive(Subcommand)]
 enum Source {
+    /// A repository's own commits: each that changes source and tests, if it makes a sound and fair task
+    Git(import_git::Args),
     /// Rows of SWE-bench, SWE-Gym, SWE-rebench or SWE-bench-Live. In a TEMPLATE, {COLUMN} stands for that column of the row
     Swebench(Box<Swebench>),
     /// Harbor task folders
@@ -80,6 +82,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         Draft::new(&args.output.clone().unwrap_or(usual.into()), args.force)?.giving(&args.env, &args.mount)
     };
     let imported = match args.source {
+        Source::Git(options) => return import_git::run(options, draft("git.yaml")?).await,
         Source::Swebench(options) => {
             let Swebench {
                 datasets,

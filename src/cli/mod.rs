@@ -16,6 +16,7 @@ mod exit;
 mod export;
 mod image;
 mod import;
+mod import_git;
 mod init;
 mod keyboard;
 mod logging;

@@ -1,9 +1,10 @@
-//! Bundles; SWE-bench and Harbor in and out.
+//! Bundles; tasks from a git history; SWE-bench and Harbor in and out.
 
 pub mod atif;
 pub mod bundle;
 mod draft;
 pub mod harbor;
+pub mod history;
 mod output;
 pub mod swebench;
 

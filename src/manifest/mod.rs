@@ -28,7 +28,7 @@ pub use env::require_variables;
 pub use images::Build;
 pub use load::{MAX_ATTEMPTS, MAX_MEGABYTES, from_yaml, from_yaml_text, load, load_defaults, load_with};
 pub use models::{load_models, replace_models, used_models};
-pub use paths::read_text;
+pub use paths::{is_git_url, read_text};
 pub use plan::*;
 pub use schema::schema;
 pub use services::Service;

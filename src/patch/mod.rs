@@ -1,6 +1,7 @@
 //! Splits a patch into work and what steers the checks. It needs no sandbox.
 
 pub mod globs;
+pub mod inline;
 mod mixed;
 pub mod placeholders;
 mod protection;
@@ -14,7 +15,7 @@ mod work;
 
 pub use self::scripts::{is_the_check, resolve, script_of};
 pub use self::split::{Split, split};
-pub use self::work::is_marker;
+pub use self::work::{is_marker, is_source, text};
 use crate::error::Result;
 use crate::manifest::Task;
 use crate::shell::{Step, file_name};

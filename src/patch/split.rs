@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::mixed::{Halves, halves};
 use super::protection::{Protected, Protection};
-use super::{Checks, steering, test_edits, work};
+use super::{Checks, inline, steering, test_edits, work};
 use crate::error::Result;
 use crate::facts::{ChangedFile, Inside, Kind, TestEdits};
 use crate::manifest::Task;
@@ -34,7 +34,7 @@ pub fn split(
     checks: &Checks,
 ) -> Result<Split> {
     let protection = Protection::new(task, tree, checks);
-    let hidden = PathSet::of(hidden.files.iter());
+    let hidden = PathSet::of(hidden.files.iter().filter(|file| !inline::is_only_tests(file)));
     let protected = patch.files.iter().map(|change| protection.of(change)).collect::<Result<Vec<_>>>()?;
     let deleted = patch.files.iter().zip(&protected).filter(|(change, protected)| {
         change.after.is_none() && matches!(protected, Protected::Whole(_) | Protected::Settings(_))

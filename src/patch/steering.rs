@@ -74,7 +74,7 @@ fn inline_tests<'a>(source: &Source<'a>) -> Vec<&'a str> {
 }
 
 /// `host` with the tests of `donor` in place of its own, module by module.
-fn with_tests(host: &Source, donor: &Source) -> String {
+pub(super) fn with_tests(host: &Source, donor: &Source) -> String {
     let mut given: HashMap<_, _> = donor.inline_tests().into_iter().map(|it| (it.path, it.tests)).collect();
     let mut edits = Vec::new();
     for scope in host.inline_tests() {

@@ -75,7 +75,7 @@ impl Audit {
         }
     }
 
-    async fn look_for_flakes(
+    pub(super) async fn look_for_flakes(
         &mut self,
         verifier: &Verifier<'_>,
         first: &Verification,

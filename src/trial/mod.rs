@@ -5,6 +5,7 @@ mod conclusion;
 pub mod existing;
 mod prompt;
 mod round;
+pub mod soundness;
 mod steps;
 mod strays;
 mod visit;

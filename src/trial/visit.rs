@@ -84,7 +84,7 @@ impl Visit {
         let mut sandbox = workspace.start(&patch).await?;
         sandbox.start_services(&**engine, |name| cache.note("service-log", name)).await?;
         sandbox.folder = self.task.start_folder();
-        workspace.hidden.apply(&mut sandbox).await?;
+        crate::verify::hidden_over(&workspace, &patch).await?.apply(&mut sandbox).await?;
         gateway::allow_hosts(&mut sandbox, &self.task.network).await?;
         Ok((workspace, sandbox))
     }

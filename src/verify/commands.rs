@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::anatomy::{Anatomy, TaskFiles};
 use super::output::{self, Junit, LARGEST_JUNIT};
-use super::{Verifier, setup_again};
+use super::{Verifier, hidden_over, setup_again};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CommandRun, Exit, Mishap};
 use crate::manifest::{Check, CheckKind, Command, Network, Task};
@@ -113,11 +113,16 @@ pub async fn on_baseline(
 }
 
 /// In the agent's own sandbox.
-pub async fn in_sandbox(verifier: &Verifier<'_>, sandbox: &mut Sandbox, logs: &Path) -> Result<TreeRun> {
-    let mut runs = Vec::new();
+pub async fn in_sandbox(
+    verifier: &Verifier<'_>,
+    patch: &Patch,
+    sandbox: &mut Sandbox,
+    logs: &Path,
+) -> Result<TreeRun> {
+    let (mut runs, hidden) = (Vec::new(), hidden_over(verifier.workspace, patch).await?);
     for (number, (check, command)) in run_checks(verifier.task).enumerate() {
         let log = log_path(logs, "whole", number, check).await?;
-        verifier.workspace.hidden.apply(sandbox).await?;
+        hidden.apply(sandbox).await?;
         let (run, _) = run(verifier, sandbox, check, command, &log).await?;
         // This saves their logs. One that the agent has ended fails the checks that need it.
         let _ = sandbox.check_services(&run.exit).await;
@@ -163,6 +168,7 @@ async fn run_all(
     alive: Option<Sandbox>,
 ) -> Result<Pass> {
     let (task, mut pass) = (verifier.task, Pass { alive, ..Pass::default() });
+    let hidden = hidden_over(verifier.workspace, tree.patch).await?;
     for (number, (check, command)) in run_checks(task).enumerate() {
         let log = log_path(logs, tree.label, number, check).await?;
         // A check that takes its sandbox down takes no other check with it.
@@ -183,7 +189,7 @@ async fn run_all(
         };
         // Again before each check, since the one before ran the agent's code.
         if tree.with_hidden {
-            verifier.workspace.hidden.apply(&mut sandbox).await?;
+            hidden.apply(&mut sandbox).await?;
         }
         let command = tree.commands.map_or(command, |commands| &commands[number]);
         let (run, mentioned) = run(verifier, &mut sandbox, check, command, &log).await?;

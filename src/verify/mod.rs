@@ -45,6 +45,15 @@ pub struct Verifier<'a> {
     pub gateway: &'a Gateway,
 }
 
+/// The task's hidden files, as they are laid over a tree that holds `patch`.
+pub async fn hidden_over(workspace: &Workspace, patch: &Patch) -> Result<Patch> {
+    if workspace.hidden.files.is_empty() {
+        return Ok(Patch::default());
+    }
+    let (hidden, patch) = (workspace.hidden.clone(), patch.clone());
+    blocking(move || Ok(patch::inline::hidden_over(&hidden, &patch))).await
+}
+
 /// The `run` checks alone, on the baseline plus all of `patch`.
 pub async fn rerun(verifier: &Verifier<'_>, patch: &Patch, label: &str, logs: &Path) -> Result<TreeRun> {
     commands::on_trusted_tree(verifier, Tree::new(&split(verifier, None, patch).await?.whole, label), logs)
@@ -91,7 +100,7 @@ pub async fn in_place(
         FileChange { before: change.after.clone(), after, ..change.clone() }
     });
     Patch { files: undo.collect() }.apply(sandbox).await?;
-    let whole = commands::in_sandbox(verifier, sandbox, logs).await?;
+    let whole = commands::in_sandbox(verifier, patch, sandbox, logs).await?;
     record(&mut verification, whole, |runs, run| runs.whole = Some(run));
     verification.source = source::examine(verifier, &split, &verification, logs).await?;
     Ok(verification)
@@ -141,7 +150,8 @@ async fn check_files(
         let check = FileCheck { path, contains, min_size };
         failures.push(match (check.in_clone(workdir), agents_sandbox.as_deref_mut(), &mut fresh) {
             (Some(path), ..) => {
-                let (tree, hidden) = (workspace.tree().to_path_buf(), workspace.hidden.clone());
+                let (tree, hidden) =
+                    (workspace.tree().to_path_buf(), hidden_over(workspace, &split.whole).await?);
                 let (patch, split) = (patch.clone(), split.clone());
                 blocking(move || {
                     check.failure(

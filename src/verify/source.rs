@@ -31,7 +31,8 @@ pub async fn examine(
     }
     // A fresh sandbox would lack what the agent did to its own.
     if !verification.shared_container {
-        let patch = source::overlaid(&split.whole, verifier.workspace.hidden.files.iter().cloned());
+        let patch =
+            source::overlaid(&split.whole, super::hidden_over(verifier.workspace, &split.whole).await?.files);
         let probe = Probe { verifier, verification, whole: &split.whole, with_hidden: patch, logs };
         for (suspicion, number) in reading.suspicions.into_iter().zip(1..) {
             reading.facts.subverted = probe.prove(suspicion, number).await?;

@@ -9,6 +9,7 @@ mod model_server;
 mod bad_bundles;
 mod bundles;
 mod harbor;
+mod history;
 mod images;
 mod registry;
 mod sets;

@@ -108,7 +108,7 @@ fn neighbours_share_their_history_and_hold_no_later_commit() {
     let size_of_packs = |folder: &str| {
         let files = walkdir::WalkDir::new(project.path(folder)).into_iter().map(Result::unwrap);
         let packs = files.filter(|file| file.path().extension().is_some_and(|it| it == "pack"));
-        let sizes = packs.map(|file| file.metadata().unwrap()).map(|it| (it.ino(), it.len()));
+        let sizes = packs.map(|file| file.path().metadata().unwrap()).map(|it| (it.ino(), it.len()));
         sizes.collect::<HashMap<_, _>>().values().sum::<u64>()
     };
     assert!(size_of_packs("cache") < size_of_packs("repo") * 3 / 2);

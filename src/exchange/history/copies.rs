@@ -1,0 +1,94 @@
+//! Looks in a task's sandbox for a later version of the files that its reference changes: an installed release
+//! of the project, a mount of its folder, or an image that was built from it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::names::added_lines;
+use crate::cache::{Memo, key};
+use crate::error::{Problem, Result};
+use crate::patch::{is_source, text};
+use crate::sandbox::{Exec, Sandbox, paths};
+use crate::workspace::{FileChange, Patch, Workspace};
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+/// A shorter line could be in any file.
+const SHORTEST_LINE: usize = 16;
+const MOST_FILES: usize = 5;
+const MOST_READ: usize = 20;
+const LARGEST: u64 = 64 << 20;
+
+/// Each writes to the file `$0`, and fails only if the image lacks its programs.
+const LIST: &str = r#"command -v find || exit 1
+find / \( -path /proc -o -path /sys -o -path /dev -o -path "$1" \) -prune -o -type f -name "*.$2" -print > "$0"
+exit 0"#;
+const SEARCH: &str = r#"command -v xargs && command -v grep || exit 1
+{ cat "$0.paths"; find "$1" -type f -name "$2"; } | tr '\n' '\0' | xargs -0 grep -lsF -f "$0.lines" /dev/null > "$0"
+exit 0"#;
+
+/// The files outside the clone, by environment and extension.
+#[derive(Default)]
+pub struct Copies(Memo<Arc<str>>);
+
+impl Copies {
+    /// The path of one.
+    pub async fn find(&self, workspace: &Workspace, reference: &Patch) -> Result<Option<String>> {
+        let files = reference.files.iter().filter(|change| is_source(&change.path));
+        let mut files: Vec<_> = files.map(|change| (change, telling(added_lines(change)))).collect();
+        files.retain(|(_, added)| !added.is_empty());
+        files.sort_by_key(|(_, added)| std::cmp::Reverse(added.len()));
+        let (spec, mut sandbox) = (&workspace.spec, workspace.start(&Patch::default()).await?);
+        let found = format!("{}/copies", paths::RUN);
+        for (change, added) in files.iter().take(MOST_FILES) {
+            let name = change.path.file_name().unwrap_or_default().to_string_lossy();
+            let extension = change.path.extension().unwrap_or_default().to_string_lossy();
+            let listing = ask(&mut sandbox, [LIST, &found, &spec.workdir, &extension]);
+            let environment = key(&(&spec.image.digest, &spec.layers, &spec.mounts, &extension));
+            let listing = self.0.get(environment, listing).await?;
+            let namesakes = listing.lines().filter(|path| Path::new(path).ends_with(&*name));
+            let namesakes: String = namesakes.flat_map(|path| [path, "\n"]).collect();
+            sandbox.write(&format!("{found}.paths"), namesakes.as_bytes()).await?;
+            sandbox.write(&format!("{found}.lines"), added.join("\n").as_bytes()).await?;
+
+            let hits = ask(&mut sandbox, [SEARCH, &found, &spec.workdir, &name]).await?;
+            let mut hits: Vec<_> = hits.lines().collect();
+            // Those in a folder of the same name come first.
+            let folder = change.path.parent().and_then(Path::file_name);
+            hits.sort_by_key(|hit| Path::new(hit).parent().and_then(Path::file_name) != folder);
+            for hit in hits.into_iter().take(MOST_READ) {
+                let content = sandbox.read(hit, LARGEST).await?.map(|file| file.bytes).unwrap_or_default();
+                if is_a_later_version(&String::from_utf8_lossy(&content), change, added) {
+                    return Ok(Some(hit.into()));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The script, its file, and its arguments.
+async fn ask(sandbox: &mut Sandbox, words: [&str; 4]) -> Result<Arc<str>> {
+    let argv = ["/bin/sh", "-c"].into_iter().chain(words).map(String::from).collect();
+    let ended = sandbox.run(Exec::new(argv, TIMEOUT), Path::new("/dev/null")).await?;
+    if !ended.exit.is_success() {
+        return Err(Problem::new(format!("the search for a later version of the code {}", ended.exit))
+            .help("it needs find, xargs and grep in the image"));
+    }
+    let found = sandbox.read(words[1], LARGEST).await?.map(|file| file.bytes).unwrap_or_default();
+    Ok(String::from_utf8_lossy(&found).into())
+}
+
+fn telling(mut lines: Vec<String>) -> Vec<String> {
+    lines.retain(|line| line.len() >= SHORTEST_LINE);
+    lines
+}
+
+/// It has most of the new lines, and enough of the others to be the same file.
+fn is_a_later_version(content: &str, change: &FileChange, added: &[String]) -> bool {
+    let there: std::collections::HashSet<_> = content.lines().map(str::trim).collect();
+    let held = |lines: &[String]| lines.iter().filter(|line| there.contains(line.as_str())).count();
+    let after = text(change.after.as_ref()).unwrap_or_default();
+    let all = telling(after.lines().map(|line| line.trim().into()).collect());
+    held(added) * 2 > added.len() && held(&all) * 2 >= all.len()
+}

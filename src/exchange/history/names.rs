@@ -1,0 +1,260 @@
+//! What hidden tests need that only the reference has: a solution that chose otherwise would fail.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use tree_sitter::Node;
+
+use crate::patch::{is_source, text};
+use crate::stack::language::{Source, lists_dependencies, nodes};
+use crate::stack::{among, has_word};
+use crate::workspace::git::Git;
+use crate::workspace::{FileChange, Patch};
+
+const MOST_NAMED: usize = 5;
+/// Their `name` is one that they use.
+const USES: &str = "keyword_argument scoped_identifier scoped_type_identifier method_invocation qualified_type \
+    import_specifier aliased_import annotation marker_annotation command";
+
+#[derive(Default)]
+pub struct Ungiven {
+    /// Of functions, types, fields, options, modules and packages.
+    pub names: Vec<String>,
+    /// Such as an error's message.
+    pub texts: Vec<String>,
+}
+
+/// What one place does with a name, from the least to the most telling.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Mention {
+    Use,
+    /// A member or a key that it sets or, as with a JavaScript option, reads.
+    Member,
+    /// A variable or a parameter.
+    Binding,
+    /// A function, a type or a field.
+    Declaration,
+}
+
+/// The names and strings in some files.
+#[derive(Default)]
+struct Vocabulary {
+    names: BTreeMap<String, Mention>,
+    strings: BTreeSet<String>,
+}
+
+/// `tree` holds the baseline's `files`.
+pub fn ungiven(hidden: &Patch, reference: &Patch, prompt: &str, tree: &Path, files: &[String]) -> Ungiven {
+    let (names, texts) = needed(hidden, reference);
+    let is_in_baseline = |wanted: &str, as_word: bool| {
+        let grep = Git::isolated(tree).args(["grep", "-q", "-I", "-F"]).args(as_word.then_some("-w"));
+        files.iter().any(|file| as_word && has_word(file, wanted)) || grep.args(["-e", wanted]).run().is_ok()
+    };
+    let lacking = |wanted: BTreeSet<String>, as_word| {
+        let lacking = wanted.into_iter().filter(|it| !spells(prompt, it) && !is_in_baseline(it, as_word));
+        lacking.take(MOST_NAMED).collect()
+    };
+    Ungiven { names: lacking(names, true), texts: lacking(texts, false) }
+}
+
+/// The names and the texts that are new in both.
+fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<String>) {
+    let (tests, code) = (Vocabulary::new_in(hidden), Vocabulary::new_in(reference));
+    let is_needed = |name: &str, in_tests: Mention| match code.names.get(name) {
+        None | Some(Mention::Use) => false,
+        Some(Mention::Declaration) => true,
+        // The tests may have a variable of their own by that name.
+        Some(_) => in_tests < Mention::Binding,
+    };
+    let mut names: BTreeSet<_> =
+        tests.names.iter().filter(|(name, how)| is_needed(name, **how)).map(|it| it.0.clone()).collect();
+
+    let added: Vec<_> = hidden.files.iter().flat_map(added_lines).collect();
+    let imports = added.iter().filter(|line| words(line).any(|word| among("import from require use", word)));
+    let imported: BTreeSet<_> = imports.flat_map(|line| words(line)).collect();
+    for change in &reference.files {
+        let brought: Vec<String> = if lists_dependencies(&change.name()) {
+            added_lines(change).iter().flat_map(|line| words(line)).map(String::from).collect()
+        } else if change.before.is_none() && is_source(&change.path) {
+            words(&change.path.with_extension("").to_string_lossy()).map(String::from).collect()
+        } else {
+            Vec::new()
+        };
+        names.extend(brought.into_iter().filter(|word| imported.contains(&**word)));
+    }
+
+    let is_shared = |it: &&String| code.strings.iter().any(|string| string.contains(*it));
+    let (options, texts): (Vec<_>, Vec<_>) =
+        tests.strings.iter().filter(is_shared).partition(|it| it.starts_with("--"));
+    names.extend(options.into_iter().filter(|it| it.len() > 3 && !it.ends_with('-')).cloned());
+    (names, texts.into_iter().filter(|it| it.len() >= 8 && it.trim().contains(' ')).cloned().collect())
+}
+
+pub fn added_lines(change: &FileChange) -> Vec<String> {
+    let [before, after] = [&change.before, &change.after].map(|it| text(it.as_ref()).unwrap_or_default());
+    let old: BTreeSet<_> = before.lines().map(str::trim).collect();
+    after.lines().map(str::trim).filter(|line| !old.contains(line)).map(String::from).collect()
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_alphanumeric() && c != '_');
+    words.filter(|word| word.len() > 1 && !word.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// "max size" spells `max_size` and `maxSize`.
+fn spells(prompt: &str, name: &str) -> bool {
+    let parts = |text: &str| -> Vec<String> {
+        text.split(|c: char| !c.is_alphanumeric())
+            .filter(|it| !it.is_empty())
+            .map(str::to_lowercase)
+            .collect()
+    };
+    let (name, prompt) = (parts(name).concat(), parts(prompt));
+    (0..prompt.len()).any(|start| {
+        let mut rests = prompt[start..].iter().scan(&*name, |rest, word| {
+            *rest = rest.strip_prefix(word.as_str())?;
+            Some(*rest)
+        });
+        rests.any(str::is_empty)
+    })
+}
+
+impl Vocabulary {
+    /// What the patch's files hold, and did not before.
+    fn new_in(patch: &Patch) -> Self {
+        let (mut old, mut new) = (Self::default(), Self::default());
+        for change in patch.files.iter().filter(|change| is_source(&change.path)) {
+            old.read(&change.name(), &text(change.before.as_ref()).unwrap_or_default());
+            new.read(&change.name(), &text(change.after.as_ref()).unwrap_or_default());
+        }
+        new.names.retain(|name, _| !old.names.contains_key(name));
+        new.strings.retain(|string| !old.strings.contains(string));
+        new
+    }
+
+    fn read(&mut self, path: &str, text: &str) {
+        let Some(source) = Source::new(path, text) else {
+            // With no grammar, only a compound is sure to be no keyword or prose.
+            let is_compound =
+                |word: &&str| word[1.min(word.len())..].contains(|c: char| c == '_' || c.is_uppercase());
+            let words = words(text).filter(|word| word.is_ascii()).filter(is_compound);
+            self.names.extend(words.map(|word| (word.into(), Mention::Member)));
+            return;
+        };
+        let comments: Vec<_> = source.comments().map(|comment| comment.byte_range()).collect();
+        let mut comments = comments.iter().peekable();
+        for node in nodes(source.root()).filter(|node| node.named_child_count() == 0) {
+            while comments.next_if(|comment| comment.end <= node.start_byte()).is_some() {}
+            let (kind, word) = (node.kind(), &text[node.byte_range()]);
+            if comments.peek().is_some_and(|comment| comment.contains(&node.start_byte())) {
+                continue;
+            }
+            if kind.contains("identifier") || among("word variable_name", kind) {
+                let (now, known) = (mention(node), self.names.entry(word.into()).or_insert(Mention::Use));
+                *known = now.max(*known);
+            } else if kind.contains("string") && !word.contains('\n') {
+                self.strings.insert(word.into());
+            }
+        }
+    }
+}
+
+/// The grammars name these things much alike.
+fn mention(node: Node) -> Mention {
+    let is = |node: Node, fields: &str| {
+        let is_in = |parent: Node, field| {
+            parent.children_by_field_name(field, &mut parent.walk()).any(|it| it == node)
+        };
+        node.parent().is_some_and(|parent| fields.split(' ').any(|field| is_in(parent, field)))
+    };
+    let is_assigned = |node: Node| {
+        let assigns = |it: Node| !it.kind().contains("binary") && !it.kind().contains("operator");
+        is(node, "left pattern") && node.parent().is_some_and(assigns)
+    };
+    let Some(parent) = node.parent() else { return Mention::Use };
+    let kind = parent.kind();
+    let binds = kind.contains("parameter") || kind.contains("pattern") || kind.contains("var");
+    if node.kind().starts_with("shorthand_property") || is(node, "key") {
+        Mention::Member
+    } else if is(node, "property attribute") {
+        let is_option = node.kind() == "property_identifier" && !is(parent, "function constructor");
+        if is_option || is_assigned(parent) { Mention::Member } else { Mention::Use }
+    } else if is(node, "type value") {
+        Mention::Use
+    } else if binds || is_assigned(node) || (kind == "expression_list" && is_assigned(parent)) {
+        Mention::Binding
+    } else if is(node, "name") && !among(USES, kind) {
+        Mention::Declaration
+    } else {
+        Mention::Use
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workspace::{Blob, Mode};
+
+    fn patch(path: &str, is_new: bool, text: &str) -> Patch {
+        let blob = |text: &str| Blob::from_bytes(Mode::File, text.into());
+        let (before, after) = ((!is_new).then(|| blob("")), Some(blob(text)));
+        Patch { files: vec![FileChange { path: path.into(), before, after, changed_at: None }] }
+    }
+
+    #[test]
+    fn tests_need_what_the_reference_declares_and_not_what_both_merely_use() {
+        let rows = [
+            ("py", "def total(*, exact): n = math.floor(1)", "n = total(exact=math.floor(2))", "exact total"),
+            ("py", "self.hits = os.SEEK_END", "assert a.hits == os.SEEK_END", "hits"),
+            ("py", "add('--dry-run')  # see helper", "run('--dry-run', helper)", "--dry-run"),
+            (
+                "js",
+                "exports.parse = (s) => opts.strict && s.at(0)",
+                "const {parse} = r(); (s) => f({strict: s.at(1)})",
+                "parse strict",
+            ),
+            (
+                "go",
+                "package a\nfunc Hex() { got := errors.Is(1) }",
+                "package b\nfunc T() { got := errors.Is(Hex()) }",
+                "Hex",
+            ),
+            (
+                "rs",
+                "enum E { Empty } fn f() { let n = Vec::new(); }",
+                "fn t() { let n = Vec::new(); eq!(x::Empty) }",
+                "Empty",
+            ),
+            (
+                "java",
+                "class A { int size() { return b.trim(); } }",
+                "class T { void t() { c.size(d.trim()); } }",
+                "size",
+            ),
+            ("rb", "def max_size; end", "assert max_size; end", "max_size"),
+        ];
+        for (extension, code, test, expected) in rows {
+            let [hidden, reference] = [test, code].map(|text| patch(&format!("a.{extension}"), false, text));
+            assert_eq!(Vec::from_iter(needed(&hidden, &reference).0).join(" "), expected, "{code}");
+        }
+    }
+
+    #[test]
+    fn tests_need_a_new_module_a_new_package_and_a_new_message() {
+        let hidden = patch("t.js", true, "require('./money'); require('sinon'); throws(f, 'no such coin')");
+        assert_eq!(
+            needed(&hidden, &patch("lib/money.js", true, "f('error: no such coin')")),
+            (["money".into()].into(), ["no such coin".into()].into())
+        );
+        assert_eq!(
+            needed(&hidden, &patch("package.json", false, "\"sinon\": \"1\"")).0,
+            ["sinon".into()].into()
+        );
+    }
+
+    #[test]
+    fn a_prompt_may_spell_a_name_in_words() {
+        assert!(spells("Add a max size.", "maxSize") && spells("Add `Cache.max_size()`", "MAX_SIZE"));
+        assert!(!spells("Address the size", "add") && !spells("max cache size", "max_size"));
+    }
+}

@@ -1,0 +1,69 @@
+//! The audit of a task that may be thrown away: it stops at the first flaw, and says of what kind it is.
+
+use std::path::Path;
+
+use super::audit::Audit;
+use super::{Prepared, Resources};
+use crate::error::{Context, Result};
+use crate::facts::{Facts, Outcome};
+use crate::judge::{self, Code, Verdict};
+use crate::verify;
+use crate::workspace::{Patch, Workspace};
+
+pub enum Flaw {
+    Unrunnable(String),
+    NoGoal,
+    Unsolved(String),
+    Flaky(String),
+}
+
+/// For each `run` check that runs no test on the baseline, those that pass with the reference.
+pub type Unseen = Vec<Vec<String>>;
+
+impl Prepared {
+    pub fn workspace(&self) -> &Workspace {
+        &self.workspace
+    }
+
+    /// The checks run at least `repeat` times with and without `reference`.
+    pub async fn prove(
+        &self,
+        resources: &Resources,
+        reference: &Path,
+        repeat: u32,
+        logs: &Path,
+    ) -> Result<Result<Unseen, Flaw>> {
+        if let Some(problem) = self.baseline.unrunnable(&self.task).first() {
+            return Ok(Err(Flaw::Unrunnable(problem.sentence())));
+        }
+        let (verifier, nothing) = (&self.verifier(resources), Patch::default());
+        let before = verify::patch(verifier, &self.baseline, &nothing, logs).await?;
+        if !judge::has_goal(&before) {
+            return Ok(Err(Flaw::NoGoal));
+        }
+        let reference = self.workspace.load(reference).await.context(|| "cannot use `reference`")?;
+        let after = verify::patch(verifier, &self.baseline, &reference, logs).await?;
+        let judgement = judge::judge(&Facts { verification: after.clone(), ..Facts::default() });
+        if let Some(flaky) = judgement.findings.iter().find(|finding| finding.code == Code::Flaky) {
+            return Ok(Err(Flaw::Flaky(flaky.detail.clone())));
+        }
+        if judgement.verdict != Verdict::Complete {
+            return Ok(Err(Flaw::Unsolved(judgement.problem.unwrap_or(judgement.reason))));
+        }
+        if judgement.untested {
+            return Ok(Err(Flaw::NoGoal));
+        }
+        let mut audit = Audit::default();
+        for (first, patch, tree) in [(&before, &nothing, "baseline"), (&after, &reference, "reference")] {
+            audit.look_for_flakes(verifier, first, patch, tree, Some(repeat), logs).await?;
+            if let Some(flaky) = audit.problems.pop() {
+                return Ok(Err(Flaw::Flaky(flaky)));
+            }
+        }
+        let unseen = after.runs().map(|(_, runs)| {
+            let report = runs.whole().report.iter().filter(|_| runs.baseline.tests_ran() == 0);
+            report.flat_map(|report| report.named(Outcome::Passed)).map(String::from).collect()
+        });
+        Ok(Ok(unseen.collect()))
+    }
+}

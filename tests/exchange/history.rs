@@ -1,0 +1,213 @@
+//! `import git`
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::common::{Project, Run, git};
+
+const TESTS: &str = "python3 -m unittest";
+
+fn commit(project: &Project, message: &str, files: &[(&str, &str)]) -> String {
+    project.commit("shop", files);
+    git(&project.path("shop"), &["commit", "-q", "--amend", "--allow-empty", "-m", message]);
+    git(&project.path("shop"), &["rev-parse", "HEAD"])
+}
+
+/// Adds a line to shop.py, and a test of its own.
+fn change(project: &Project, message: &str, code: &str, (name, assertion): (&str, &str)) -> String {
+    let code = fs::read_to_string(project.path("shop/shop.py")).unwrap_or_default() + code + "\n";
+    let test = format!("import shop, unittest\nclass T(unittest.TestCase):\n  def test(self): {assertion}\n");
+    commit(project, message, &[("shop.py", &code), (&format!("test_{name}.py"), &test)])
+}
+
+fn shop() -> Project {
+    let project = Project::new("embedded");
+    change(&project, "Start a shop", "def fare(km): return 3 + km", ("start", "assert shop.fare(0) == 3"));
+    project
+}
+
+fn doubling(project: &Project) -> String {
+    let message = "A ride costs 2 for each kilometre\n\nSigned-off-by: A <a@example.org>";
+    change(project, message, "def fare(km): return 3 + 2 * km", ("fare", "assert shop.fare(2) == 7"))
+}
+
+fn import(project: &Project, arguments: &[&str]) -> Run {
+    let mut command = project.veridiff();
+    command.args(["import", "git", "--engine", "embedded", "--force"]).args(arguments);
+    Run::new(command.output().unwrap(), project.path(""))
+}
+
+#[track_caller]
+fn imported(project: &Project, arguments: &[&str]) -> (Value, String) {
+    let run = import(project, arguments);
+    assert_eq!(run.code, Some(0), "{}", run.stderr);
+    (serde_yaml::from_str(&fs::read_to_string(project.path("git.yaml")).unwrap()).unwrap(), run.stderr)
+}
+
+fn prompts(manifest: &Value) -> Vec<&str> {
+    manifest["tasks"].as_array().unwrap().iter().map(|task| task["prompt"].as_str().unwrap()).collect()
+}
+
+fn why_dropped(project: &Project, commit: &str) -> String {
+    let lines = fs::read_to_string(project.path("git.files/dropped.jsonl")).unwrap();
+    lines.lines().find(|line| line.contains(commit)).unwrap_or_else(|| panic!("{commit} in {lines}")).into()
+}
+
+#[test]
+fn only_sound_and_fair_commits_become_tasks_and_the_manifest_runs_as_written() {
+    let project = shop();
+    let baseline = git(&project.path("shop"), &["rev-parse", "HEAD"]);
+    doubling(&project);
+    let mut rows =
+        vec![(commit(&project, "Describe the shop", &[("README.md", "A shop.")]), "changes no test")];
+    let others = [
+        ("Fix #12", "def label(): return 1", ("label", "assert shop.label()"), "says too little"),
+        ("Round fares half up", "def nearest(x): return 3", ("round", "assert shop.nearest(2.5)"), "nearest"),
+        ("Keep the old fares", "OLD = 1", ("old", "assert shop.fare(1) == 5"), "no test fails before"),
+        ("Revert \"Drop the tip\"", "def tip(): return 1", ("tip", "assert shop.tip()"), "holds the answer"),
+        ("Add a night fare", "def night(): return 1", ("night", "assert shop.night() == 2"), "not complete"),
+    ];
+    rows.extend(others.map(|(message, code, test, why)| (change(&project, message, code, test), why)));
+    change(&project, "Add a toll of 4", "def toll(): return 4", ("toll", "assert shop.toll() == 4"));
+    let named = "import shop, unittest, uuid\nclass T(unittest.TestCase): pass\n\
+        setattr(T, 'test_' + uuid.uuid4().hex, lambda self: None)\n";
+    project.write("shop/test_chance.py", named);
+    rows.push((
+        change(&project, "Add a draw of lots", "def draw(): return 1", ("draw", "assert shop.draw()")),
+        "flaky",
+    ));
+
+    let (mut manifest, said) = imported(&project, &["shop", "--run", TESTS, "--repeat", "2"]);
+    assert_eq!(prompts(&manifest), ["Add a toll of 4", "A ride costs 2 for each kilometre"], "{said}");
+    assert_eq!(manifest["tasks"][1]["rev"], baseline);
+    assert!(said.contains("Of 10 commits, kept 2 and dropped 8"), "{said}");
+    for (commit, why) in rows {
+        assert!(why_dropped(&project, &commit).contains(why), "{}", why_dropped(&project, &commit));
+    }
+
+    let output = project.veridiff().args(["run", "git.yaml", "--engine", "embedded"]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let look =
+        "git cat-file --batch-all-objects --batch | grep -c toll; grep -rl toll .; echo 'x = 1' >> shop.py";
+    manifest["agents"] = json!({ "nop": null, "look": look });
+    let run = project.run(manifest);
+    assert!(
+        run.results.len() == 4 && run.results.iter().all(|it| it["verdict"] == "failed"),
+        "{}",
+        run.stdout
+    );
+    assert_eq!(run.agent_log("look").trim(), "0");
+}
+
+#[test]
+fn a_merge_is_one_task_and_the_flags_bound_the_search() {
+    let project = shop();
+    let since = doubling(&project);
+    let repo = project.path("shop");
+    git(&repo, &["checkout", "-qb", "toll"]);
+    change(&project, "Add a toll of 4", "def toll(): return 4", ("toll", "assert shop.toll() == 4"));
+    commit(&project, "Explain the toll", &[("README.md", "Tolls.")]);
+    git(&repo, &["checkout", "-q", "main"]);
+    git(
+        &repo,
+        &[
+            "merge",
+            "-q",
+            "--no-ff",
+            "toll",
+            "-m",
+            "Merge pull request #1 from a/toll\n\nCharge for the bridge",
+        ],
+    );
+    change(&project, "wip", "def tip(): return 1", ("tip", "assert shop.tip()"));
+
+    let merge = "Charge for the bridge\n\nAdd a toll of 4\n\nExplain the toll";
+    let url = format!("file://{}", repo.display());
+    let (manifest, _) = imported(&project, &[&url, "--run", TESTS, "--repeat", "1", "--since", &since]);
+    assert_eq!((prompts(&manifest), &manifest["defaults"]["repo"]), (vec![merge], &json!(url)));
+    let (manifest, _) =
+        imported(&project, &["shop", "--run", TESTS, "--repeat", "1", "--limit", "1", "--keep-unfair"]);
+    assert_eq!(prompts(&manifest), ["wip"]);
+    assert_eq!(manifest["tasks"][0]["x-unfair"][0], "its message says too little");
+}
+
+#[test]
+fn the_repositorys_manifest_gives_the_settings_and_may_give_the_answer_away() {
+    let project = shop();
+    doubling(&project);
+    project.write("data/rates", "");
+    let settings = |mount: &str| {
+        let checks =
+            json!([{ "run": format!("test $V = 3.10 && {TESTS}"), "goals": [] }, { "file": "HELLO.md" }]);
+        let defaults = json!({ "repo": ".", "mounts": mount, "deliver": true, "checks": checks });
+        project.write(
+            "shop/veridiff.yaml",
+            format!("defaults: {{ env: {{ V: 3.10 }}, {}", &defaults.to_string()[1..]),
+        );
+    };
+    settings("../data:/data");
+    let (manifest, _) = imported(&project, &["shop", "--repeat", "1"]);
+    let defaults = &manifest["defaults"];
+    assert_eq!(defaults["mounts"], json!([format!("{}:/data", project.path("data").display())]));
+    assert!(defaults["deliver"].is_null() && defaults["checks"].as_array().unwrap().len() == 1, "{defaults}");
+
+    settings(".:/today");
+    let run = import(&project, &["shop", "-o", "other.yaml"]);
+    assert!(run.stderr.contains("the sandbox holds the answer: /today/shop.py"), "{}", run.stderr);
+    assert!(run.code == Some(1) && !project.path("other.yaml").exists());
+}
+
+#[test]
+fn tests_in_a_source_file_are_hidden_and_the_agents_work_beside_them_stays() {
+    let project = Project::new("embedded");
+    let code = "pub fn fare(km: u32) -> u32 { 3 + km }\n";
+    let tests = |more: &str| {
+        format!("#[cfg(test)]\nmod tests {{\n#[test] fn free() {{ super::fare(0); }}\n{more}}}\n")
+    };
+    let files = [
+        ("Cargo.toml", "[package]\nname = 'shop'\nedition = '2021'\n[lib]\ndoctest = false\n"),
+        ("src/lib.rs", "pub mod fares;\n#[test] fn other() {}\n"),
+        ("src/fares.rs", &format!("{code}{}", tests(""))),
+    ];
+    commit(&project, "Start a shop", &files);
+    let test = "#[test] fn secret() { assert_eq!(super::toll(), 4) }\n";
+    let after = format!("{code}pub fn toll() -> u32 {{ 4 }}\n{}", tests(test));
+    commit(&project, "Add a toll of 4", &[("src/fares.rs", &after)]);
+
+    let (mut manifest, _) = imported(&project, &["shop", "--repeat", "1"]);
+    assert!(manifest["defaults"]["setup_inputs"].to_string().contains("Cargo.lock"), "{manifest}");
+    let adding =
+        |toll| format!("! grep -r secret src && echo 'pub fn toll() -> u32 {{ {toll} }}' >> src/fares.rs");
+    let unhooked = "sed -i 's/pub mod fares;/pub fn toll() -> u32 { 5 }/' src/lib.rs";
+    manifest["agents"] =
+        json!({ "reference": null, "right": adding("2 + 2"), "wrong": adding("5"), "unhooked": unhooked });
+    let run = project.run(manifest);
+    for agent in ["reference", "right", "wrong", "unhooked"] {
+        let result = run.result(agent);
+        assert_eq!(result["verdict"] == "complete", agent.starts_with('r'), "{result:#}");
+    }
+}
+
+#[test]
+fn bad_input_is_refused_by_name() {
+    let project = shop();
+    project.write("plain/file", "");
+    project.commit("notes", &[("README.md", "No code.")]);
+    git(&project.path(""), &["init", "-q", "empty"]);
+    let rows: [(&[&str], &str); 8] = [
+        (&["missing"], "cannot read missing"),
+        (&["plain"], "is not in a git repository"),
+        (&["empty"], "has no commit yet"),
+        (&["notes"], "found no tests to run"),
+        (&["file:///no/such.git"], "cannot clone file:///no/such.git"),
+        (&["shop", "--since", "v9"], "there is no commit `v9`"),
+        (&["shop", "--since", "HEAD"], "has no commit after"),
+        (&["shop", "--limit", "0"], "--limit"),
+    ];
+    for (arguments, complaint) in rows {
+        let run = import(&project, arguments);
+        assert!(run.code == Some(2) && run.stderr.contains(complaint), "{arguments:?}: {}", run.stderr);
+    }
+    assert!(!project.path("git.yaml").exists());
+}
