@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use console::style;
 
+use super::engine::EngineFlag;
 use super::progress::Progress;
 use super::terminal::{self, count, note, safe_line};
 use super::{Exit, check, session};
@@ -14,7 +15,6 @@ use crate::error::{Problem, Result, blocking_here};
 use crate::exchange::Draft;
 use crate::exchange::history::{Found, Importer, Options, Why};
 use crate::manifest::{self, Network};
-use crate::sandbox::{self, EngineKind};
 use crate::trial::Resources;
 use crate::verify::run_checks;
 
@@ -47,14 +47,16 @@ pub struct Args {
     /// Commits at a time [default: the number of CPUs]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     jobs: Option<u16>,
-    /// Where sandboxes run [default: docker where a daemon answers, else embedded]
-    #[arg(long, value_name = "NAME")]
-    engine: Option<EngineKind>,
+    #[command(flatten)]
+    engine: EngineFlag,
 }
 
-pub async fn run(args: Args, draft: Draft) -> Result<Exit> {
+pub async fn run(args: Args, mut draft: Draft) -> Result<Exit> {
     let Args { repo, limit, since, run, setup, manifest, repeat, keep_unfair, jobs, engine } = args;
+    let (env, mounts) = draft.take_given();
     let options = Options {
+        env,
+        mounts,
         programs: run.iter().chain(&setup).flat_map(|command| check::programs(command)).collect(),
         jobs: jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get), usize::from),
         limit: limit.into(),
@@ -86,7 +88,7 @@ pub async fn run(args: Args, draft: Draft) -> Result<Exit> {
             &warning.help("remove `network` from the imported manifest if the tests can do without"),
         );
     }
-    let engine = sandbox::open(engine, &plan, &cache, &events).await?;
+    let engine = engine.open(&plan, &cache, &events).await?;
     let resources = Resources::new(plan, engine, cache, events, None)?;
 
     let mut found = Found::default();
@@ -144,8 +146,13 @@ fn summarise(found: &Found, limit: usize, is_interrupted: bool) {
     if marked > 0 {
         note(format!("Marked with `x-unfair`, for you to read: {}.", count(marked, "task")));
     }
+    if counts.get(&Why::GivenAway).is_some_and(|number| *number > kept) {
+        note(
+            "If a later version of the project is installed here, name an `image` without it in veridiff.yaml.",
+        );
+    }
     if found.is_stuck {
-        note("Stopped here, since commit after commit cannot be installed or tested.");
+        note("Stopped here, since commit after commit meets the same kind of obstacle.");
     } else if (1..limit).contains(&kept) && !is_interrupted {
         note(format!("That is all the history there is, so there are fewer than {}.", count(limit, "task")));
     }

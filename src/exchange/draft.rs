@@ -74,6 +74,11 @@ impl Draft {
         Ok(self)
     }
 
+    /// For an import that runs its tasks with them, and writes them itself.
+    pub fn take_given(&mut self) -> (Map<String, Value>, Vec<String>) {
+        (std::mem::take(&mut self.env), std::mem::take(&mut self.mounts))
+    }
+
     /// Adds to the tasks of the document that [`Self::finish`] is given, ahead of them.
     pub fn add_task(&mut self, mut task: Value) -> Result<()> {
         if let Some(Value::Object(env)) = task.get_mut("env") {

@@ -62,22 +62,21 @@ pub async fn set_up(
     let Some((origin, changed)) = blocking(move || origin_of(&tree, &lists)).await? else { return Ok(None) };
 
     let name = Setup::key(spec, &(&origin, &task.lfs_skip), command).await?;
-    let build = async |entry: PathBuf| {
-        let there = Task { rev: Some(origin.clone()), ..task.clone() };
+    let origin = origin.as_str();
+    let build = move |entry: PathBuf| async move {
+        let there = Task { rev: Some(origin.into()), ..task.clone() };
         let tree = sources.baseline(engine, &spec.image, &there, events).await?.tree;
         let there = Spec { tree: tree.clone(), ..spec.clone() };
         Setup::pack(engine, &there, command, task.setup_timeout, &entry).await?;
         blocking(move || unpack(&entry, &tree)).await
     };
-    let shared = cache.entry("shared-setup", &name, build);
-    let shared = if origin == commit {
-        shared.await?
-    } else {
-        // An old commit may no longer install. That is found out once.
-        let attempt = async { Ok(shared.await.inspect_err(|why| tracing::debug!(origin, "{why}")).ok()) };
-        let Some(shared) = sources.shared_setups.get(name.clone(), attempt).await? else { return Ok(None) };
-        shared
-    };
+    let shared = || cache.entry("shared-setup", &name, build);
+    // An old commit may no longer install. That is found out once.
+    let attempt = async { Ok(shared().await.inspect_err(|why| tracing::debug!(origin, "{why}")).is_ok()) };
+    if origin != commit && !sources.installs.get(name.clone(), attempt).await? {
+        return Ok(None);
+    }
+    let shared = shared().await?;
 
     let traces: Traces = serde_json::from_slice(&tokio::fs::read(shared.join(TRACES)).await?)?;
     let (written, newest) = (shared.join(WRITTEN), traces.newest);
@@ -88,7 +87,7 @@ pub async fn set_up(
         return Ok(None);
     }
     let (outside, checkout) = (shared.join(Setup::OUTSIDE), spec.tree.clone());
-    let name = key(&(name, tokio::fs::metadata(&outside).await?.modified()?, &checkout));
+    let name = key(&(&name, tokio::fs::metadata(&outside).await?.modified()?, &checkout));
     let build = |entry: PathBuf| {
         blocking(move || {
             let tree = entry.join("tree");

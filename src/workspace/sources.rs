@@ -31,8 +31,8 @@ pub struct Sources {
     images: Memo<Image>,
     baselines: Memo<Prebuilt>,
     mirrors: Memo<Arc<Scratch>>,
-    /// `None` for one that failed.
-    pub(super) shared_setups: Memo<Option<PathBuf>>,
+    /// Whether each shared `setup` succeeds.
+    pub(super) installs: Memo<bool>,
 }
 
 impl Sources {
@@ -43,7 +43,7 @@ impl Sources {
             images: Memo::default(),
             baselines: Memo::default(),
             mirrors: Memo::default(),
-            shared_setups: Memo::default(),
+            installs: Memo::default(),
         }
     }
 

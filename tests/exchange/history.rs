@@ -124,7 +124,9 @@ fn a_merge_is_one_task_and_the_flags_bound_the_search() {
 
     let merge = "Charge for the bridge\n\nAdd a toll of 4\n\nExplain the toll";
     let url = format!("file://{}", repo.display());
-    let (manifest, _) = imported(&project, &[&url, "--run", TESTS, "--repeat", "1", "--since", &since]);
+    let tests = format!("test $GIVEN = 1 && {TESTS}");
+    let (manifest, _) =
+        imported(&project, &[&url, "--env", "GIVEN=1", "--run", &tests, "--repeat", "1", "--since", &since]);
     assert_eq!((prompts(&manifest), &manifest["defaults"]["repo"]), (vec![merge], &json!(url)));
     let (manifest, _) =
         imported(&project, &["shop", "--run", TESTS, "--repeat", "1", "--limit", "1", "--keep-unfair"]);

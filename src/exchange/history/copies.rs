@@ -20,10 +20,10 @@ const MOST_READ: usize = 20;
 const LARGEST: u64 = 64 << 20;
 
 /// Each writes to the file `$0`, and fails only if the image lacks its programs.
-const LIST: &str = r#"command -v find || exit 1
+const LIST: &str = r#"exec > /dev/null 2>&1; command -v find || exit 1
 find / \( -path /proc -o -path /sys -o -path /dev -o -path "$1" \) -prune -o -type f -name "*.$2" -print > "$0"
 exit 0"#;
-const SEARCH: &str = r#"command -v xargs && command -v grep || exit 1
+const SEARCH: &str = r#"exec > /dev/null 2>&1; command -v xargs && command -v grep || exit 1
 { cat "$0.paths"; find "$1" -type f -name "$2"; } | tr '\n' '\0' | xargs -0 grep -lsF -f "$0.lines" /dev/null > "$0"
 exit 0"#;
 

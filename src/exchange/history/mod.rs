@@ -27,8 +27,8 @@ use crate::manifest::Plan;
 use crate::trial::Resources;
 use crate::workspace::Sources;
 
-/// When this many commits in a row cannot be installed or tested, older ones will not be either.
-const MOST_UNRUNNABLE: usize = 25;
+/// When this many commits in a row are dropped for their environment, older ones would be too.
+const MOST_OBSTRUCTED: usize = 25;
 /// Commits that need no sandbox are passed over this many at a time.
 const MOST_IN_A_STRETCH: usize = 100;
 
@@ -41,6 +41,8 @@ pub struct Options {
     pub setup: Option<String>,
     /// The host's programs that `run` and `setup` name.
     pub programs: Vec<String>,
+    pub env: settings::Keys,
+    pub mounts: Vec<String>,
     pub manifest: Option<PathBuf>,
     pub repeat: u32,
     pub jobs: usize,
@@ -71,7 +73,7 @@ pub struct Examined {
 pub struct Found {
     pub examined: Vec<Examined>,
     pub kept: usize,
-    /// The search was given up, since nothing runs that far back.
+    /// The search was given up, since older commits would fare no better.
     pub is_stuck: bool,
 }
 
@@ -144,20 +146,20 @@ impl Importer {
             stream::iter(outcomes)
         });
         let mut examined = std::pin::pin!(examined.buffered(self.options.jobs).flatten());
-        let mut unrunnable = 0;
+        let mut obstructed = 0;
         while let Some((commit, outcome)) = examined.next().await {
             if is_covered(&commit) {
                 continue;
             }
             match &outcome {
-                Ok(_) => (found.kept, unrunnable) = (found.kept + 1, 0),
-                Err(dropped) if dropped.why == Why::Unrunnable => unrunnable += 1,
-                Err(dropped) if dropped.why > Why::Unrunnable => unrunnable = 0,
+                Ok(_) => (found.kept, obstructed) = (found.kept + 1, 0),
+                Err(dropped) if matches!(dropped.why, Why::GivenAway | Why::Unrunnable) => obstructed += 1,
+                Err(dropped) if dropped.why > Why::Unrunnable => obstructed = 0,
                 Err(_) => {}
             }
             kept.borrow_mut().extend(outcome.is_ok().then(|| commit.id.clone()));
             found.examined.push(Examined { commit: commit.id, subject: commit.subject, outcome });
-            found.is_stuck = unrunnable >= MOST_UNRUNNABLE;
+            found.is_stuck = obstructed >= MOST_OBSTRUCTED;
             tell(found);
             if found.kept >= self.options.limit || found.is_stuck {
                 break;

@@ -71,6 +71,17 @@ impl Settings {
             given.retain(|key, _| !among("setup setup_inputs setup_again", key));
             given.extend((!setup.trim().is_empty()).then(|| ("setup".into(), json!(placed(setup)))));
         }
+        for (name, value) in &options.env {
+            given.entry("env").or_insert(json!({}))[name] = value.clone();
+        }
+        for mount in &options.mounts {
+            given
+                .entry("mounts")
+                .or_insert(json!([]))
+                .as_array_mut()
+                .into_iter()
+                .for_each(|it| it.push(json!(mount)));
+        }
         if source.clone.is_some() && json!(given).to_string().contains(&*repository.top.to_string_lossy()) {
             return Err(needs_files(Problem::new(format!("{origin} names files of the repository")), source));
         }
