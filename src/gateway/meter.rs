@@ -85,7 +85,8 @@ impl Meter {
             [request, 0, reply].map(|size| Some(estimate_tokens(size)))
         });
         let reported = [tokens.input, tokens.cached, tokens.output];
-        if let Some(cost) = tokens.cost {
+        // A proxy that does not know a model's price may report nothing as its cost.
+        if let Some(cost) = tokens.cost.filter(|cost| *cost > 0.0 || self.price.is_none()) {
             *self.charged.get_or_insert(0.0) += cost;
         } else {
             self.is_guessed |= sizes.is_some() && tokens.input.and(tokens.output).is_none();

@@ -129,9 +129,9 @@ pub(super) const HOUR_CACHE_WRITES: &[&str] =
     &["/prompt_tokens_details/cache_creation_token_details/ephemeral_1h_input_tokens"];
 
 /// What a Chat Completions message, or one of its tool calls, has to bring back: Z.ai and DeepSeek,
-/// vLLM and Ollama, OpenRouter, Gemini.
+/// vLLM and Ollama, OpenRouter, Gemini, LiteLLM.
 pub(super) const OPAQUE_FIELDS: &[&str] =
-    &["reasoning_content", "reasoning", "reasoning_details", "extra_content"];
+    &["reasoning_content", "reasoning", "reasoning_details", "extra_content", "thinking_blocks"];
 
 /// How DeepSeek and Moonshot ask for `reasoning_content` on a turn that has none, in lower case.
 pub(super) const WANTS_REASONING: &[&str] = &["passed back", "missing"];

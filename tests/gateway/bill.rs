@@ -95,9 +95,8 @@ fn a_stream_that_is_cut_before_its_usage_makes_the_total_a_lower_bound() {
 }
 
 #[test]
-fn cache_writes_for_an_hour_cost_twice_the_input() {
-    let written =
-        json!({"cache_creation_input_tokens": 30, "cache_creation": {"ephemeral_1h_input_tokens": 10}});
+fn cache_writes_for_an_hour_cost_twice_the_input_and_a_cost_of_zero_is_no_price() {
+    let written = json!({"cost": 0, "cache_creation_input_tokens": 30, "cache_creation": {"ephemeral_1h_input_tokens": 10}});
     let server = ModelServer::start(ANTHROPIC, move |_| Answer::text("Hi").with("usage", written.clone()));
     let mut model = server.model();
     model["price"] = json!({"input": 1e6, "cache_write": 1.25e6, "output": 0});

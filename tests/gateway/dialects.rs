@@ -59,6 +59,19 @@ fn a_turn_that_came_with_no_reasoning_gets_an_empty_one_on_request() {
 }
 
 #[test]
+fn litellms_thinking_blocks_go_back_whole() {
+    let pieces = [("H", ""), ("m", ""), ("", "signed")].map(|(thinking, signature)| {
+        let block = json!({"type": "thinking", "thinking": thinking, "signature": signature});
+        format!("data: {}\n\n", json!({"choices": [{"delta": {"content": "a", "thinking_blocks": [block]}}]}))
+    });
+    let server = ModelServer::start(CHAT, move |_| Answer::raw(200, &(pieces.concat() + "data: [DONE]\n\n")));
+    let script = "solve(ask([{'role': 'user', 'content': TASK}, {'role': 'assistant', 'content': ask()}]))";
+    run(&manifest(server.model(), &[("agent", script)])).1.assert_verdict("agent", "complete");
+    let whole = json!([{"type": "thinking", "thinking": "Hm", "signature": "signed"}]);
+    assert_eq!(server.requests()[1].body["messages"][1]["thinking_blocks"], whole);
+}
+
+#[test]
 fn encrypted_reasoning_is_asked_for_whatever_else_the_agent_includes() {
     let server = Dialect::OpenAi.start(&[]);
     let script = "post(protocol='responses', include=['other']); post(protocol='responses'); solve()";
