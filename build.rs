@@ -32,6 +32,9 @@ fn list_guests() -> Result<()> {
     if env::var("CARGO_CFG_TARGET_OS")? == "linux" && !guests.contains_key(&cpu) {
         guests.insert(cpu, build(&env::var("TARGET")?, &shared_folder(&out))?);
     }
+    if guests.is_empty() {
+        println!("cargo::warning=this build carries no guest, and needs one to run: see docs/install.md");
+    }
     let mut list = String::new();
     for (cpu, file) in guests {
         let name = format!("{GUEST}-{cpu}");

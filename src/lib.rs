@@ -1,6 +1,9 @@
 //! veridiff runs coding agents in throwaway containers and decides from the diff whether the work
 //! was done. The command line is the interface; `docs/architecture.md` maps the code.
 
+// What only the embedded engine calls.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+
 mod agent;
 mod batch;
 mod cache;
@@ -15,6 +18,7 @@ mod guest;
 mod image;
 mod judge;
 mod manifest;
+mod os;
 mod patch;
 mod report;
 mod sandbox;
@@ -36,6 +40,9 @@ pub fn main() -> std::process::ExitCode {
             // Fails only if a provider is installed already. The other one takes minutes to compile.
             #[expect(deprecated, reason = "ring has no post-quantum key exchange")]
             let _ = rustls::crypto::ring::default_provider().install_default();
+            if !os::IS_LINUX {
+                os::allow_many_files();
+            }
             cli::main()
         }
     }

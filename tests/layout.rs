@@ -27,6 +27,7 @@ const LAYERS: &[&str] = &[
     "shell",
     "manifest",
     "guest",
+    "os",
     "error",
 ];
 
@@ -86,5 +87,16 @@ fn each_big_dependency_has_one_home() {
         }
         let does_io = ["std::fs", "std::process", "tokio::"].iter().any(|name| text.contains(name));
         assert!(!["judge", "facts"].contains(&&layer[..]) || !does_io, "{} does I/O", file.display());
+    }
+}
+
+#[test]
+fn what_only_linux_has_stays_behind_the_boundary() {
+    let only_linux =
+        regex::Regex::new(r#"target_os = "|seccompiler::|rustix::(mount|thread)|os::linux"#).unwrap();
+    let boundary = ["os.rs", "sandbox/embedded", "sandbox/mod.rs"];
+    for (file, _, text) in sources() {
+        let is_behind = boundary.iter().any(|place| file.starts_with(place));
+        assert!(is_behind || !only_linux.is_match(&text), "{} is for Linux only", file.display());
     }
 }

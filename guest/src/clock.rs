@@ -11,6 +11,11 @@ const TICK: Duration = Duration::from_millis(100);
 /// A shorter gap is ordinary delay.
 pub const LEAST_FREEZE: Duration = Duration::from_secs(1);
 
+#[cfg(target_os = "linux")]
+const WHOSE_USAGE: libc::c_int = libc::RUSAGE_THREAD;
+#[cfg(not(target_os = "linux"))]
+const WHOSE_USAGE: libc::c_int = libc::RUSAGE_SELF;
+
 struct Clock {
     last_tick: Instant,
     /// Up to that tick.
@@ -52,7 +57,7 @@ impl Effort {
         // SAFETY: all zeroes is a valid `rusage`, and the call writes only to that.
         let usage = unsafe {
             let mut usage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            libc::getrusage(WHOSE_USAGE, &mut usage);
             usage
         };
         Self { runnable: Duration::from_nanos(nanoseconds), page_loads: usage.ru_majflt }

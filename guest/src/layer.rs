@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
 use tar::{Builder, EntryType, Header};
 
 use super::protocol::Owner;
@@ -207,7 +207,7 @@ impl Target<'_> {
             EntryType::Char => {
                 self.remove(name)?;
                 if !only_deletes {
-                    rustix::fs::mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), 0)?;
+                    make_whiteout(&path)?;
                 } else if entry.header().device_minor()? == Some(PRUNES) {
                     self.prune(name);
                 }
@@ -280,6 +280,17 @@ impl Target<'_> {
             Err(_) => Ok(()),
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn make_whiteout(path: &Path) -> io::Result<()> {
+    use rustix::fs::{FileType, Mode, mknodat};
+    Ok(mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn make_whiteout(_: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// People's accounts start at 1000, and mean nothing inside a sandbox.

@@ -13,7 +13,7 @@ mod role;
 mod run;
 mod start;
 
-pub use install::{Installed, install};
+pub use install::{Installed, install, install_for_all};
 pub use report::Report;
 
 use crate::error::{Problem, Result};

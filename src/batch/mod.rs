@@ -33,7 +33,7 @@ use crate::deliver::Notifier;
 use crate::error::{Result, blocking_here};
 use crate::event::{Event, Stop};
 use crate::facts::Usage;
-use crate::manifest::ImageSource;
+use crate::manifest::{ImageSource, Platform};
 use crate::store::{Outcome, Writer};
 use crate::trial::Resources;
 pub use delivery::check_delivery;
@@ -75,10 +75,10 @@ struct Batch {
     /// By the run's earlier processes.
     spent_before: OnceLock<Usage>,
     budget_is_spent: AtomicBool,
-    /// By the agent's place in the plan.
-    installed: Vec<OnceCell<Result<Installed>>>,
+    /// By the agent's place in the plan, and by the platform of the image that it is to work in.
+    installed: HashMap<(usize, Option<Platform>), OnceCell<Result<Installed>>>,
     commits: Commits,
-    images: HashMap<ImageSource, String>,
+    images: HashMap<(ImageSource, Option<Platform>), String>,
     /// The engine has worked, and has not since been given up on.
     engine_is_trusted: AtomicBool,
     /// The tasks whose baselines gave a warning.
@@ -96,7 +96,11 @@ pub async fn run(
 ) -> Outcome {
     let batch = Arc::new(Batch {
         slots: Arc::new(Semaphore::new(settings.jobs)),
-        installed: resources.plan.agents.iter().map(|_| OnceCell::new()).collect(),
+        installed: (0..resources.plan.agents.len())
+            .flat_map(|agent| {
+                [None, Some(Platform::Amd64), Some(Platform::Arm64)].map(|it| ((agent, it), OnceCell::new()))
+            })
+            .collect(),
         commits: Commits::of(&writer.run.record),
         images: pins::images(&writer.run.record),
         lent_slots: 0.into(),

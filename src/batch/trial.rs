@@ -11,6 +11,7 @@ use crate::agent::{self, Installed};
 use crate::error::{Problem, Result, blocking_here};
 use crate::event::{self, Activity, Event, Step};
 use crate::judge::{TrialResult, Verdict};
+use crate::manifest::Platform;
 use crate::store::{self, Next, TrialFolder};
 use crate::trial::{self, Conclusion, Installer, Prepared, Trial};
 
@@ -38,14 +39,14 @@ impl Batch {
                     let help = "the patch is kept in a `try-N` folder of the trial";
                     self.resources.events.warn(Problem::new(message).help(help));
                 }
-                self.check_agent(trial)
+                self.check_agent(trial, self.resources.plan.tasks[trial.task].platform.or(Platform::here()))
             }
             _ => Ok(()),
         }
     }
 
-    fn check_agent(&self, trial: &Trial) -> Result<()> {
-        let refusal = match self.installed[trial.agent].get() {
+    fn check_agent(&self, trial: &Trial, platform: Option<Platform>) -> Result<()> {
+        let refusal = match self.installed[&(trial.agent, platform)].get() {
             Some(Err(problem)) => Some(problem.clone()),
             _ => trial.model.as_deref().and_then(|model| self.resources.gateway.refused(model)),
         };
@@ -71,7 +72,7 @@ impl Batch {
     }
 
     async fn advance(&self, trial: &Trial, folder: &mut TrialFolder, prepared: &Prepared) -> Result<()> {
-        let install = || self.installed(trial).boxed();
+        let install = || self.installed(trial, prepared.platform()).boxed();
         let installer = self.settings.source.is_none().then_some(&install as &Installer);
         let (mut backoff, mut restarts) = (Backoff::new(self, &trial.id), 0);
         loop {
@@ -94,18 +95,18 @@ impl Batch {
         }
     }
 
-    async fn installed(&self, trial: &Trial) -> Result<&Installed> {
+    async fn installed(&self, trial: &Trial, platform: Option<Platform>) -> Result<&Installed> {
         // The key may have been refused while this trial waited for its slot.
-        self.check_agent(trial)?;
-        if !self.installed[trial.agent].initialized() {
+        self.check_agent(trial, platform)?;
+        if !self.installed[&(trial.agent, platform)].initialized() {
             self.resources.events.emit(Event::StepStarted { trial: trial.id.clone(), step: Step::Install });
             event::report(|| {
                 Activity::Awaiting(format!("agent {}", self.resources.plan.agents[trial.agent].name))
             });
         }
         // A transient error leaves the cell empty, for the next try.
-        let installed = self.installed[trial.agent].get_or_try_init(|| async {
-            match self.install(trial.agent).await {
+        let installed = self.installed[&(trial.agent, platform)].get_or_try_init(|| async {
+            match self.install(trial.agent, platform).await {
                 Err(problem) if problem.transient => Err(problem),
                 settled => Ok(settled),
             }
@@ -113,9 +114,10 @@ impl Batch {
         installed.await?.as_ref().map_err(Problem::clone)
     }
 
-    async fn install(&self, place: usize) -> Result<Installed> {
+    async fn install(&self, place: usize, platform: Option<Platform>) -> Result<Installed> {
         let agent = self.pinned_agent(place);
-        let installed = agent::install(&*self.resources.engine, &self.resources.cache, &agent).await;
+        let installed =
+            agent::install(&*self.resources.engine, &self.resources.cache, &agent, platform).await;
         let installed = installed
             .map_err(|problem| self.resources.keep_log(problem, &self.writer.agent_logs(&agent.name)))?;
         self.pin_agent(&agent, &installed)?;

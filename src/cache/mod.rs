@@ -9,6 +9,7 @@
 
 mod files;
 mod memo;
+mod volume;
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
@@ -86,7 +87,7 @@ impl Cache {
     pub fn at(root: &Path) -> Result<Self> {
         let open = || -> Result<Self> {
             fs::create_dir_all(root)?;
-            let root = root.canonicalize()?;
+            let root = volume::case_sensitive(root.canonicalize()?)?;
             for part in ["entries", "tmp"] {
                 // Private, because sandboxes write here and `setup` may leave credentials.
                 DirBuilder::new().recursive(true).mode(0o700).create(root.join(part))?;
@@ -106,9 +107,10 @@ impl Cache {
                 sound: Mutex::default(),
             })))
         };
-        open()
-            .context(|| format!("cannot use {} as the cache", root.display()))
-            .map_err(|problem| problem.help("set VERIDIFF_CACHE to a folder that you can write to"))
+        open().context(|| format!("cannot use {} as the cache", root.display())).map_err(|problem| {
+            problem
+                .help("set VERIDIFF_CACHE to a folder that you can write to, on a case-sensitive filesystem")
+        })
     }
 
     pub fn root(&self) -> &Path {

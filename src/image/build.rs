@@ -16,7 +16,7 @@ use crate::cache::{Cache, Memo, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::{self, Activity};
 use crate::guest::layer;
-use crate::manifest::{Build, ImageSource};
+use crate::manifest::{Build, ImageSource, Platform};
 
 pub const REPOSITORY: &str = "veridiff-built";
 /// The Dockerfile's name in what the builder is sent, since it may lie outside the context.
@@ -25,14 +25,24 @@ const SENT_AS: &str = ".veridiff.Dockerfile";
 const PROXIES: [&str; 6] = ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"];
 
 /// `source`, or for a Dockerfile the image that it gives. The `answers` are no part of any context.
-pub async fn built(cache: &Cache, source: &ImageSource, answers: &[PathBuf]) -> Result<ImageSource> {
+pub async fn built(
+    cache: &Cache,
+    source: &ImageSource,
+    platform: Option<Platform>,
+    answers: &[PathBuf],
+) -> Result<ImageSource> {
     static BUILT: LazyLock<Memo<String>> = LazyLock::new(Memo::default);
     let ImageSource::Built(build) = source else { return Ok(source.clone()) };
-    let id = BUILT.get(key(build), find_or_build(cache, build, answers)).await;
+    let id = BUILT.get(key(&(build, platform)), find_or_build(cache, build, platform, answers)).await;
     id.map(ImageSource::Named).context(|| format!("cannot build {}", build.dockerfile.display()))
 }
 
-async fn find_or_build(cache: &Cache, build: &Build, answers: &[PathBuf]) -> Result<String> {
+async fn find_or_build(
+    cache: &Cache,
+    build: &Build,
+    platform: Option<Platform>,
+    answers: &[PathBuf],
+) -> Result<String> {
     let (own, withheld) = (build.clone(), [answers, &[cache.root().into()]].concat());
     let (dockerfile, inputs, key) = blocking(move || {
         let dockerfile = Dockerfile::read(&own)?;
@@ -40,7 +50,7 @@ async fn find_or_build(cache: &Cache, build: &Build, answers: &[PathBuf]) -> Res
             |path: &Path| ["run.json", "results.jsonl"].iter().all(|it| path.join(it).is_file());
         let inputs =
             dockerfile.inputs(&own, |path| withheld.iter().any(|it| it == path) || is_run_folder(path))?;
-        let key = key(&(&dockerfile.text, &own.target, &own.args, content(&own.context, &inputs)?));
+        let key = key(&(&dockerfile.text, &own.target, &own.args, platform, content(&own.context, &inputs)?));
         Ok((dockerfile, inputs, key))
     })
     .await?;
@@ -62,7 +72,7 @@ async fn find_or_build(cache: &Cache, build: &Build, answers: &[PathBuf]) -> Res
         let scratch = cache.scratch()?;
         let (archive, context) = (scratch.path().join("context.tar"), build.context.clone());
         let archive = blocking(move || pack(&dockerfile, &context, &inputs, &archive)).await?;
-        run_builder(build, &tag, archive).await?;
+        run_builder(build, platform, &tag, archive).await?;
     }
     let lost = || {
         Problem::new("the daemon lacks the image that was built").help("set $DOCKER_HOST to the builder's")
@@ -102,9 +112,10 @@ fn pack(dockerfile: &Dockerfile, context: &Path, inputs: &[PathBuf], file: &Path
 }
 
 /// By the program, which has the user's logins and BuildKit.
-async fn run_builder(build: &Build, tag: &str, context: File) -> Result<()> {
+async fn run_builder(build: &Build, platform: Option<Platform>, tag: &str, context: File) -> Result<()> {
     let mut arguments = ["build", "--force-rm", "--file", SENT_AS, "--tag", tag].map(String::from).to_vec();
     arguments.extend(build.target.iter().map(|target| format!("--target={target}")));
+    arguments.extend(platform.map(|platform| format!("--platform={platform}")));
     // A build's loopback is not the host's.
     let is_reachable = |name: &&&str| {
         let is_local = |value: String| value.contains("localhost:") || value.contains("127.0.0.1:");

@@ -65,7 +65,7 @@ pub fn candidates() -> Result<Vec<Endpoint>> {
     ];
     // The folder is the user's own on a Mac, and everybody's on Linux.
     sockets.extend(
-        cfg!(target_os = "macos").then(|| env::temp_dir().join("podman/podman-machine-default-api.sock")),
+        (!crate::os::IS_LINUX).then(|| env::temp_dir().join("podman/podman-machine-default-api.sock")),
     );
     Ok(sockets.iter().filter(|it| it.exists()).map(|it| plain(format!("unix://{}", it.display()))).collect())
 }

@@ -8,6 +8,7 @@ mod dockerfile;
 mod endpoint;
 pub mod imported;
 mod layer;
+mod platform;
 pub mod recipes;
 mod registry;
 mod start;
@@ -27,6 +28,7 @@ use oci_client::Reference;
 pub use self::credentials::credentials;
 pub use self::dockerfile::Dockerfile;
 pub use self::layer::apply_layer;
+pub use self::platform::platform;
 pub use self::start::Start;
 pub use self::stored::Stored;
 pub use self::tarball::read_tarball;
@@ -36,6 +38,7 @@ use crate::manifest::ImageSource;
 
 pub struct Unpacked {
     pub digest: String,
+    pub architecture: String,
     pub rootfs: PathBuf,
     pub env: BTreeMap<String, String>,
 }
@@ -59,7 +62,12 @@ pub async fn unpack(cache: &Cache, source: &ImageSource) -> Result<Unpacked> {
     };
     let folder = cache.entry("rootfs", image.hex(), build).await;
     let folder = folder.context(|| format!("cannot unpack the image {}", describe(source)))?;
-    Ok(Unpacked { digest: image.digest, rootfs: folder.join("rootfs"), env: image.env })
+    Ok(Unpacked {
+        digest: image.digest,
+        architecture: image.architecture,
+        rootfs: folder.join("rootfs"),
+        env: image.env,
+    })
 }
 
 pub async fn archive(cache: &Cache, source: &ImageSource) -> Result<Archive> {

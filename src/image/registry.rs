@@ -33,6 +33,7 @@ async fn describe(name: &Reference) -> Result<(Client, OciImageManifest, String)
         protocol: if is_loopback(name.registry()) { ClientProtocol::Http } else { ClientProtocol::Https },
         connect_timeout: Some(Duration::from_secs(15)),
         read_timeout: Some(Duration::from_secs(120)),
+        platform_resolver: Some(Box::new(super::platform::pick)),
         ..ClientConfig::default()
     })?;
     let whole = name.whole();

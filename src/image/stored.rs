@@ -19,6 +19,8 @@ pub(super) const LAYER: &str = "layer.tar";
 #[derive(Debug, Clone)]
 pub struct Stored {
     pub digest: String,
+    /// Empty if it declares none.
+    pub architecture: String,
     pub env: BTreeMap<String, String>,
     folder: PathBuf,
     layer_sums: Vec<String>,
@@ -26,6 +28,7 @@ pub struct Stored {
 
 #[derive(Deserialize)]
 struct Config {
+    architecture: Option<String>,
     rootfs: Rootfs,
     config: Option<Settings>,
 }
@@ -50,10 +53,12 @@ impl Stored {
 
     pub(super) fn open(folder: PathBuf) -> Result<Self> {
         let bytes = fs::read(folder.join(CONFIG))?;
-        let variables = parse(&bytes)?.config.and_then(|settings| settings.env).unwrap_or_default();
+        let config = parse(&bytes)?;
+        let variables = config.config.and_then(|settings| settings.env).unwrap_or_default();
         let pairs = variables.iter().filter_map(|variable| variable.split_once('='));
         Ok(Self {
             digest: format!("sha256:{}", sum(&bytes)),
+            architecture: config.architecture.unwrap_or_default(),
             env: pairs.map(|(name, value)| (name.into(), value.into())).collect(),
             layer_sums: layer_sums(&bytes)?,
             folder,

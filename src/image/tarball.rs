@@ -5,13 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Take};
 use std::path::{Component, Path, PathBuf};
 
-use oci_client::client::current_platform_resolver;
 use oci_client::manifest::{OciImageIndex, OciManifest};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use tar::EntryType;
 
+use super::platform;
 use super::stored::{LAYER, Stored, hex_of, write_layer};
 use super::stream::{copy_summed, decompressed, is_compressed, is_sum, sum};
 use crate::cache::Cache;
@@ -198,11 +198,11 @@ impl Members {
 
     fn layout(&self) -> Result<Vec<Listed>> {
         let index: OciImageIndex = self.json("index.json")?;
-        let ours = current_platform_resolver(&index.manifests);
+        let ours = platform::pick(&index.manifests);
         let mut images = Vec::new();
         for entry in &index.manifests {
             let is_ours = entry.platform.is_none()
-                || current_platform_resolver(std::slice::from_ref(entry)).is_some()
+                || platform::pick(std::slice::from_ref(entry)).is_some()
                 || (ours.is_none() && index.manifests.len() == 1);
             if is_ours {
                 let keys = ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
@@ -220,7 +220,7 @@ impl Members {
         let blob = |digest: &str| hex_of(digest).map(|hex| format!("blobs/sha256/{hex}"));
         match self.json(&blob(digest)?)? {
             OciManifest::ImageIndex(index) => {
-                self.manifest(&current_platform_resolver(&index.manifests).ok_or_else(no_platform)?, names)
+                self.manifest(&platform::pick(&index.manifests).ok_or_else(no_platform)?, names)
             }
             OciManifest::Image(image) => Ok(Listed {
                 config: self.bytes(&blob(&image.config.digest)?)?,

@@ -60,7 +60,9 @@ pub(super) fn read_noting(field: Field, base: Base, unapplied: &mut Vec<String>)
         return Ok(source);
     }
     let name = field.word()?;
-    if name == "host" {
+    if name == "host" && !crate::os::IS_LINUX {
+        Err(field.wrong("is `host`, but this machine's programs are not for Linux").help("name an image"))
+    } else if name == "host" {
         Ok(ImageSource::Host)
     } else if RECIPES.iter().any(|recipe| name.ends_with(recipe)) {
         recipe(field, base, unapplied)

@@ -11,6 +11,7 @@ mod load;
 mod models;
 mod paths;
 mod plan;
+mod platform;
 mod schema;
 mod services;
 mod suggest;
@@ -30,6 +31,7 @@ pub use load::{MAX_ATTEMPTS, MAX_MEGABYTES, from_yaml, from_yaml_text, load, loa
 pub use models::{load_models, replace_models, used_models};
 pub use paths::{is_git_url, read_text};
 pub use plan::*;
+pub use platform::Platform;
 pub use schema::schema;
 pub use services::Service;
 pub use suggest::did_you_mean;

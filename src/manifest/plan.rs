@@ -200,6 +200,8 @@ pub struct Task {
     /// The settings of its dev container that are not applied.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_unapplied: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub platform: Option<super::Platform>,
     pub setup: Option<Command>,
     pub setup_timeout: Duration,
     pub setup_again: Vec<String>,
@@ -310,6 +312,19 @@ pub enum ImageSource {
     Tarball(PathBuf),
     Named(String),
     Built(Box<Build>),
+}
+
+impl ImageSource {
+    /// For where the host's own programs cannot serve. It has git, a C toolchain, Python and npm, for both CPUs.
+    pub fn general() -> Self {
+        Self::Named("node:22-bookworm".into())
+    }
+}
+
+impl Default for ImageSource {
+    fn default() -> Self {
+        if crate::os::IS_LINUX { Self::Host } else { Self::general() }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use super::paths::{self, Base};
 use super::yaml::Mistake;
 use super::{
     Budget, CheckKind, Command, ImageSource, Injected, Limits, Model, Mount, Network, Repo, Task, checks,
-    deliver, did_you_mean, env, images, keys, services,
+    deliver, did_you_mean, env, images, keys, platform, services,
 };
 
 const WORKDIR: &str = "/workspace";
@@ -19,7 +19,7 @@ const PROMPT_MEGABYTES: u64 = 4;
 pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task> {
     let mut image_unapplied = Vec::new();
     let image = table.optional("image", |field| images::read_noting(field, base, &mut image_unapplied))?;
-    let image = image.unwrap_or(ImageSource::Host);
+    let image = image.unwrap_or_default();
     let workdir = table.optional("workdir", |field| workdir(field, &image))?.unwrap_or(WORKDIR.into());
     let globs = |key| table.list(key, |field| paths::pattern(field, &workdir));
     let repo = table.required("repo", "name a git repository or a folder; there is no fallback to \".\"")?;
@@ -35,6 +35,7 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
         rev: table.optional("rev", git_name)?,
         prompt: prompt(table, base)?,
         prompt_style: table.or_default("prompt_style", |field| field.choice(keys::STYLES))?,
+        platform: table.optional("platform", |field| platform::read(field, &image))?,
         setup: table.optional("setup", Field::command)?,
         setup_timeout: table.optional("setup_timeout", Field::duration)?.unwrap_or(SETUP_TIMEOUT),
         setup_again: globs("setup_again")?,

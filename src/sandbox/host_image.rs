@@ -9,7 +9,7 @@ use super::spec::{Image, paths};
 use crate::cache::{Cache, copy_entry, key, open_to_all};
 use crate::error::{Context, Result, blocking};
 use crate::guest::protocol::{LOWER, UPPER};
-use crate::manifest::{ImageSource, Mount, Plan, Repo};
+use crate::manifest::{ImageSource, Mount, Plan, Platform, Repo};
 
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// Never covered, even as the runner's own directory.
@@ -42,6 +42,7 @@ pub async fn prepare(cache: &Cache) -> Result<Image> {
     Ok(Image {
         source: ImageSource::Host,
         digest: format!("host:{key}"),
+        platform: Platform::here(),
         env: BTreeMap::from([("LANG".into(), "C.UTF-8".into())]),
         location: root.context(|| "cannot prepare the host image")?.to_string_lossy().into(),
     })

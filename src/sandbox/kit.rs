@@ -13,10 +13,7 @@ use super::paths::GUEST;
 use crate::cache::{Cache, Memo};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::EDITION;
-use crate::manifest::Mount;
-
-/// Still this very program after an upgrade has replaced its file.
-pub const THIS_EXECUTABLE: &str = "/proc/self/exe";
+use crate::manifest::{Mount, Platform};
 
 /// By CPU. `build.rs` makes the list.
 static CARRIED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/guests.rs"));
@@ -26,10 +23,11 @@ pub fn guest_argv() -> Vec<String> {
     vec![format!("{GUEST}/veridiff")]
 }
 
-/// The folder for `paths::GUEST`, named by its content.
-pub async fn folder(cache: &Cache) -> Result<PathBuf> {
+/// The folder for `paths::GUEST`, named by its content. Being static, the guest suits any image, so
+/// `platform` is that of the machine that runs the sandbox. `None` is this machine's.
+pub async fn folder(cache: &Cache, platform: Option<Platform>) -> Result<PathBuf> {
     static PROGRAMS: LazyLock<Memo<Arc<Program>>> = LazyLock::new(Memo::default);
-    let cpu = std::env::consts::ARCH;
+    let cpu = platform.map_or(std::env::consts::ARCH, Platform::cpu);
     let program = PROGRAMS.get(cpu.into(), blocking(move || Program::find(cpu).map(Arc::new))).await?;
     let digest = program.digest.clone();
     let fill = |folder: PathBuf| {
@@ -46,8 +44,8 @@ pub async fn folder(cache: &Cache) -> Result<PathBuf> {
     cache.entry("guest", &digest, fill).await.context(|| "cannot put the guest in the cache")
 }
 
-pub async fn mounts(cache: &Cache) -> Result<Vec<Mount>> {
-    Ok(vec![Mount { host: folder(cache).await?, path: GUEST.into() }])
+pub async fn mounts(cache: &Cache, platform: Option<Platform>) -> Result<Vec<Mount>> {
+    Ok(vec![Mount { host: folder(cache, platform).await?, path: GUEST.into() }])
 }
 
 struct Program {

@@ -5,6 +5,7 @@
 
 mod blot;
 mod docker;
+#[cfg_attr(not(target_os = "linux"), path = "embedded/absent.rs")]
 mod embedded;
 mod ending;
 mod handle;
@@ -46,7 +47,7 @@ use crate::event::Events;
 use crate::facts::CutOff;
 use crate::guest::protocol::Owner;
 pub use crate::image::daemon::patience;
-use crate::manifest::{ImageSource, Plan};
+use crate::manifest::{ImageSource, Plan, Platform};
 use crate::secrets::Secrets;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
@@ -81,7 +82,12 @@ pub trait Engine: Send + Sync {
     async fn check(&self) -> Result<Vec<String>>;
 
     /// Makes the image available, and pins it.
-    async fn image(&self, source: &ImageSource) -> Result<Image>;
+    async fn image_for(&self, source: &ImageSource, platform: Option<Platform>) -> Result<Image>;
+
+    /// The same, for whichever platform the engine or the image has.
+    async fn image(&self, source: &ImageSource) -> Result<Image> {
+        self.image_for(source, None).await
+    }
 
     /// A sandbox that has proved itself. An engine may try more than one way to make it.
     async fn launch(&self, spec: &Spec) -> Result<Sandbox>;

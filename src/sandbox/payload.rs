@@ -12,7 +12,7 @@ use crate::cache::{Cache, Memo, Scratch, key};
 use crate::error::{Context, Result, blocking};
 use crate::guest::layer;
 use crate::guest::protocol::Owner;
-use crate::manifest::Mount;
+use crate::manifest::{Mount, Platform};
 use crate::sandbox::{kit, paths};
 
 const ARCHIVE: &str = "tar.gz";
@@ -39,8 +39,8 @@ impl Payloads {
     }
 
     /// The guest and these mounts, all of them root's.
-    pub async fn of(&self, mounts: &[Mount]) -> Result<Vec<Payload>> {
-        let mut payloads = vec![self.guest(&kit::folder(&self.cache).await?).await?];
+    pub async fn of(&self, mounts: &[Mount], platform: Option<Platform>) -> Result<Vec<Payload>> {
+        let mut payloads = vec![self.guest(&kit::folder(&self.cache, platform).await?).await?];
         for mount in mounts {
             payloads.push(self.mount(mount, Owner::ROOT).await?);
         }

@@ -6,7 +6,7 @@ use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::event::Events;
 use crate::image::Start;
-use crate::manifest::{self, Command, Task};
+use crate::manifest::{self, Command, Platform, Task};
 
 impl Spec {
     /// Call it once the rest of the task is in place, and before `setup`.
@@ -31,7 +31,7 @@ impl Spec {
         }
         self.lifetime += task.services.iter().map(|service| service.timeout).sum();
         for service in &task.services {
-            let resolved = self.resolve(service, engine, cache).await;
+            let resolved = self.resolve(service, task.platform, engine, cache).await;
             self.services.push(resolved.context(|| format!("the service `{}`", service.name))?);
         }
         Ok(())
@@ -40,6 +40,7 @@ impl Spec {
     async fn resolve(
         &mut self,
         given: &manifest::Service,
+        platform: Option<Platform>,
         engine: &dyn Engine,
         cache: &Cache,
     ) -> Result<Service> {
@@ -55,7 +56,7 @@ impl Spec {
             apart: None,
         };
         let Some(source) = &given.image else { return Ok(service) };
-        let image = engine.image(source).await?;
+        let image = engine.image_for(source, platform).await?;
         let start = match Start::of_source(cache, &image.source, true).await {
             Ok(start) => start.unwrap_or_default(),
             // Only the cluster may be able to reach the image.

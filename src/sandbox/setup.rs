@@ -109,7 +109,7 @@ impl Setup {
         for mount in &spec.mounts {
             mounts.push((mount, state_of(&mount.host).await?));
         }
-        let start = (&spec.image.digest, &spec.layers, tree, &spec.workdir);
+        let start = (&spec.image.digest, spec.image.platform, &spec.layers, tree, &spec.workdir);
         Ok(key(&(start, mounts, env, &spec.setup_env, command)))
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::services::Service;
 use crate::error::{Problem, Result};
-use crate::manifest::{Env, EnvValue, ImageSource, Limits, Mount};
+use crate::manifest::{Env, EnvValue, ImageSource, Limits, Mount, Platform};
 
 pub(super) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -29,6 +29,8 @@ pub mod paths {
 pub struct Image {
     pub source: ImageSource,
     pub digest: String,
+    /// What its programs are for, if that is known and one of the two.
+    pub platform: Option<Platform>,
     pub env: BTreeMap<String, String>,
     /// What the engine calls it: a folder, an id or a reference.
     pub location: String,

@@ -22,7 +22,7 @@ use crate::error::{Problem, Result};
 use crate::event::{self, Activity, Event, Events, Step};
 use crate::facts::Facts;
 use crate::gateway::Gateway;
-use crate::manifest::{ImageSource, Plan, Task};
+use crate::manifest::{ImageSource, Plan, Platform, Task};
 use crate::sandbox::Engine;
 use crate::secrets::Secrets;
 use crate::verify::{self, Baseline, Verifier};
@@ -120,6 +120,10 @@ impl Prepared {
     /// The commit and the image's digest.
     pub fn pins(&self) -> (String, String) {
         (self.workspace.commit.clone(), self.workspace.spec.image.digest.clone())
+    }
+
+    pub fn platform(&self) -> Option<Platform> {
+        self.workspace.spec.image.platform
     }
 
     /// What the baseline shows to be amiss with the task.

@@ -62,7 +62,11 @@ impl Programs {
     ) -> Result<Vec<String>> {
         let empty = cache.scratch()?;
         tokio::fs::create_dir_all(empty.path().join(task.start_in.as_deref().unwrap_or_default())).await?;
-        let mut spec = Spec::new(engine.image(&task.image).await?, empty.path().into(), &task.workdir);
+        let mut spec = Spec::new(
+            engine.image_for(&task.image, task.platform).await?,
+            empty.path().into(),
+            &task.workdir,
+        );
         spec.mounts.clone_from(&task.mounts);
         spec.add_env(&task.env)?;
         spec.provide(task, engine, cache, events).await?;

@@ -101,7 +101,12 @@ async fn key_of(verifier: &Verifier<'_>, patch: &Patch, label: &str) -> Result<O
     let (patch, hidden, is_on_host) =
         (patch.clone(), workspace.hidden.clone(), task.image == ImageSource::Host);
     let look = move || {
-        Ok((patch.digest()?, hidden.digest()?, is_on_host.then(host_state), stamp("/proc/self/exe".as_ref())))
+        Ok((
+            patch.digest()?,
+            hidden.digest()?,
+            is_on_host.then(host_state),
+            stamp(&crate::os::this_executable()),
+        ))
     };
     let day = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() / SECONDS_KEPT;
     let files = (&spec.image.digest, &spec.layers, &spec.tree, mounts, blocking(look).await?);

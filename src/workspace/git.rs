@@ -80,7 +80,9 @@ impl Git {
     /// With no settings but git's own, so that no attribute can name a program to run, and with no
     /// repository above `folder`.
     pub fn isolated(folder: &Path) -> Self {
-        let mut git = Self::as_user(folder).args(["-c", "core.fsync=none"]);
+        // A Mac's git would respell accented names.
+        let mut git =
+            Self::as_user(folder).args(["-c", "core.fsync=none", "-c", "core.precomposeUnicode=false"]);
         let command = git.command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.envs([("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")]);
         command.envs([("GIT_ATTR_NOSYSTEM", "1"), ("GIT_TERMINAL_PROMPT", "0"), ("LC_ALL", "C")]);

@@ -62,7 +62,7 @@ impl Workspace {
         events: &Events,
     ) -> Result<Self> {
         let cache = sources.cache().clone();
-        let image = sources.image(&**engine, &task.image).await?;
+        let image = sources.image(&**engine, task).await?;
         let base = match &task.prebuilt {
             Some(prebuilt) => prebuilt.clone(),
             None => sources.baseline(&**engine, &image, task, events).await?,

@@ -16,7 +16,7 @@ use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
 use crate::guest::layer;
 use crate::guest::protocol::Selection;
-use crate::manifest::{ImageSource, Plan, Prebuilt, Repo, State, Task};
+use crate::manifest::{Plan, Prebuilt, Repo, State, Task};
 use crate::sandbox::{Engine, Image, Sandbox, Spec};
 use crate::secrets::without_credentials;
 
@@ -51,8 +51,10 @@ impl Sources {
         &self.cache
     }
 
-    pub(super) async fn image(&self, engine: &dyn Engine, source: &ImageSource) -> Result<Image> {
-        self.images.get(key(source), engine.image(source)).await
+    pub(super) async fn image(&self, engine: &dyn Engine, task: &Task) -> Result<Image> {
+        self.images
+            .get(key(&(&task.image, task.platform)), engine.image_for(&task.image, task.platform))
+            .await
     }
 
     pub(super) async fn baseline(
@@ -226,7 +228,7 @@ impl Sources {
         // Its own `.git` may be the very subject of a task that lives in the container.
         let as_it_is = task.state == State::Container;
         let rev = task.rev.clone().filter(|_| !as_it_is);
-        let key = key(&(&image.digest, &task.workdir, &rev, as_it_is));
+        let key = key(&(&image.digest, image.platform, &task.workdir, &rev, as_it_is));
         let build = |entry: PathBuf| async move {
             let cache = self.cache.clone();
             let (empty, aside) = blocking(move || Ok((cache.scratch()?, cache.scratch()?))).await?;

@@ -35,7 +35,7 @@ pub fn run(
 ) -> io::Result<Outcome> {
     let workdir = &run.folder;
     let mut log = HeadAndTail::new(wire.output(), run.output_limit);
-    let unmet = run.needs.iter().find_map(|need| needs::obstacle(need, run, workdir));
+    let unmet = needs::unmet(run);
     let mut told = None;
     let mut tell_nearness = |meter: &mut Meter| match meter.take_nearness() {
         Some(near) if told.replace(near) != Some(near) => wire.reply(&Reply::NearMemoryLimit(near)),
@@ -159,7 +159,7 @@ fn unstarted(run: &Run, workdir: &Path, error: io::Error, log: &mut HeadAndTail)
     };
     writeln!(log.output, "sh: {}: {why}", run.argv[0])?;
     let need = Need { name: run.argv[0].clone(), folder: workdir.into(), role: Role::Program };
-    let refused = needs::obstacle(&need, run, workdir).unwrap_or(Obstacle { need, flaw });
+    let refused = needs::refusal(&need, run).unwrap_or(Obstacle { need, flaw });
     Ok(Outcome { code: Some(code), refused: Some(refused), ..Outcome::default() })
 }
 

@@ -17,9 +17,21 @@ const THIS_CPU: Option<u64> = match std::env::consts::ARCH.as_bytes() {
     _ => None,
 };
 
-pub fn obstacle(need: &Need, run: &Run, workdir: &Path) -> Option<Obstacle> {
-    let place =
-        Place { folder: workdir.join(&need.folder), path: run.env.get("PATH").map_or("", |path| path) };
+/// The first need that is not met, should the command start.
+pub fn unmet(run: &Run) -> Option<Obstacle> {
+    // A command that starts in an image for another CPU is emulated, and so are the programs that it needs.
+    let emulated = run.needs.first().and_then(|_| number(&head("/bin/sh".as_ref())?, 18, 2));
+    run.needs.iter().find_map(|need| obstacle(need, run, emulated))
+}
+
+/// Why the kernel would not execute a program.
+pub fn refusal(need: &Need, run: &Run) -> Option<Obstacle> {
+    obstacle(need, run, None)
+}
+
+fn obstacle(need: &Need, run: &Run, emulated: Option<u64>) -> Option<Obstacle> {
+    let path = run.env.get("PATH").map_or("", |path| path);
+    let place = Place { folder: run.folder.join(&need.folder), path, emulated };
     let file = place.folder.join(&need.name);
     let flaw = match need.role {
         Role::Program => place.flaw_of_program(&need.name)?,
@@ -36,6 +48,8 @@ pub fn obstacle(need: &Need, run: &Run, workdir: &Path) -> Option<Obstacle> {
 struct Place<'a> {
     folder: PathBuf,
     path: &'a str,
+    /// A second CPU whose programs run.
+    emulated: Option<u64>,
 }
 
 impl Place<'_> {
@@ -53,7 +67,7 @@ impl Place<'_> {
         let head = head(&file)?;
         let missing = |name: &str| self.find(name).is_none().then(|| Flaw::MissingInterpreter(name.into()));
         if head.starts_with(b"\x7fELF") {
-            if THIS_CPU.is_some_and(|this| number(&head, 18, 2) != Some(this)) {
+            if THIS_CPU.is_some() && ![THIS_CPU, self.emulated.or(THIS_CPU)].contains(&number(&head, 18, 2)) {
                 return Some(Flaw::OtherCpu);
             }
             return missing(loader(&head)?);

@@ -10,7 +10,7 @@ use super::Batch;
 use crate::agent::Installed;
 use crate::error::{Context, Problem, Result};
 use crate::image;
-use crate::manifest::{Agent, AgentKind, ImageSource, Preinstalled, Repo, Task};
+use crate::manifest::{Agent, AgentKind, ImageSource, Platform, Preinstalled, Repo, Task};
 use crate::sandbox::EngineKind;
 use crate::store::{Pins, Record, TaskPin};
 use crate::trial::{self, Prepared};
@@ -55,10 +55,10 @@ fn revision(task: &Task) -> Option<Revision> {
 }
 
 /// The digest that each image had when the run first used it, for all tasks that share it.
-pub fn images(record: &Record) -> HashMap<ImageSource, String> {
+pub fn images(record: &Record) -> HashMap<(ImageSource, Option<Platform>), String> {
     let pinned = record.plan.tasks.iter().filter(|task| task.tools.is_empty()).filter_map(|task| {
         let pin = record.pins.tasks.get(&task.id).filter(|pin| !pin.image.is_empty())?;
-        Some((task.image.clone(), pin.image.clone()))
+        Some(((task.image.clone(), task.platform), pin.image.clone()))
     });
     pinned.collect()
 }
@@ -92,7 +92,7 @@ impl Batch {
         let pin = self.writer.run.record.pins.tasks.get(&original.id);
         // Each set of `tools` makes another image of the host.
         let digest = match original.tools.is_empty() {
-            true => self.images.get(&original.image),
+            true => self.images.get(&(original.image.clone(), original.platform)),
             false => pin.map(|pin| &pin.image).filter(|digest| !digest.is_empty()),
         };
         let mut task = self.with_pinned_files(original).await?;
@@ -127,8 +127,11 @@ impl Batch {
             if let Some(digest) = pinned.filter(|_| engine.kind() != EngineKind::Kubernetes) {
                 *source = image::pinned(&self.resources.cache, source, digest).await?;
             }
-            let found =
-                engine.image(source).await.context(|| format!("the service `{}`", service.name))?.digest;
+            let found = engine
+                .image_for(source, task.platform)
+                .await
+                .context(|| format!("the service `{}`", service.name))?
+                .digest;
             if let Some(digest) = pinned.filter(|digest| **digest != found) {
                 self.image_changed(source, digest, &found)?;
             }

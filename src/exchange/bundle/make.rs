@@ -1,6 +1,6 @@
 //! Prepares every task and agent as a run would, and writes the results as a bundle.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::event::{Event, Events, Step};
 use crate::exchange::Pending;
 use crate::image::stream::Summing;
 use crate::image::{self, Stored};
-use crate::manifest::{Env, ImageSource, Network, Plan, Prebuilt, Preinstalled, Repo, Task};
+use crate::manifest::{Env, ImageSource, Network, Plan, Platform, Prebuilt, Preinstalled, Repo, Task};
 use crate::sandbox::Engine;
 use crate::secrets::Secrets;
 use crate::workspace::{Original, Private, Sources, Workspace};
@@ -45,9 +45,10 @@ pub async fn make(
             origins.extend(built.layers.iter().map(|layer| (layer.clone(), Origin::Layer)));
         }
     }
+    let platforms: HashSet<_> = plan.tasks.iter().map(|task| platform_of(task, &images)).collect();
     for agent in &mut plan.agents {
-        let installed =
-            agent::install(&**engine, cache, agent).await.context(|| format!("agent `{}`", agent.name))?;
+        let installed = agent::install_for_all(&**engine, cache, agent, &platforms).await;
+        let installed = installed.context(|| format!("agent `{}`", agent.name))?;
         let built = installed.folder.clone().filter(|folder| Some(folder) != agent.files.as_ref());
         origins.extend(built.map(|folder| (folder, Origin::Built)));
         agent.installed = Some(Preinstalled { folder: installed.folder, version: installed.version });
@@ -56,6 +57,12 @@ pub async fn make(
     let objects = Objects::new(cache.scratch()?, Secrets::of(&plan).at_least(SHORTEST_SECRET));
     let sum = blocking(move || write(plan, &images, &origins, objects, file)).await?;
     pending.finish().map(|()| sum)
+}
+
+/// The task has been prebuilt, so it names its image by the digest.
+fn platform_of(task: &Task, images: &[(Stored, String)]) -> Option<Platform> {
+    let image = images.iter().find(|(image, _)| task.image == ImageSource::Named(image.digest.clone()));
+    image.map_or(Platform::here(), |(image, _)| Platform::of_cpu(&image.architecture))
 }
 
 /// Puts a copy in the place of each folder for agents that holds what they must not see.
@@ -104,11 +111,16 @@ async fn prebuild(
             ImageSource::Tarball(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             ImageSource::Named(name) => name.clone(),
             ImageSource::Built(_) => {
-                *source = engine.image(source).await?.source;
+                *source = engine.image_for(source, task.platform).await?.source;
                 "Dockerfile".into()
             }
         };
+        if task.platform.is_some() {
+            // Only a daemon pulls for another CPU.
+            engine.image_for(source, task.platform).await?;
+        }
         let image = image::fetch(sources.cache(), source).await?;
+        image::platform(source, &image.architecture, task.platform)?;
         *source = ImageSource::Named(image.digest.clone());
         images.push((image, name));
     }

@@ -10,6 +10,7 @@ use bollard::query_parameters::{
     CommitContainerOptions, CreateImageOptions, ImportImageOptions, ListImagesOptions, RemoveImageOptions,
 };
 use futures_util::TryStreamExt;
+use tokio::sync::RwLock;
 use tokio_util::io::ReaderStream;
 
 use super::layout::Layout;
@@ -19,7 +20,7 @@ use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::layer;
 use crate::guest::protocol::Owner;
 use crate::image;
-use crate::manifest::ImageSource;
+use crate::manifest::{ImageSource, Platform};
 use crate::sandbox::{Image, Launched, Sandbox, Spec, host_image};
 
 /// The repositories of the images that the engine makes, and can make again.
@@ -36,7 +37,7 @@ pub async fn inspect(client: &bollard::Docker, name: &str) -> Result<Option<Imag
     }
 }
 
-pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
+pub async fn resolve(engine: &Docker, source: &ImageSource, wanted: Option<Platform>) -> Result<Image> {
     let client = engine.daemon().await?.client.clone();
     if *source == ImageSource::Host {
         let host = host_image::prepare(&engine.cache).await?;
@@ -47,6 +48,7 @@ pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
         return Ok(Image { location, ..host });
     }
     if let Some(stored) = image::local(&engine.cache, source).await? {
+        let platform = image::platform(source, &stored.architecture, wanted)?;
         let load = async {
             let archive = image::archive(&engine.cache, source).await?;
             let body =
@@ -56,13 +58,34 @@ pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
             progress.try_for_each(async |_| Ok(())).await.map_err(docker_problem)
         };
         let location = engine.made_once(&stored.tag(), load).await?;
-        return Ok(Image { source: source.clone(), digest: stored.digest, env: stored.env, location });
+        return Ok(Image {
+            source: source.clone(),
+            digest: stored.digest,
+            platform,
+            env: stored.env,
+            location,
+        });
     }
     let ImageSource::Named(name) = source else { return Err(Problem::new("the image cannot be read")) };
-    let found = match inspect(&client, name).await? {
-        Some(found) => found,
-        None => pull(client, name).await?,
+    // A daemon holds one image under a name, so a pull for one platform must not overtake that for another.
+    static NAMES: RwLock<()> = RwLock::const_new(());
+    let _turn = match wanted {
+        Some(_) => (Some(NAMES.write().await), None),
+        None => (None, Some(NAMES.read().await)),
     };
+    let platform_of = |found: &ImageInspect| {
+        image::platform(source, found.architecture.as_deref().unwrap_or_default(), wanted)
+    };
+    let found = match inspect(&client, name).await? {
+        Some(found) => match platform_of(&found) {
+            Ok(_) => found,
+            Err(other) => {
+                pull(client, name, wanted).await.map_err(|it| if it.transient { it } else { other })?
+            }
+        },
+        None => pull(client, name, wanted).await?,
+    };
+    let platform = platform_of(&found)?;
     let variables = found.config.and_then(|config| config.env).unwrap_or_default();
     let env: BTreeMap<_, _> = variables
         .iter()
@@ -70,10 +93,10 @@ pub async fn resolve(engine: &Docker, source: &ImageSource) -> Result<Image> {
         .map(|(name, value)| (name.into(), value.into()))
         .collect();
     let id = found.id.unwrap_or_default();
-    Ok(Image { source: source.clone(), digest: id.clone(), env, location: id })
+    Ok(Image { source: source.clone(), digest: id.clone(), platform, env, location: id })
 }
 
-async fn pull(client: bollard::Docker, name: &str) -> Result<ImageInspect> {
+async fn pull(client: bollard::Docker, name: &str, platform: Option<Platform>) -> Result<ImageInspect> {
     let reference = image::pullable(name)?;
     tracing::debug!(image = name, "asking the daemon to pull an image");
     // It may run a credential helper.
@@ -86,7 +109,8 @@ async fn pull(client: bollard::Docker, name: &str) -> Result<ImageInspect> {
     });
     // With no tag, the daemon would pull them all.
     let tag = reference.digest().or(reference.tag()).map(String::from);
-    let options = CreateImageOptions { from_image: Some(name.into()), tag, ..Default::default() };
+    let platform = platform.map(|it| it.to_string()).unwrap_or_default();
+    let options = CreateImageOptions { from_image: Some(name.into()), tag, platform, ..Default::default() };
     let client = client.with_timeout(TRANSFER);
     let pulled = client.create_image(Some(options), None, credentials).try_for_each(async |_| Ok(())).await;
     let missing = |why: String| {

@@ -40,7 +40,8 @@ pub struct Volume {
 /// All that a sandbox shows of the host, but for its tree.
 pub async fn shown(engine: &Docker, spec: &Spec) -> Result<Vec<manifest::Mount>> {
     let system = if spec.image.source == ImageSource::Host { host_image::mounts() } else { Vec::new() };
-    Ok([kit::mounts(&engine.cache).await?, system, spec.mounts.clone(), spec.tools.clone()].concat())
+    let guest = kit::mounts(&engine.cache, engine.daemon().await?.platform).await?;
+    Ok([guest, system, spec.mounts.clone(), spec.tools.clone()].concat())
 }
 
 impl Layout {
@@ -91,7 +92,8 @@ impl Layout {
     /// The guest alone, for the engine's own business. It needs nothing of the host.
     pub async fn errand(engine: &Docker, spec: &Spec) -> Result<Self> {
         let mut layout = Self::bare(engine, spec, &spec.image.location).await?;
-        let guest = engine.payloads.guest(&kit::folder(&engine.cache).await?).await?;
+        let kit = kit::folder(&engine.cache, engine.daemon().await?.platform).await?;
+        let guest = engine.payloads.guest(&kit).await?;
         layout.send(engine, spec, &guest).await?;
         layout.host().runtime.clone_from(&engine.daemon().await?.plain_runtime);
         Ok(layout)

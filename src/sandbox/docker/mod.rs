@@ -26,7 +26,7 @@ use crate::event::Events;
 use crate::guest::protocol::Owner;
 use crate::image::build::built;
 use crate::image::daemon::{connect, docker_problem, reach};
-use crate::manifest::{DockerSettings, ImageSource};
+use crate::manifest::{DockerSettings, ImageSource, Platform};
 use crate::secrets::Secrets;
 use layout::Layout;
 use sight::Sight;
@@ -61,6 +61,7 @@ struct Daemon {
     plain_runtime: Option<String>,
     cache_id: String,
     selinux: bool,
+    platform: Option<Platform>,
     limits_memory: bool,
     limits_pids: bool,
 }
@@ -128,6 +129,7 @@ impl Docker {
                 user: (uid != 0 && !has("rootless") && !has("name=userns")).then_some(Owner { uid, gid }),
                 rootless: has("rootless"),
                 selinux: has("selinux"),
+                platform: info.architecture.as_deref().and_then(Platform::of_cpu),
                 limits_memory: info.memory_limit != Some(false),
                 limits_pids: info.pids_limit != Some(false),
                 client,
@@ -207,8 +209,9 @@ impl Engine for Docker {
         Ok([description, "a sandbox starts".into()].into_iter().chain(notes).collect())
     }
 
-    async fn image(&self, source: &ImageSource) -> Result<Image> {
-        images::resolve(self, &built(&self.cache, source, &self.private.answers).await?).await
+    async fn image_for(&self, source: &ImageSource, platform: Option<Platform>) -> Result<Image> {
+        images::resolve(self, &built(&self.cache, source, platform, &self.private.answers).await?, platform)
+            .await
     }
 
     async fn launch(&self, spec: &Spec) -> Result<Sandbox> {
@@ -217,7 +220,7 @@ impl Engine for Docker {
         unknown.retain(|mount| !self.sight.is_known(&mount.host));
         if !unknown.is_empty() {
             let shows_inodes = self.runtime.is_none() && daemon.plain_runtime.is_none();
-            if cfg!(target_os = "linux")
+            if crate::os::IS_LINUX
                 && shows_inodes
                 && !self.sight.lacks_cache()
                 && let Ok(mut sandbox) = self.attempt(spec, self.overlay.is_open()).await

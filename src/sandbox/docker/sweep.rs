@@ -114,7 +114,7 @@ pub async fn remove_others_files(engine: &Docker, folder: &Path) -> Result<()> {
         return Ok(());
     }
     let empty = engine.cache.scratch()?;
-    let image = super::images::resolve(engine, &ImageSource::Host).await?;
+    let image = super::images::resolve(engine, &ImageSource::Host, None).await?;
     let spec = Spec::new(image, empty.path().into(), "/veridiff/empty");
     let mut layout = Layout::errand(engine, &spec).await?;
     layout.bind(folder, "/leftovers", false);

@@ -31,7 +31,7 @@ use crate::facts::CutOff;
 use crate::guest::clock::timeout;
 use crate::guest::layer;
 use crate::image;
-use crate::manifest::{ImageSource, Mount};
+use crate::manifest::{ImageSource, Mount, Platform};
 use crate::secrets::Secrets;
 
 /// All that the process which builds a sandbox needs to know.
@@ -134,7 +134,7 @@ impl Embedded {
         };
         let on_host = spec.image.source == ImageSource::Host;
         let mut mounts = if on_host { host_image::mounts() } else { Vec::new() };
-        mounts.extend(kit::mounts(&self.cache).await?);
+        mounts.extend(kit::mounts(&self.cache, None).await?);
         mounts.extend(spec.mounts.iter().chain(&spec.tools).cloned());
         let cache = self.cache.clone();
         let scratch = blocking(move || cache.scratch()).await?;
@@ -152,7 +152,7 @@ impl Embedded {
             cgroups: self.cgroups().plans(spec),
             argv: kit::guest_argv(),
         };
-        let mut child = Command::new(kit::THIS_EXECUTABLE)
+        let mut child = Command::new(crate::os::this_executable())
             .arg0("veridiff")
             .args([enter::ROLE, &serde_json::to_string(&blueprint)?])
             .env_clear()
@@ -207,14 +207,21 @@ impl Engine for Embedded {
         Ok([how].into_iter().chain(copies).chain(self.gaps(None)).map(String::from).collect())
     }
 
-    async fn image(&self, source: &ImageSource) -> Result<Image> {
+    async fn image_for(&self, source: &ImageSource, platform: Option<Platform>) -> Result<Image> {
+        if let Some(other) = platform.filter(|_| platform != Platform::here()) {
+            return Err(Problem::new(format!(
+                "the embedded engine has only this machine's CPU, not {other}"
+            ))
+            .help("use --engine docker or kubernetes, or change the task's `platform`"));
+        }
         if *source == ImageSource::Host {
             return self.host.get_or_try_init(|| host_image::prepare(&self.cache)).await.cloned();
         }
-        let source = &image::build::built(&self.cache, source, &self.private.answers).await?;
+        let source = &image::build::built(&self.cache, source, platform, &self.private.answers).await?;
         let unpacked = image::unpack(&self.cache, source).await?;
         let location = unpacked.rootfs.to_string_lossy().into();
-        Ok(Image { source: source.clone(), digest: unpacked.digest, env: unpacked.env, location })
+        let platform = image::platform(source, &unpacked.architecture, platform)?;
+        Ok(Image { source: source.clone(), digest: unpacked.digest, platform, env: unpacked.env, location })
     }
 
     async fn launch(&self, spec: &Spec) -> Result<Sandbox> {

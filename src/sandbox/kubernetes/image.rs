@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 use super::manifest::{self, SANDBOX, User};
 use super::pods::Pods;
 use crate::error::{Problem, Result};
-use crate::manifest::{ImageSource, KubernetesSettings};
+use crate::manifest::{ImageSource, KubernetesSettings, Platform};
 use crate::sandbox::{Image, patience};
 
 pub const NEEDS: &str = "on Kubernetes an image needs sh, cat, gzip, head, mkfifo, rm, sleep and tar";
@@ -32,9 +32,10 @@ pub async fn inspect(
     pods: &Pods,
     settings: &KubernetesSettings,
     name: &str,
+    platform: Option<Platform>,
     root_allowed: bool,
 ) -> Result<Inspected> {
-    let start = |user| pods.start(manifest::idle(settings, name, user));
+    let start = |user| pods.start(manifest::idle(settings, name, platform, user));
     let (pod, running) = match settings.run_as_user {
         Some(0) => start(User::Root).await?,
         Some(uid) => start(User::Id(uid)).await?,
@@ -52,7 +53,7 @@ pub async fn inspect(
     let (uid, env) = parse(&String::from_utf8_lossy(&answer))?;
     let source = ImageSource::Named(name.into());
     let (digest, location) = (digest(&running.image_id).into(), pin(name, &running.image_id));
-    Ok(Inspected { image: Image { source, digest, env, location }, uid })
+    Ok(Inspected { image: Image { source, digest, platform, env, location }, uid })
 }
 
 fn parse(answer: &str) -> Result<(u32, BTreeMap<String, String>)> {

@@ -96,8 +96,7 @@ fn job(name: &str, runner: &str, cache: &Cache) -> Value {
 
 /// The same for runners that see the same files, so that one can test the other's lock.
 fn machine() -> String {
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
-    key(&(boot, std::fs::read_link("/proc/self/ns/mnt").ok(), rustix::process::getuid().as_raw()))
+    key(&crate::os::machine())
 }
 
 /// Deletes the pods of runners that are known to be dead, and counts them. A runner on another machine

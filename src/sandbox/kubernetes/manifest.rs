@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::manifest::KubernetesSettings;
+use crate::manifest::{KubernetesSettings, Platform};
 use crate::sandbox::payload::Payload;
 use crate::sandbox::{Spec, guest_argv};
 
@@ -17,6 +17,7 @@ pub const SANDBOX: &str = "sandbox";
 pub const RELAY: &str = "relay";
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const ARCHITECTURE: &str = "kubernetes.io/arch";
 pub const RUNNER: &str = "veridiff/runner";
 pub const NETWORK: &str = "veridiff/network";
 
@@ -74,9 +75,9 @@ pub fn security(user: User) -> Value {
 }
 
 /// A pod that only waits, to look into its image.
-pub fn idle(settings: &KubernetesSettings, image: &str, user: User) -> Value {
+pub fn idle(settings: &KubernetesSettings, image: &str, platform: Option<Platform>, user: User) -> Value {
     let lifetime = Duration::from_secs(300);
-    pod(settings, Network::None, lifetime, vec![waiter(SANDBOX, image, user, lifetime)])
+    pod(settings, platform, Network::None, lifetime, vec![waiter(SANDBOX, image, user, lifetime)])
 }
 
 pub fn sandbox(
@@ -117,7 +118,7 @@ pub fn sandbox(
     sandbox["volumeMounts"] = mounts.into();
     let mut relay = waiter(RELAY, image, user, lifetime);
     relay["volumeMounts"] = relay_mounts.into();
-    let mut pod = pod(settings, network, lifetime, vec![sandbox, relay]);
+    let mut pod = pod(settings, spec.image.platform, network, lifetime, vec![sandbox, relay]);
     pod["spec"]["volumes"] = volumes.into();
     pod
 }
@@ -175,15 +176,19 @@ fn container(name: &str, image: &str, user: User, script: &str, resources: Value
     })
 }
 
-fn pod(settings: &KubernetesSettings, network: Network, lifetime: Duration, containers: Vec<Value>) -> Value {
-    let architecture = match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    };
-    let mut nodes = json!({ "kubernetes.io/os": "linux", "kubernetes.io/arch": architecture });
+fn pod(
+    settings: &KubernetesSettings,
+    platform: Option<Platform>,
+    network: Network,
+    lifetime: Duration,
+    containers: Vec<Value>,
+) -> Value {
+    let mut nodes = json!({ "kubernetes.io/os": "linux", ARCHITECTURE: std::env::consts::ARCH });
     for (label, value) in &settings.node_selector {
         nodes[label] = value.as_str().into();
+    }
+    if let Some(platform) = platform {
+        nodes[ARCHITECTURE] = platform.architecture().into();
     }
     let pull_secrets: Vec<_> = settings.pull_secrets.iter().map(|name| json!({ "name": name })).collect();
     json!({

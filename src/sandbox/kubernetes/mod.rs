@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kube::api::PostParams;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{OnceCell, Semaphore};
 
 use cluster::{Cluster, call, is_over_quota};
@@ -24,11 +23,11 @@ use manifest::{Network, RELAY, User};
 use pods::{Pods, SandboxPod};
 
 use super::payload::Payloads;
-use super::{Engine, EngineKind, Image, Launched, Placed, Sandbox, Spec};
-use crate::cache::{Cache, Memo};
+use super::{Engine, EngineKind, Image, Launched, Placed, Sandbox, Spec, kit};
+use crate::cache::{Cache, Memo, key};
 use crate::error::{Context, Problem, Result};
 use crate::event::Events;
-use crate::manifest::{ImageSource, KubernetesSettings, Plan};
+use crate::manifest::{ImageSource, KubernetesSettings, Plan, Platform};
 use crate::secrets::Secrets;
 
 const DEFAULT_PENDING_TIMEOUT: Duration = Duration::from_secs(600);
@@ -68,9 +67,8 @@ impl Kubernetes {
             None => DEFAULT_PENDING_TIMEOUT,
         };
         let cluster = Cluster::new(&settings).await?;
-        // Each pod holds a connection, and the usual soft limit is 1024 files.
-        let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        // Each pod holds a connection.
+        crate::os::allow_many_files();
         let engine = Self {
             pods: Pods::new(&cluster, cache, events, pending_timeout),
             payloads: Payloads::new(cache),
@@ -109,7 +107,7 @@ impl Kubernetes {
         }
         network::require_policies(&self.cluster).await?;
         // A bad image is its own task's error, and another's will do for the probe.
-        match self.image(&task.image).await {
+        match self.image_for(&task.image, task.platform).await {
             Ok(image) => self.require_closed_network(&image).await,
             Err(_) => Ok(()),
         }
@@ -132,7 +130,7 @@ impl Kubernetes {
     }
 
     async fn dry_run(&self, user: User) -> Result<()> {
-        let mut pod = manifest::idle(&self.settings, &self.sample_image, user);
+        let mut pod = manifest::idle(&self.settings, &self.sample_image, self.platform(None), user);
         pod["metadata"]["generateName"] = "veridiff-".into();
         let params = PostParams { dry_run: true, ..PostParams::default() };
         match call(self.cluster.pods.create(&params, &serde_json::from_value(pod)?)).await {
@@ -161,21 +159,30 @@ impl Kubernetes {
         self.closed_network.get_or_try_init(find_out).await?.clone()
     }
 
-    async fn inspect(&self, source: &ImageSource) -> Result<Inspected> {
+    /// The task's, else the one that the settings select, else this machine's.
+    fn platform(&self, wanted: Option<Platform>) -> Option<Platform> {
+        let selected = self.settings.node_selector.get(manifest::ARCHITECTURE);
+        wanted.or(selected.map_or(Platform::here(), |cpu| Platform::of_cpu(cpu)))
+    }
+
+    async fn inspect(&self, source: &ImageSource, platform: Option<Platform>) -> Result<Inspected> {
+        let platform = self.platform(platform);
+        // A guest that is missing should not be found out only after a wait for a node.
+        kit::folder(&self.cache, platform).await?;
         let (name, root_allowed) = (name_of(source)?, self.root_allowed().await?);
-        let inspect = Box::pin(image::inspect(&self.pods, &self.settings, name, root_allowed));
-        self.images.get(name.into(), inspect).await.context(|| format!("image {name}"))
+        let inspect = Box::pin(image::inspect(&self.pods, &self.settings, name, platform, root_allowed));
+        self.images.get(key(&(name, platform)), inspect).await.context(|| format!("image {name}"))
     }
 
     /// Starts a guest, and also returns its pod's address.
     async fn start(&self, spec: &Spec, network: Network) -> Result<(Launched, String)> {
-        let uid = self.inspect(&spec.image.source).await?.uid;
+        let uid = self.inspect(&spec.image.source, spec.image.platform).await?.uid;
         // Only root can run a `setup` as the other engines do, and put back what it left.
         let wants_root = uid == 0 || spec.privileged || !spec.layers.is_empty() || spec.names_a_user();
         let asked = spec.user.as_ref().and_then(|user| user.split(':').next()?.parse().ok());
         let uid = asked.filter(|id| *id != 0 && self.settings.run_as_user.is_none()).unwrap_or(uid);
         let user = if wants_root && self.root_allowed().await? { User::Root } else { User::Id(uid) };
-        let payloads = self.payloads.of(&spec.mounts).await?;
+        let payloads = self.payloads.of(&spec.mounts, spec.image.platform).await?;
         let (pod, running) =
             self.pods.start(manifest::sandbox(&self.settings, spec, user, network, &payloads)).await?;
         let is_pinned = spec.image.location.contains('@');
@@ -236,8 +243,8 @@ impl Engine for Kubernetes {
         ])
     }
 
-    async fn image(&self, source: &ImageSource) -> Result<Image> {
-        Ok(self.inspect(source).await?.image)
+    async fn image_for(&self, source: &ImageSource, platform: Option<Platform>) -> Result<Image> {
+        Ok(self.inspect(source, platform).await?.image)
     }
 
     async fn launch(&self, spec: &Spec) -> Result<Sandbox> {
