@@ -23,6 +23,12 @@ impl Problem {
         Self { message: message.into(), help: None, transient: false, throttled: false, log: None }
     }
 
+    #[cfg(not(all(feature = "kubernetes", feature = "parquet")))]
+    pub fn left_out(feature: &str) -> Self {
+        Self::new(format!("this build of veridiff was made without the feature `{feature}`"))
+            .help("install it again, without --no-default-features")
+    }
+
     pub fn help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self

@@ -1,8 +1,8 @@
 //! veridiff runs coding agents in throwaway containers and decides from the diff whether the work
 //! was done. The command line is the interface; `docs/architecture.md` maps the code.
 
-// What only the embedded engine calls.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
+// What only an engine that is left out would call.
+#![cfg_attr(not(all(target_os = "linux", feature = "kubernetes")), allow(dead_code, unused_imports))]
 
 mod agent;
 mod batch;

@@ -12,7 +12,8 @@ mod handle;
 mod host_image;
 mod host_settings;
 mod kit;
-pub mod kubernetes;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod link;
 mod opening;
 mod output;
@@ -197,6 +198,9 @@ pub async fn open(
             Arc::new(docker::Docker::new(&plan.engines.docker, cache, private, Secrets::of(plan)))
         }
         EngineKind::Embedded => Arc::new(embedded::Embedded::new(cache, private, Secrets::of(plan), events)),
+        #[cfg(not(feature = "kubernetes"))]
+        EngineKind::Kubernetes => return Err(Problem::left_out("kubernetes")),
+        #[cfg(feature = "kubernetes")]
         EngineKind::Kubernetes => Arc::new(kubernetes::Kubernetes::open(plan, cache, events).await?),
     })
 }

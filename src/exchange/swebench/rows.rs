@@ -5,7 +5,6 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use encoding_rs::{Decoder, DecoderResult};
-use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::{Deserializer, Value};
 
 use crate::error::{Context, Problem, Result};
@@ -13,8 +12,6 @@ use crate::error::{Context, Problem, Result};
 const LARGEST_MEGABYTES: u64 = 2048;
 const MISTAKES_SHOWN: usize = 10;
 const CHUNK: usize = 1 << 20;
-/// Parquet's reader holds this many rows at once, and a row can take megabytes.
-const BATCH: usize = 16;
 
 pub struct Row {
     /// `FILE:LINE`, or `FILE, row N`.
@@ -78,16 +75,12 @@ pub fn read(path: &Path, mut take: impl FnMut(&Row) -> Result<()>) -> Result<()>
     let reading = || format!("cannot read {}", path.display());
     let mut file = BufReader::new(File::open(path).context(reading)?);
     let mut is_empty = true;
-    let mut take = |row: Row| {
+    let take = |row: Row| {
         is_empty = false;
         take(&row)
     };
     if file.fill_buf().context(reading)?.starts_with(b"PAR1") {
-        let file = SerializedFileReader::new(file.into_inner()).context(reading)?;
-        for (row, number) in file.get_row_iter(None).context(reading)?.with_batch_size(BATCH).zip(1..) {
-            let place = format!("{}, row {number}", path.display());
-            take(Row { place, value: row.context(reading)?.to_json_value() })?;
-        }
+        parquet(path, file.into_inner(), take)?;
     } else if file.get_ref().metadata()?.len() > LARGEST_MEGABYTES << 20 {
         let message = format!("{} is too large: the limit is {LARGEST_MEGABYTES} MiB", path.display());
         return Err(Problem::new(message));
@@ -96,6 +89,26 @@ pub fn read(path: &Path, mut take: impl FnMut(&Row) -> Result<()>) -> Result<()>
         json(Text { path, file, decoder, window: String::new(), at: 0, line: 1, ended: false }, take)?;
     }
     if is_empty { Err(Problem::new(format!("{} has no rows", path.display()))) } else { Ok(()) }
+}
+
+#[cfg(feature = "parquet")]
+fn parquet(path: &Path, file: File, mut take: impl FnMut(Row) -> Result<()>) -> Result<()> {
+    use parquet::file::reader::{FileReader, SerializedFileReader};
+    /// Parquet's reader holds this many rows at once, and a row can take megabytes.
+    const BATCH: usize = 16;
+
+    let reading = || format!("cannot read {}", path.display());
+    let file = SerializedFileReader::new(file).context(reading)?;
+    for (row, number) in file.get_row_iter(None).context(reading)?.with_batch_size(BATCH).zip(1..) {
+        let place = format!("{}, row {number}", path.display());
+        take(Row { place, value: row.context(reading)?.to_json_value() })?;
+    }
+    Ok(())
+}
+
+#[cfg(not(feature = "parquet"))]
+fn parquet(_: &Path, _: File, _: impl FnMut(Row) -> Result<()>) -> Result<()> {
+    Err(Problem::left_out("parquet"))
 }
 
 /// The bad rows, to be reported all at once.
