@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bollard::models::SystemInfoCgroupVersionEnum;
 use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tokio_util::task::TaskTracker;
 
@@ -115,6 +116,11 @@ impl Docker {
             if has("name=userns") {
                 self.sight.give_up_on_cache();
             }
+            // Podman 4 says so only in a field of its own, which bollard drops.
+            let storage = info.docker_root_dir.as_deref().unwrap_or_default();
+            let rootless = has("rootless") || (is_podman && storage.contains("/.local/share/"));
+            // There Podman claims the limits, and ignores them.
+            let has_cgroups = !rootless || info.cgroup_version != Some(SystemInfoCgroupVersionEnum::_1);
             let cache = self.cache.clone();
             Ok(Daemon {
                 is_podman,
@@ -126,12 +132,12 @@ impl Docker {
                     info.server_version.as_deref().unwrap_or("unknown"),
                     client.client_version()
                 ),
-                user: (uid != 0 && !has("rootless") && !has("name=userns")).then_some(Owner { uid, gid }),
-                rootless: has("rootless"),
+                user: (uid != 0 && !rootless && !has("name=userns")).then_some(Owner { uid, gid }),
+                rootless,
                 selinux: has("selinux"),
                 platform: info.architecture.as_deref().and_then(Platform::of_cpu),
-                limits_memory: info.memory_limit != Some(false),
-                limits_pids: info.pids_limit != Some(false),
+                limits_memory: has_cgroups && info.memory_limit != Some(false),
+                limits_pids: has_cgroups && info.pids_limit != Some(false),
                 client,
             })
         };
