@@ -29,6 +29,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{Instrument, debug_span};
 
 use crate::agent::Installed;
+use crate::cache::Lease;
 use crate::deliver::Notifier;
 use crate::error::{Result, blocking_here};
 use crate::event::{Event, Stop};
@@ -145,6 +146,7 @@ impl Batch {
         // What is left are deliveries.
         self.spawned.close();
         self.spawned.wait().await;
+        self.resources.cache.settle().await;
         stop
     }
 
@@ -184,7 +186,7 @@ impl Batch {
                     break;
                 };
                 let span = debug_span!("task", id = %tasks[task].id);
-                open.push(self.spawn(self.clone().run_task(task, again).instrument(span)));
+                open.push(self.spawn(Lease::over(self.clone().run_task(task, again).instrument(span))));
             }
             match timeout(GLANCE, open.next()).await {
                 Ok(Some(ended)) => {
@@ -233,6 +235,6 @@ impl Batch {
         &self,
         work: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<Option<T>> {
-        self.spawned.spawn(self.cancel.clone().run_until_cancelled_owned(Box::pin(work)))
+        self.spawned.spawn(self.cancel.clone().run_until_cancelled_owned(Lease::carried(Box::pin(work))))
     }
 }

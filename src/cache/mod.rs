@@ -4,14 +4,17 @@
 //! entries/KIND/KEY/       a finished folder
 //! entries/KIND/KEY.seal   its fingerprint; the file's time is the entry's last use
 //! entries/KIND/NAME.note  a word that leads to an entry
+//! entries/sizes           about how many bytes they all take
 //! tmp/OWNER/              scratch, locked for as long as its process lives
 //! ```
 
 mod files;
+mod lease;
 mod memo;
+mod trim;
 mod volume;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -23,6 +26,8 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 pub use self::files::{copy_entry, copy_tree, is_open_to_all, link_tree, open_to_all, remove_tree, walk};
+use self::lease::Hold;
+pub use self::lease::Lease;
 pub use self::memo::Memo;
 use crate::error::{Context, Problem, Result, blocking};
 
@@ -41,6 +46,12 @@ struct Shared {
     scratches: AtomicU64,
     /// Entries whose seal this process has checked.
     sound: Mutex<HashSet<PathBuf>>,
+    /// Of the entries that a run may evict.
+    holds: Mutex<HashMap<PathBuf, Arc<Hold>>>,
+    allowed_size: u64,
+    evictions: AtomicU64,
+    /// Locked while the cache is counted.
+    has_counted: Mutex<bool>,
 }
 
 impl Drop for Shared {
@@ -85,6 +96,7 @@ impl Cache {
     }
 
     pub fn at(root: &Path) -> Result<Self> {
+        let allowed_size = trim::allowed_size()?;
         let open = || -> Result<Self> {
             fs::create_dir_all(root)?;
             let root = volume::case_sensitive(root.canonicalize()?)?;
@@ -105,6 +117,10 @@ impl Cache {
                 _alive,
                 scratches: AtomicU64::new(0),
                 sound: Mutex::default(),
+                holds: Mutex::default(),
+                allowed_size,
+                evictions: AtomicU64::new(0),
+                has_counted: Mutex::default(),
             })))
         };
         open().context(|| format!("cannot use {} as the cache", root.display())).map_err(|problem| {
@@ -141,34 +157,47 @@ impl Cache {
         F: Future<Output = Result<()>>,
     {
         let entry = self.place(kind, key);
-        if self.is_known_sound(&entry).await {
-            return Ok(entry);
+        let hold = self.hold(kind, &entry);
+        let is_new = !self.is_known_sound(&entry).await && self.build_unless_sound(&entry, build).await?;
+        hold.into_iter().for_each(Hold::keep);
+        if is_new && trim::can_be_remade(kind) && Lease::current().is_some() {
+            self.make_room().await;
         }
-        let lock = self.lock_entry(&entry).await?;
-        if !self.is_sound(&entry).await? {
-            tracing::debug!(kind, key, "building a cache entry");
-            let (cache, path) = (self.clone(), entry.clone());
-            let scratch = blocking(move || cache.scratch()).await?;
-            let built = scratch.path().join("entry");
-            tokio::fs::create_dir(&built).await?;
-            if let Err(problem) = build(built.clone()).await {
-                scratch.remove().await;
-                return Err(problem);
-            }
-            blocking(move || {
-                let seal = fingerprint(&built);
-                remove_tree(&path)?;
-                remove_tree(&seal_of(&path))?;
-                fs::rename(&built, &path)?;
-                drop(scratch);
-                Ok(fs::write(seal_of(&path), seal)?)
-            })
-            .await
-            .context(|| "cannot write to the cache")?;
-            self.sound().insert(entry.clone());
-        }
-        drop(lock);
         Ok(entry)
+    }
+
+    async fn build_unless_sound<F>(&self, entry: &Path, build: impl FnOnce(PathBuf) -> F) -> Result<bool>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let _lock = self.lock_entry(entry).await?;
+        if self.is_sound(entry).await? {
+            return Ok(false);
+        }
+        let name = |path: Option<&Path>| Some(path?.file_name()?.to_string_lossy().into_owned());
+        tracing::debug!(kind = name(entry.parent()), key = name(Some(entry)), "building a cache entry");
+        let (cache, path) = (self.clone(), entry.to_path_buf());
+        let scratch = blocking(move || cache.scratch()).await?;
+        let built = scratch.path().join("entry");
+        tokio::fs::create_dir(&built).await?;
+        if let Err(problem) = build(built.clone()).await {
+            scratch.remove().await;
+            return Err(problem);
+        }
+        let cache = self.clone();
+        blocking(move || {
+            let (seal, bytes) = fingerprint(&built);
+            remove_tree(&path)?;
+            remove_tree(&seal_of(&path))?;
+            fs::rename(&built, &path)?;
+            drop(scratch);
+            cache.note_added(bytes);
+            Ok(fs::write(seal_of(&path), seal)?)
+        })
+        .await
+        .context(|| "cannot write to the cache")?;
+        self.sound().insert(entry.into());
+        Ok(true)
     }
 
     /// The folder for `key`, unless it is missing or damaged.
@@ -177,8 +206,20 @@ impl Cache {
         if !is_folder(&entry).await {
             return Ok(None);
         }
+        let hold = self.hold(kind, &entry);
         let _lock = self.lock_entry(&entry).await?;
-        Ok(self.is_sound(&entry).await?.then_some(entry))
+        let is_sound = self.is_sound(&entry).await?;
+        hold.into_iter().filter(|_| is_sound).for_each(Hold::keep);
+        Ok(is_sound.then_some(entry))
+    }
+
+    /// Taken before the entry is looked at, so that it cannot go between the look and the use.
+    fn hold(&self, kind: &str, entry: &Path) -> Option<Arc<Hold>> {
+        trim::can_be_remade(kind).then(|| self.holds().entry(entry.into()).or_default().clone())
+    }
+
+    fn holds(&self) -> MutexGuard<'_, HashMap<PathBuf, Arc<Hold>>> {
+        self.0.holds.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn note(&self, kind: &str, name: &str) -> PathBuf {
@@ -250,49 +291,6 @@ impl Cache {
             .filter(|owner| remove_tree(owner).is_err() && owner.exists())
             .collect())
     }
-
-    /// Removes the longest unused entries until the rest fit, and returns the bytes freed. An entry
-    /// that a running process may hold stays.
-    pub fn trim(&self, max_bytes: u64) -> Result<u64> {
-        self.sweep()?;
-        let modified =
-            |path: PathBuf| path.metadata().and_then(|it| it.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
-        let busy_since = self.others(true)?.into_iter().map(|owner| modified(owner.join("started"))).min();
-        let mut entries = Vec::new();
-        for kind in fs::read_dir(self.0.root.join("entries"))?.flatten() {
-            for lock in fs::read_dir(kind.path()).into_iter().flatten().flatten().map(|file| file.path()) {
-                if lock.extension().is_some_and(|extension| extension == "lock") {
-                    let (entry, mut size) = (lock.with_extension(""), 0);
-                    walk(&entry, |_, metadata| {
-                        // Entries share files.
-                        size += metadata.blocks() * 512
-                            / if metadata.is_file() { metadata.nlink().max(1) } else { 1 };
-                        true
-                    });
-                    entries.push((modified(seal_of(&entry)), size, entry, lock));
-                }
-            }
-        }
-        entries.sort();
-        let (total, mut freed) = (entries.iter().map(|entry| entry.1).sum::<u64>(), 0);
-        for (_, size, entry, lock) in entries {
-            let held = File::open(&lock)?;
-            let fits = max_bytes > 0 && total - freed <= max_bytes;
-            if fits
-                || held.try_lock().is_err()
-                || busy_since.is_some_and(|since| modified(seal_of(&entry)) >= since)
-            {
-                continue;
-            }
-            remove_tree(&seal_of(&entry))?;
-            remove_tree(&entry).context(|| format!("cannot remove {}", entry.display()))?;
-            if busy_since.is_none() {
-                fs::remove_file(&lock)?;
-            }
-            freed += size;
-        }
-        Ok(freed)
-    }
 }
 
 async fn is_folder(path: &Path) -> bool {
@@ -312,14 +310,15 @@ fn seal_of(entry: &Path) -> PathBuf {
 /// Checks the entry against its seal, and marks it as used.
 fn is_sealed(entry: &Path) -> bool {
     let matches =
-        entry.is_dir() && fs::read(seal_of(entry)).is_ok_and(|seal| seal == fingerprint(entry).as_bytes());
+        entry.is_dir() && fs::read(seal_of(entry)).is_ok_and(|seal| seal == fingerprint(entry).0.as_bytes());
     matches && File::open(seal_of(entry)).and_then(|seal| seal.set_modified(SystemTime::now())).is_ok()
 }
 
-/// Changes when a file is lost, cut or rewritten, and costs no reading.
-fn fingerprint(folder: &Path) -> String {
-    let mut hash = Sha256::new();
+/// Changes when a file is lost, cut or rewritten, and costs no reading. With it come the folder's bytes.
+fn fingerprint(folder: &Path) -> (String, u64) {
+    let (mut hash, mut bytes) = (Sha256::new(), 0);
     walk(folder, |path, metadata| {
+        bytes += metadata.blocks() * 512;
         hash.update(&path.as_os_str().as_encoded_bytes()[folder.as_os_str().len()..]);
         hash.update(metadata.mode().to_le_bytes());
         if metadata.is_file() {
@@ -329,5 +328,5 @@ fn fingerprint(folder: &Path) -> String {
         }
         true
     });
-    hex::encode(hash.finalize())
+    (hex::encode(hash.finalize()), bytes)
 }

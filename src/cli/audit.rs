@@ -9,7 +9,7 @@ use serde_json::json;
 use super::engine::EngineFlag;
 use super::{Exit, session, terminal};
 use crate::batch;
-use crate::cache::Cache;
+use crate::cache::{Cache, Lease};
 use crate::error::Result;
 use crate::exchange::bundle;
 use crate::manifest::{self, Task};
@@ -66,7 +66,8 @@ async fn audit_all(resources: &Resources, args: &Args, logs: &Path) -> Exit {
     let audits = stream::iter(tasks.iter().enumerate()).map(async |(at, task)| {
         let name: String =
             task.id.chars().map(|c| if c.is_alphanumeric() { c } else { '-' }).take(60).collect();
-        (task, audit::audit(resources, task, args.repeat, &logs.join(format!("{}-{name}", at + 1))).await)
+        let logs = logs.join(format!("{}-{name}", at + 1));
+        (task, Lease::over(Box::pin(audit::audit(resources, task, args.repeat, &logs))).await)
     });
     let mut audits = std::pin::pin!(audits.buffered(args.jobs.map_or_else(cpus, usize::from)));
     let (mut sound, mut erred) = (0, 0);

@@ -17,9 +17,9 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Args {
     /// A manifest whose `kubernetes` settings say where to look
     manifest: Option<PathBuf>,
-    /// Remove what was unused for longest, until the cache fits
-    #[arg(long, value_name = "SIZE", default_value = "10GiB", value_parser = size)]
-    max_size: u64,
+    /// Remove what was unused for longest, until the cache fits [default: $VERIDIFF_CACHE_SIZE, or 10GiB]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_size: Option<u64>,
     /// Empty the cache, but for what a running veridiff holds
     #[arg(long, conflicts_with = "max_size")]
     all: bool,
@@ -34,7 +34,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let mut plan = Plan::empty();
     plan.engines.kubernetes = engines.unwrap_or_default().kubernetes;
     let cache = Cache::locate()?;
-    let max_size = if args.all { 0 } else { args.max_size };
+    let max_size = if args.all { 0 } else { args.max_size.unwrap_or(cache.allowed_size()) };
     let mut orphans = 0;
     for kind in args.engine.map_or(vec![EngineKind::Docker, EngineKind::Embedded], |kind| vec![kind]) {
         let swept = tokio::time::timeout(PATIENCE, sweep(kind, &plan, &cache, max_size == 0)).await;

@@ -1,11 +1,11 @@
-//! Lays one image layer over a folder. Links resolve as they would inside the image, so no entry can
+//! Lays one image layer in a folder, over those below it. Links resolve as they would inside the image, so no entry can
 //! reach the host. Owners, devices and set-id bits are dropped: root and an ordinary user get the
 //! same tree, and the cache never holds a program that grants privileges.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
@@ -13,14 +13,17 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use tar::{Entry, EntryType};
 
+use super::stack::Stack;
+use crate::cache::copy_entry;
 use crate::error::{Context, Problem, Result};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 const MOST_LINKS: usize = 40;
 
-pub fn apply_layer(tar: impl Read, root: &Path) -> Result<()> {
-    let mut layer = Layer { root, written: HashSet::new() };
+/// `root` becomes the top of an overlay on `lowers`, which are topmost first and stay as they are.
+pub fn apply_layer(tar: impl Read, root: &Path, lowers: &[PathBuf]) -> Result<()> {
+    let mut layer = Layer { stack: Stack::new(root, lowers), written: HashSet::new() };
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         let name = entry.path()?.into_owned();
@@ -30,7 +33,7 @@ pub fn apply_layer(tar: impl Read, root: &Path) -> Result<()> {
 }
 
 struct Layer<'a> {
-    root: &'a Path,
+    stack: Stack<'a>,
     /// A whiteout hides only what lower layers left, wherever in the tar it stands.
     written: HashSet<PathBuf>,
 }
@@ -41,12 +44,12 @@ impl Layer<'_> {
         let (Some(path), false) = (self.locate(name)?, kind.is_pax_global_extensions()) else {
             return Ok(());
         };
-        let folder = path.parent().unwrap_or(self.root);
+        let folder = path.parent().unwrap_or(Path::new(""));
         if let Some(hidden) = path.file_name().unwrap_or_default().as_bytes().strip_prefix(WHITEOUT) {
             return match hidden {
                 b"" | b"." | b".." => Err(Problem::new("this whiteout names no file")),
                 OPAQUE => {
-                    make_folders(folder)?;
+                    self.stack.make_folder(folder)?;
                     self.mark(folder);
                     Ok(self.hide_children(folder)?)
                 }
@@ -54,56 +57,63 @@ impl Layer<'_> {
             };
         }
 
-        make_folders(folder)?;
-        let stays = kind.is_dir() && fs::symlink_metadata(&path).is_ok_and(|old| old.is_dir());
-        if !stays {
-            remove(&path)?;
-        }
         self.mark(&path);
         let mode = entry.header().mode()?;
         match (kind, entry.link_name()?.map(|target| target.into_owned())) {
             (EntryType::Directory, _) => {
-                make_folders(&path)?;
-                fs::set_permissions(&path, Permissions::from_mode(mode & 0o1777 | 0o700))?;
+                let place = self.stack.make_folder(&path)?;
+                fs::set_permissions(place, Permissions::from_mode(mode & 0o1777 | 0o700))?;
             }
-            (EntryType::Symlink, Some(target)) => symlink(target, &path)?,
+            (EntryType::Symlink, Some(target)) => symlink(target, self.stack.clear(&path)?)?,
             (EntryType::Link, Some(target)) => {
-                let original = self.locate(&target)?.ok_or_else(|| Problem::new("it links to the root"))?;
-                fs::hard_link(original, &path).context(|| format!("it links to {target:?}"))?;
+                self.link(&path, &target).context(|| format!("it links to {target:?}"))?;
             }
             (EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse, _) => {
-                let mut file = File::create_new(&path)?;
+                let mut file = File::create_new(self.stack.clear(&path)?)?;
                 io::copy(entry, &mut file)?;
                 file.set_permissions(Permissions::from_mode(mode & 0o777 | 0o400))?;
                 // Python's bytecode caches and make both go by it.
                 let seconds = Duration::from_secs(entry.header().mtime().unwrap_or(0));
                 file.set_modified(UNIX_EPOCH.checked_add(seconds).unwrap_or(UNIX_EPOCH))?;
             }
-            _ => {}
+            _ => {
+                self.stack.make_folder(folder)?;
+                self.stack.remove(&path)?;
+            }
         }
         Ok(())
     }
 
-    /// Where `name` is on the host, with every link resolved but the last. `None` is the root itself.
-    fn locate(&self, name: &Path) -> Result<Option<PathBuf>> {
+    /// A lower layer's file is copied: a second name would change it for every image that shares it.
+    fn link(&mut self, path: &Path, target: &Path) -> Result<()> {
+        let place = self.stack.clear(path)?;
+        let target = self.locate(target)?.ok_or_else(|| Problem::new("that is the root"))?;
+        match self.stack.find(&target).filter(|(_, found)| !found.is_dir()) {
+            None => Err(Problem::new("the image has no such file")),
+            Some((original, _)) if self.stack.is_on_top(&original) => Ok(fs::hard_link(original, place)?),
+            Some((original, _)) => Ok(copy_entry(&original, &place)?),
+        }
+    }
+
+    /// Where `name` is in the image, with every link resolved but the last. `None` is the root itself.
+    fn locate(&mut self, name: &Path) -> Result<Option<PathBuf>> {
         if name.components().any(|part| part == Component::ParentDir) {
             return Err(Problem::new(format!("{name:?} climbs out of its folder")));
         }
         let (Some(folder), Some(last)) = (name.parent(), name.file_name()) else { return Ok(None) };
-        let (mut here, mut ahead, mut links) = (self.root.to_owned(), parts_last_first(folder), 0);
+        let (mut here, mut ahead, mut links) = (PathBuf::new(), parts_last_first(folder), 0);
         while let Some(part) = ahead.pop() {
             if part == "/" {
-                here = self.root.to_owned();
+                here.clear();
             } else if part == ".." {
-                if here != self.root {
-                    here.pop();
-                }
-            } else if let Ok(target) = fs::read_link(here.join(&part)) {
+                here.pop();
+            } else if let Some((link, _)) = self.stack.find(&here.join(&part)).filter(|it| it.1.is_symlink())
+            {
                 links += 1;
                 if links > MOST_LINKS {
                     return Err(Problem::new("its links go round in a circle"));
                 }
-                ahead.extend(parts_last_first(&target));
+                ahead.extend(parts_last_first(&fs::read_link(link)?));
             } else {
                 here.push(part);
             }
@@ -112,51 +122,31 @@ impl Layer<'_> {
     }
 
     fn mark(&mut self, path: &Path) {
-        for path in path.ancestors().take_while(|path| *path != self.root) {
+        for path in path.ancestors() {
             if !self.written.insert(path.to_owned()) {
                 break;
             }
         }
     }
 
-    fn hide(&self, path: &Path) -> io::Result<()> {
+    fn hide(&mut self, path: &Path) -> io::Result<()> {
         if !self.written.contains(path) {
-            remove(path)
-        } else if fs::symlink_metadata(path).is_ok_and(|kept| kept.is_dir()) {
+            self.stack.remove(path)
+        } else if self.stack.find(path).is_some_and(|(_, kept)| kept.is_dir()) {
             self.hide_children(path)
         } else {
             Ok(())
         }
     }
 
-    fn hide_children(&self, folder: &Path) -> io::Result<()> {
-        fs::read_dir(folder)?.try_for_each(|child| self.hide(&child?.path()))
+    fn hide_children(&mut self, folder: &Path) -> io::Result<()> {
+        self.stack.names_in(folder)?.into_iter().try_for_each(|name| self.hide(&folder.join(name)))
     }
 }
 
 fn parts_last_first(path: &Path) -> Vec<OsString> {
     let parts = path.components().filter(|part| *part != Component::CurDir);
     parts.rev().map(|part| part.as_os_str().to_owned()).collect()
-}
-
-/// Like `create_dir_all`, but the umask has no say, and a file in the way gives way.
-fn make_folders(folder: &Path) -> io::Result<()> {
-    if folder.is_dir() {
-        return Ok(());
-    }
-    folder.parent().map_or(Ok(()), make_folders)?;
-    remove(folder)?;
-    fs::create_dir(folder)?;
-    fs::set_permissions(folder, Permissions::from_mode(0o755))
-}
-
-fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Ok(old) if old.is_dir() => fs::remove_dir_all(path),
-        Ok(_) => fs::remove_file(path),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
-        Err(error) => Err(error),
-    }
 }
 
 #[cfg(test)]
@@ -170,6 +160,10 @@ mod tests {
 
     /// Names are written raw, since the builder would refuse the bad ones.
     fn lay(root: &Path, mode: u32, rows: &[Row]) -> Result<()> {
+        lay_over(root, &[], mode, rows)
+    }
+
+    fn lay_over(root: &Path, lowers: &[PathBuf], mode: u32, rows: &[Row]) -> Result<()> {
         let mut tar = tar::Builder::new(Vec::new());
         for (kind, name, text) in rows {
             let content = if *kind == Regular { text.as_bytes() } else { b"" };
@@ -182,7 +176,7 @@ mod tests {
             tar.append(&header, content).unwrap();
         }
         fs::create_dir_all(root).unwrap();
-        apply_layer(&tar.into_inner().unwrap()[..], root)
+        apply_layer(&tar.into_inner().unwrap()[..], root, lowers)
     }
 
     fn files(root: &Path) -> Vec<String> {
@@ -209,6 +203,50 @@ mod tests {
         lay(root.path(), 0o755, &upper.map(|name| (Regular, name, ""))).unwrap();
         let expected = ["a/deep/early", "a/late", "b/kept", "b/new", "c/was-file/x", "c/was-folder"];
         assert_eq!(files(root.path()), expected);
+    }
+
+    /// Each path that shows, with a file's content or a link's target.
+    fn seen(stack: &mut Stack, folder: &Path) -> Vec<(PathBuf, String)> {
+        let mut all = Vec::new();
+        for path in stack.names_in(folder).unwrap().into_iter().map(|name| folder.join(name)) {
+            match stack.find(&path) {
+                None => {}
+                Some((_, found)) if found.is_dir() => {
+                    all.extend(seen(stack, &path));
+                    all.push((path, format!("{:o}", found.permissions().mode())));
+                }
+                Some((at, found)) if found.is_symlink() => all.push((path, format!("{:?}", at.read_link()))),
+                Some((at, _)) => all.push((path, fs::read_to_string(at).unwrap())),
+            }
+        }
+        all
+    }
+
+    #[test]
+    fn stacked_layers_show_what_flattened_ones_hold() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let names = ["a", "b", "a/a", "a/b", "b/a", "a/a/a", "a/a/b", "a/b/a"];
+        let hiding = [".wh.a", ".wh.b", "a/.wh.a", "a/.wh..wh..opq", "a/a/.wh..wh..opq", "b/.wh.a"];
+        for _ in 0..300 {
+            let host = tempfile::tempdir().unwrap();
+            let (flat, mut lowers, mut laid) = (host.path().join("flat"), Vec::new(), Vec::new());
+            for (content, mode) in [("0", 0o711), ("1", 0o750), ("2", 0o775), ("3", 0o700)] {
+                let row = |_| match (random.u8(..10), random.choice(names).unwrap()) {
+                    (..4, name) => (Regular, name, content),
+                    (4, name) => (Directory, name, ""),
+                    (5, name) => (Symlink, name, random.choice(["/b", "../c", "/a/a"]).unwrap()),
+                    _ => (Regular, random.choice(hiding).unwrap(), ""),
+                };
+                let (rows, top): (Vec<_>, _) = ((0..4).map(row).collect(), host.path().join(content));
+                let outcomes = [lay(&flat, mode, &rows), lay_over(&top, &lowers, mode, &rows)];
+                laid.push(rows);
+                assert_eq!(outcomes[0].is_ok(), outcomes[1].is_ok(), "{laid:?}: {outcomes:?}");
+                let [flattened, stacked] = [Stack::new(&flat, &[]), Stack::new(&top, &lowers)]
+                    .map(|mut it| seen(&mut it, Path::new("")));
+                assert_eq!(flattened, stacked, "{laid:?}");
+                lowers.insert(0, top);
+            }
+        }
     }
 
     #[test]
@@ -247,6 +285,13 @@ mod tests {
             fs::write(&victim, "safe").unwrap();
             let result = lay(&host.path().join(number.to_string()), 0o755, rows);
             assert_eq!(result.is_ok(), *accepted, "{rows:?}: {result:?}");
+            // The same, with each entry a layer of its own.
+            let mut lowers = Vec::new();
+            for row in *rows {
+                let top = host.path().join(format!("{number}-{}", lowers.len()));
+                let _ = lay_over(&top, &lowers, 0o755, &[*row]);
+                lowers.insert(0, top);
+            }
             assert_eq!(fs::read_to_string(&victim).unwrap(), "safe", "{rows:?}");
         }
     }

@@ -11,6 +11,7 @@ mod layer;
 mod platform;
 pub mod recipes;
 mod registry;
+mod stack;
 mod start;
 mod stored;
 pub mod stream;
@@ -27,7 +28,7 @@ use oci_client::Reference;
 
 pub use self::credentials::credentials;
 pub use self::dockerfile::Dockerfile;
-pub use self::layer::apply_layer;
+use self::layer::apply_layer;
 pub use self::platform::platform;
 pub use self::start::Start;
 pub use self::stored::Stored;
@@ -36,10 +37,15 @@ use crate::cache::{Cache, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::manifest::ImageSource;
 
+const ROOT: &str = "rootfs";
+/// A mount's options, which name every folder, must fit in one page.
+const MOST_STACKED: usize = 128;
+
 pub struct Unpacked {
     pub digest: String,
     pub architecture: String,
-    pub rootfs: PathBuf,
+    /// The lower folders of an overlay, topmost first.
+    pub folders: Vec<PathBuf>,
     pub env: BTreeMap<String, String>,
 }
 
@@ -49,25 +55,37 @@ pub struct Archive {
     _folder: Scratch,
 }
 
-/// The image as a folder, with every file owned by the current user.
+/// The image as folders, with every file owned by the current user. Images that start with the same layers
+/// share those folders.
 pub async fn unpack(cache: &Cache, source: &ImageSource) -> Result<Unpacked> {
     let image = fetch(cache, source).await?;
-    let layers = image.layers();
-    let build = |folder: PathBuf| {
-        let root = folder.join("rootfs");
-        blocking(move || {
-            fs::create_dir(&root)?;
-            layers.iter().try_for_each(|layer| apply_layer(BufReader::new(File::open(layer)?), &root))
-        })
+    let folders = stacked(cache, &image).await;
+    let folders = folders.context(|| format!("cannot unpack the image {}", describe(source)))?;
+    Ok(Unpacked { digest: image.digest, architecture: image.architecture, folders, env: image.env })
+}
+
+async fn stacked(cache: &Cache, image: &Stored) -> Result<Vec<PathBuf>> {
+    let lay = |layers: Vec<PathBuf>, lowers: Vec<PathBuf>| {
+        |entry: PathBuf| {
+            blocking(move || {
+                let root = entry.join(ROOT);
+                fs::create_dir(&root)?;
+                layers.iter().try_for_each(|it| apply_layer(BufReader::new(File::open(it)?), &root, &lowers))
+            })
+        }
     };
-    let folder = cache.entry("rootfs", image.hex(), build).await;
-    let folder = folder.context(|| format!("cannot unpack the image {}", describe(source)))?;
-    Ok(Unpacked {
-        digest: image.digest,
-        architecture: image.architecture,
-        rootfs: folder.join("rootfs"),
-        env: image.env,
-    })
+    let (layers, shared) = (image.layers(), cache.clone());
+    // A cache that lies on a container's own overlay can hold no mark of a deleted file.
+    let can_stack = move || Ok(stack::make_whiteout(&shared.scratch()?.path().join("mark")).is_ok());
+    if !(1..=MOST_STACKED).contains(&layers.len()) || !blocking(can_stack).await? {
+        return Ok(vec![cache.entry("rootfs", image.hex(), lay(layers, Vec::new())).await?.join(ROOT)]);
+    }
+    let mut folders = Vec::new();
+    for (height, layer) in layers.into_iter().enumerate() {
+        let (name, build) = (key(&&image.layer_sums()[..=height]), lay(vec![layer], folders.clone()));
+        folders.insert(0, cache.entry("image-files", &name, build).await?.join(ROOT));
+    }
+    Ok(folders)
 }
 
 pub async fn archive(cache: &Cache, source: &ImageSource) -> Result<Archive> {

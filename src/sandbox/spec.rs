@@ -32,7 +32,7 @@ pub struct Image {
     /// What its programs are for, if that is known and one of the two.
     pub platform: Option<Platform>,
     pub env: BTreeMap<String, String>,
-    /// What the engine calls it: a folder, an id or a reference.
+    /// What the engine calls it: a folder or a list of them, an id or a reference.
     pub location: String,
 }
 

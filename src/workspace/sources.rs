@@ -29,6 +29,8 @@ pub struct Sources {
     cache: Cache,
     private: Private,
     images: Memo<Image>,
+    /// What each image first was. One that was evicted is fetched again.
+    digests: Memo<String>,
     baselines: Memo<Prebuilt>,
     mirrors: Memo<Arc<Scratch>>,
     /// Whether each shared `setup` succeeds.
@@ -41,6 +43,7 @@ impl Sources {
             cache: cache.clone(),
             private: Private::of(plan, cache),
             images: Memo::default(),
+            digests: Memo::default(),
             baselines: Memo::default(),
             mirrors: Memo::default(),
             installs: Memo::default(),
@@ -52,9 +55,14 @@ impl Sources {
     }
 
     pub(super) async fn image(&self, engine: &dyn Engine, task: &Task) -> Result<Image> {
-        self.images
-            .get(key(&(&task.image, task.platform)), engine.image_for(&task.image, task.platform))
-            .await
+        let name = key(&(&task.image, task.platform));
+        let image = self.images.get(name.clone(), engine.image_for(&task.image, task.platform)).await?;
+        let first = self.digests.get(name, async { Ok(image.digest.clone()) }).await?;
+        if first != image.digest {
+            return Err(Problem::new(format!("the image was {first}, and is now {}", image.digest))
+                .help("bring that image back and resume, or start a new run"));
+        }
+        Ok(image)
     }
 
     pub(super) async fn baseline(

@@ -32,15 +32,9 @@ impl Spares {
         let mut env = spec.env.clone();
         let task = env.remove_entry(TASK_VARIABLE);
         let files = (&spec.image.digest, &spec.layers, &spec.tree, &spec.workdir, &spec.mounts);
-        let kind = key(&(
-            files,
-            spec.image.platform,
-            spec.open_network,
-            spec.limits,
-            spec.privileged,
-            env,
-            &spec.secrets,
-        ));
+        // An eviction may have taken a waiting sandbox's files from under it.
+        let files = (files, spec.image.platform, workspace.cache().evictions());
+        let kind = key(&(files, spec.open_network, spec.limits, spec.privileged, env, &spec.secrets));
         let spare = self.waiting().extract_if(.., |(loan, _)| loan.kind == kind).next();
         let (untouched, mut sandbox) = match spare {
             Some((loan, sandbox)) => (loan.untouched, sandbox),

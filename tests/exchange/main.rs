@@ -11,6 +11,7 @@ mod bundles;
 mod harbor;
 mod history;
 mod images;
+mod layers;
 mod registry;
 mod sets;
 mod support;

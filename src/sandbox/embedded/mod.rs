@@ -101,7 +101,10 @@ impl Embedded {
     }
 
     async fn lowers(&self, spec: &Spec) -> Result<Vec<PathBuf>> {
-        let mut lowers = vec![PathBuf::from(&spec.image.location)];
+        let mut lowers = match spec.image.source {
+            ImageSource::Host => vec![PathBuf::from(&spec.image.location)],
+            _ => serde_json::from_str(&spec.image.location)?,
+        };
         for tar in &spec.layers {
             let (file, built) = (tar.clone(), tokio::fs::metadata(tar).await?.modified()?);
             let unpack = |folder: PathBuf| {
@@ -219,7 +222,7 @@ impl Engine for Embedded {
         }
         let source = &image::build::built(&self.cache, source, platform, &self.private.answers).await?;
         let unpacked = image::unpack(&self.cache, source).await?;
-        let location = unpacked.rootfs.to_string_lossy().into();
+        let location = serde_json::to_string(&unpacked.folders)?;
         let platform = image::platform(source, &unpacked.architecture, platform)?;
         Ok(Image { source: source.clone(), digest: unpacked.digest, platform, env: unpacked.env, location })
     }
