@@ -75,6 +75,7 @@ fn imports_point_down_only() {
 fn each_big_dependency_has_one_home() {
     let homes = [
         ("serde_yaml::", &["manifest"][..]),
+        ("unsafe_libyaml", &["manifest"]),
         ("indicatif::", &["cli"]),
         ("bollard::", &["sandbox", "image"]),
         ("kube::", &["sandbox"]),

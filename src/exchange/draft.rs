@@ -79,6 +79,11 @@ impl Draft {
         (std::mem::take(&mut self.env), std::mem::take(&mut self.mounts))
     }
 
+    /// Whether further tasks had better keep their long parts in files.
+    pub fn is_half_full(&self) -> bool {
+        self.tasks.metadata().is_ok_and(|tasks| tasks.len() > (manifest::MAX_MEGABYTES << 20) / 2)
+    }
+
     /// Adds to the tasks of the document that [`Self::finish`] is given, ahead of them.
     pub fn add_task(&mut self, mut task: Value) -> Result<()> {
         if let Some(Value::Object(env)) = task.get_mut("env") {

@@ -2,7 +2,7 @@
 
 use super::field::{Field, Read, Table};
 use super::paths::Base;
-use super::yaml::Mistake;
+use super::yaml::{Mistake, Place};
 use super::{Agent, AgentKind, Model, did_you_mean, env, keys, models};
 
 pub fn read_all(field: Field, base: Base, models: &[Model]) -> Read<Vec<Agent>> {
@@ -21,7 +21,7 @@ pub fn read_all(field: Field, base: Base, models: &[Model]) -> Read<Vec<Agent>> 
         if agents.iter().any(|other| other.name == agent.name) {
             return Err(item.wrong(format!("lists `{}` twice", agent.name)));
         }
-        agents.push(complete(agent, item.node.serial)?);
+        agents.push(complete(agent, item.node.place)?);
     }
     Ok(agents)
 }
@@ -34,7 +34,7 @@ fn read(field: Field, base: Base, models: &[Model]) -> Read<Agent> {
             Some(kind) => plain_agent(name, kind, models),
             None => Agent { command: Some(field.command()?), ..plain_agent(name, AgentKind::Run, models) },
         };
-        return complete(agent, field.node.serial);
+        return complete(agent, field.node.place);
     }
     let table = field.table(keys::AGENT)?;
     let plain = plain_agent(name.clone(), kind(table, &name)?, models);
@@ -58,7 +58,7 @@ fn read(field: Field, base: Base, models: &[Model]) -> Read<Agent> {
         predictions_by: table.optional("predictions_by", Field::word)?,
         ..plain
     };
-    complete(agent, table.serial)
+    complete(agent, table.place)
 }
 
 fn kind(table: Table, name: &str) -> Read<AgentKind> {
@@ -70,7 +70,7 @@ fn kind(table: Table, name: &str) -> Read<AgentKind> {
         (None, Some(_)) => Ok(AgentKind::Run),
         (None, None) => adapter(name).ok_or_else(|| {
             let help = did_you_mean(name, keys::ADAPTERS.iter().map(|(name, _)| *name));
-            Mistake::new(table.serial, "it has neither `run` nor `use`")
+            Mistake::new(table.place, "it has neither `run` nor `use`")
                 .help(help.unwrap_or("give it a command in `run`, or a shipped adapter in `use`".into()))
         }),
     }
@@ -88,14 +88,14 @@ fn arguments(field: Field) -> Read<Vec<String>> {
 }
 
 /// The agent, if it has all that its kind needs.
-fn complete(agent: Agent, serial: usize) -> Read<Agent> {
+fn complete(agent: Agent, place: Place) -> Read<Agent> {
     let lack = match (agent.kind, &agent.command, &agent.predictions) {
         (AgentKind::Acp, None, _) => "`use: acp` needs `run`, the command that starts the agent",
         (AgentKind::Predictions, _, None) => "`use: predictions` needs `predictions`, the file to replay",
         (kind, _, Some(_)) if kind != AgentKind::Predictions => "`predictions` needs `use: predictions`",
         _ => return Ok(agent),
     };
-    Err(Mistake::new(serial, lack))
+    Err(Mistake::new(place, lack))
 }
 
 pub fn plain_agent(name: String, kind: AgentKind, models: &[Model]) -> Agent {

@@ -4,16 +4,24 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::field::{Field, Read, Table};
+use super::paths::Base;
 use super::yaml::Mistake;
-use super::{Check, CheckKind, Model, keys, models, paths};
+use super::{Check, CheckKind, Model, TestNames, keys, models, paths};
 
 const TIMEOUT: Duration = Duration::from_secs(10 * 60);
+const GUARDS_MEGABYTES: u64 = 48;
 const KINDS: [&str; 5] = ["run", "file", "changed", "unchanged", "review"];
 /// Keys that only one kind of check takes.
-const OPTIONS: [(&str, &str); 5] =
-    [("goals", "run"), ("guards", "run"), ("contains", "file"), ("min_size", "file"), ("model", "review")];
+const OPTIONS: [(&str, &str); 6] = [
+    ("goals", "run"),
+    ("guards", "run"),
+    ("guards_file", "run"),
+    ("contains", "file"),
+    ("min_size", "file"),
+    ("model", "review"),
+];
 
-pub fn read_all(task: Table, workdir: &str, models: &[Model]) -> Read<Vec<Check>> {
+pub fn read_all(task: Table, base: Base, workdir: &str, models: &[Model]) -> Read<Vec<Check>> {
     let mut checks = Vec::new();
     let mut names = HashSet::new();
     for item in task.layers("checks").flat_map(Field::items) {
@@ -21,7 +29,7 @@ pub fn read_all(task: Table, workdir: &str, models: &[Model]) -> Read<Vec<Check>
             return Err(item.expected("a list of maps").help("write a check as `- run: COMMAND`"));
         }
         let table = item.table(keys::CHECK)?;
-        for mut check in read(table, workdir, models)? {
+        for mut check in read(table, base, workdir, models)? {
             let wanted = check.name.clone();
             let mut copy = 1;
             while !names.insert(check.name.clone()) {
@@ -39,19 +47,18 @@ pub fn read_all(task: Table, workdir: &str, models: &[Model]) -> Read<Vec<Check>
 }
 
 /// One check, or one for each path of a `file` list.
-fn read(table: Table, workdir: &str, models: &[Model]) -> Read<Vec<Check>> {
+fn read(table: Table, base: Base, workdir: &str, models: &[Model]) -> Read<Vec<Check>> {
     let subject = subject(table)?;
     let globs = || match subject.each(|item| paths::glob(item, workdir))? {
         none if none.is_empty() => Err(subject.wrong("is empty")),
         globs => Ok(globs),
     };
-    let tests = |key| table.optional(key, |field| field.each(Field::text));
     let kinds = match subject.key {
         "run" => {
             vec![CheckKind::Run {
                 command: subject.command()?,
-                goals: tests("goals")?,
-                guards: tests("guards")?,
+                goals: table.optional("goals", Field::test_names)?,
+                guards: guards(table, base)?,
             }]
         }
         "file" => {
@@ -79,11 +86,21 @@ fn read(table: Table, workdir: &str, models: &[Model]) -> Read<Vec<Check>> {
     Ok(checks.collect())
 }
 
+fn guards(table: Table, base: Base) -> Read<Option<TestNames>> {
+    let Some(file) = table.get("guards_file") else { return table.optional("guards", Field::test_names) };
+    if table.get("guards").is_some() {
+        return Err(file.wrong("cannot stand beside `guards`").help("keep one of them"));
+    }
+    let text = paths::read_text(&base.file(file)?, GUARDS_MEGABYTES)
+        .map_err(|problem| Mistake { place: file.node.place, problem })?;
+    Ok(Some(text.split(['\n', '\r']).map(str::trim).filter(|name| !name.is_empty()).collect()))
+}
+
 /// The key that says what kind of check this is.
 fn subject(table: Table) -> Read<Field> {
     let mut present = KINDS.iter().filter_map(|kind| table.get(kind));
     let Some(subject) = present.next() else {
-        return Err(Mistake::new(table.serial, format!("a check needs one of {}", KINDS.join(", "))));
+        return Err(Mistake::new(table.place, format!("a check needs one of {}", KINDS.join(", "))));
     };
     if let Some(second) = present.next() {
         return Err(second

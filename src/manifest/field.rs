@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::keys::{self, Key};
-use super::yaml::{Entry, Mistake, Node, Scalar, Value};
-use super::{Command, did_you_mean, units};
+use super::yaml::{Entry, Mistake, Node, Place, Scalar, Value};
+use super::{Command, TestNames, did_you_mean, units};
 
 pub type Read<T> = Result<T, Mistake>;
 
@@ -22,14 +22,14 @@ pub struct Field<'a> {
 impl<'a> Field<'a> {
     /// A mistake whose message goes on from the key's name.
     pub fn wrong(self, what: impl Display) -> Mistake {
-        Mistake::new(self.node.serial, format!("`{}` {what}", self.key))
+        Mistake::new(self.node.place, format!("`{}` {what}", self.key))
     }
 
     pub fn expected(self, what: impl Display) -> Mistake {
         let found = match &self.node.value {
             Value::Scalar(_, text) if text.is_empty() => "empty".into(),
             Value::Scalar(_, text) => format!("`{}`", text.chars().take(60).collect::<String>()),
-            Value::List(_) => "a list".into(),
+            Value::List(_) | Value::Tests(_) => "a list".into(),
             Value::Map(_) => "a map".into(),
         };
         self.wrong(format!("must be {what}, not {found}"))
@@ -87,6 +87,13 @@ impl<'a> Field<'a> {
         Ok(values)
     }
 
+    pub fn test_names(self) -> Read<TestNames> {
+        match &self.node.value {
+            Value::Tests(names) => Ok(names.clone()),
+            _ => Ok(self.each(Field::text)?.iter().map(String::as_str).collect()),
+        }
+    }
+
     /// The entries of a map whose keys are the user's own.
     pub fn entries(self) -> Read<impl Iterator<Item = Field<'a>>> {
         Ok(self.map()?.iter().map(|entry| Field { key: &entry.key, node: &entry.node }))
@@ -98,9 +105,9 @@ impl<'a> Field<'a> {
         let known = |name: &str| keys.iter().any(|key| key.name == name);
         // `x-` keys are a place to define anchors.
         match entries.iter().find(|entry| !known(&entry.key) && !entry.key.starts_with("x-")) {
-            Some(entry) => Err(Mistake::new(entry.key_serial, format!("unknown key `{}`", entry.key))
+            Some(entry) => Err(Mistake::new(entry.key_place, format!("unknown key `{}`", entry.key))
                 .help(keys::advice(&entry.key, keys))),
-            None => Ok(Table { serial: self.node.serial, entries, defaults: &[] }),
+            None => Ok(Table { place: self.node.place, entries, defaults: &[] }),
         }
     }
 
@@ -233,7 +240,7 @@ impl<'a> Field<'a> {
     /// Checks the name of a task, agent or model.
     pub fn name(self, name: &str) -> Read<String> {
         if name.trim().is_empty() || name.chars().count() > 250 || name.contains(char::is_control) {
-            return Err(Mistake::new(self.node.serial, "a name must be one line of 1 to 250 characters"));
+            return Err(Mistake::new(self.node.place, "a name must be one line of 1 to 250 characters"));
         }
         Ok(name.trim().into())
     }
@@ -242,7 +249,7 @@ impl<'a> Field<'a> {
 /// A map with known keys, and the defaults behind it.
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
-    pub serial: usize,
+    pub place: Place,
     entries: &'a [Entry],
     defaults: &'a [Entry],
 }
@@ -280,7 +287,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn required(self, key: &str, help: &str) -> Read<Field<'a>> {
-        self.get(key).ok_or_else(|| Mistake::new(self.serial, format!("`{key}` is missing")).help(help))
+        self.get(key).ok_or_else(|| Mistake::new(self.place, format!("`{key}` is missing")).help(help))
     }
 }
 

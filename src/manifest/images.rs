@@ -94,7 +94,7 @@ fn recipe(field: Field, base: Base, unapplied: &mut Vec<String>) -> Read<ImageSo
 
 fn dev_container(field: Field, file: &Path, unapplied: &mut Vec<String>) -> Read<ImageSource> {
     let wrong = |what: String| field.wrong(format!("names {}, {what}", file.display()));
-    let text = read_text(file, 1).map_err(|problem| Mistake { serial: field.node.serial, problem })?;
+    let text = read_text(file, 1).map_err(|problem| Mistake { place: field.node.place, problem })?;
     let all: Value = json5::from_str(&text).map_err(|error| wrong(format!("which is not JSON: {error}")))?;
     let is_set = |name: &&str| !["null", "{}", "[]", "\"\""].contains(&all[name].to_string().as_str());
     unapplied.extend(UNAPPLIED.split_whitespace().filter(is_set).map(String::from));

@@ -170,6 +170,7 @@ pub const CHECK: &[Key] = &[
     key("review", Text, "Passes when a model, shown the diff, answers yes."),
     key("goals", Texts, "With `run`: the tests that must start to pass."),
     key("guards", Texts, "With `run`: the tests that must still pass."),
+    key("guards_file", Text, "In place of `guards`: a file with one test on each line."),
     key("contains", Texts, "With `file`: text that it must hold."),
     key("min_size", Amount, "With `file`: its least size."),
     key("model", Text, "With `review`: the model to ask."),

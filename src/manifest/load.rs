@@ -50,12 +50,13 @@ pub fn load_with(file: &Path, models: Option<Vec<Model>>, prompt: Option<&str>) 
             .help("name a YAML file; `veridiff init` writes one"));
     }
     let text = paths::read_text(file, MAX_MEGABYTES)?;
-    let mut plan = read(file, &text, models, |table, base, plan| {
+    let kept = prompt.map(|prompt| (prompt, text.clone()));
+    let mut plan = read(file, text, models, |table, base, plan| {
         plan.agents = table.or_default("agents", |field| agents::read_all(field, base, &plan.models))?;
         plan.tasks = Reader::new(table, base, &plan.models)?.list(table, prompt.is_none())?;
         Ok(())
     })?;
-    if let Some(prompt) = prompt {
+    if let Some((prompt, text)) = kept {
         plan.unselected_answers = plan.answers().cloned().collect();
         let own = json!({ "id": id_from(prompt), "prompt": prompt });
         plan.tasks = load_defaults(file, &text, Some(plan.models.clone()), &own)?.tasks;
@@ -66,7 +67,7 @@ pub fn load_with(file: &Path, models: Option<Vec<Model>>, prompt: Option<&str>) 
 /// A plan with no agents and one task: the keys in `own`, over the `defaults` of a manifest's `text`.
 /// `file` is only named in errors, and its folder is where paths start.
 pub fn load_defaults(file: &Path, text: &str, models: Option<Vec<Model>>, own: &Value) -> Result<Plan> {
-    read(file, &text.trim_start_matches('\u{feff}').replace("\r\n", "\n"), models, |table, base, plan| {
+    read(file, text.trim_start_matches('\u{feff}').replace("\r\n", "\n"), models, |table, base, plan| {
         plan.tasks = vec![Reader::new(table, base, &plan.models)?.given(table, own)?];
         Ok(())
     })
@@ -88,7 +89,7 @@ fn id_from(prompt: &str) -> String {
 /// The manifest's settings, and whatever `fill` adds to them.
 fn read(
     file: &Path,
-    text: &str,
+    text: String,
     models: Option<Vec<Model>>,
     fill: impl FnOnce(Table, Base, &mut Plan) -> Read<()>,
 ) -> Result<Plan> {
@@ -98,7 +99,7 @@ fn read(
     let mut plan = yaml::read(file, text, |node| {
         let root = Field { key: "", node };
         if !root.is_map() {
-            return Err(Mistake::new(node.serial, "a manifest is a map with `agents` and `tasks`")
+            return Err(Mistake::new(node.place, "a manifest is a map with `agents` and `tasks`")
                 .help("`veridiff init` writes one"));
         }
         let (table, base) = (root.table(keys::MANIFEST)?, Base(&folder));

@@ -18,6 +18,7 @@ mod suggest;
 mod task_files;
 mod task_list;
 mod tasks;
+mod test_names;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -35,5 +36,6 @@ pub use platform::Platform;
 pub use schema::schema;
 pub use services::Service;
 pub use suggest::did_you_mean;
+pub use test_names::TestNames;
 pub use units::{duration as parse_duration, size as parse_size};
 pub use yaml::to_yaml;

@@ -111,7 +111,7 @@ pub(super) fn note_source(models: &mut [Model], file: &Path) {
 
 /// A file that holds `models:`, or just what would stand under it.
 pub fn load_models(file: &Path) -> Result<Vec<Model>> {
-    yaml::read(file, &paths::read_text(file, 1)?, |node| {
+    yaml::read(file, paths::read_text(file, 1)?, |node| {
         let root = Field { key: "models", node };
         let wrapped = root.entries()?.find(|entry| entry.key == "models");
         let mut models = read_all(wrapped.unwrap_or(root))?;

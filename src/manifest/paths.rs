@@ -129,5 +129,9 @@ pub fn read_text(file: &Path, megabytes: u64) -> Result<String> {
         return Err(Problem::new(format!("{}:{line}: this is not UTF-8 text", file.display()))
             .help("save the file as UTF-8"));
     }
+    // A large file is not copied for nothing.
+    if matches!(text, std::borrow::Cow::Borrowed(text) if text.len() == bytes.len() && !text.contains('\r')) {
+        return Ok(String::from_utf8(bytes)?);
+    }
     Ok(text.replace("\r\n", "\n"))
 }

@@ -388,8 +388,8 @@ pub struct Check {
 pub enum CheckKind {
     Run {
         command: Command,
-        goals: Option<Vec<String>>,
-        guards: Option<Vec<String>>,
+        goals: Option<super::TestNames>,
+        guards: Option<super::TestNames>,
     },
     /// `path` may be a glob. A list in the manifest becomes one check for each path.
     File {

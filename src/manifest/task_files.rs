@@ -64,27 +64,27 @@ pub fn read<T>(file: &Path, task: impl FnOnce(Field) -> Read<T>) -> Read<T> {
 }
 
 fn add_keys(root: &mut Node, name: &str, prompt: &str) -> Read<()> {
-    let serial = root.serial;
+    let place = root.place;
     if (Field { key: "", node: root }).is_null() {
         root.value = Value::Map(Vec::new());
     }
     let Value::Map(entries) = &mut root.value else {
-        return Err(Mistake::new(serial, "the front matter must be a map of `key: value`")
+        return Err(Mistake::new(place, "the front matter must be a map of `key: value`")
             .help("put a space after each colon; the prompt goes below the second `---`"));
     };
     let entry = |key: &str, text: &str| Entry {
         key: key.into(),
-        key_serial: serial,
-        node: yaml::from_json(&text.into(), serial),
+        key_place: place,
+        node: yaml::from_json(&text.into(), place),
     };
     match entries.iter().find(|entry| matches!(&*entry.key, "prompt" | "prompt_file")) {
         Some(_) if prompt.is_empty() => {}
-        Some(Entry { key, key_serial, .. }) => {
-            return Err(Mistake::new(*key_serial, format!("`{key}` cannot stand beside the file's text"))
+        Some(Entry { key, key_place, .. }) => {
+            return Err(Mistake::new(*key_place, format!("`{key}` cannot stand beside the file's text"))
                 .help("the text is the prompt: keep one of them"));
         }
         None if prompt.is_empty() => {
-            return Err(Mistake::new(serial, "the file has no text, so the task has no prompt")
+            return Err(Mistake::new(place, "the file has no text, so the task has no prompt")
                 .help("say what the agent is to do, below any front matter"));
         }
         None => entries.push(entry("prompt", prompt)),

@@ -57,7 +57,7 @@ impl<'a> Reader<'a> {
 
     /// A task that no file holds. Its mistakes are shown at `defaults`, where the remedy is.
     pub fn given(&mut self, manifest: Table, keys: &serde_json::Value) -> Read<Task> {
-        let node = yaml::from_json(keys, self.defaults.unwrap_or(manifest).serial);
+        let node = yaml::from_json(keys, self.defaults.unwrap_or(manifest).place);
         self.task(Field { key: "defaults", node: &node }, None)
     }
 
@@ -67,7 +67,7 @@ impl<'a> Reader<'a> {
         let id = field.name(field.raw()?)?;
         if let Some(first) = self.ids.insert(id.clone(), file.map(|file| file.display().to_string())) {
             let first = first.map(|file| format!(", which {file} has too")).unwrap_or_default();
-            return Err(Mistake::new(field.node.serial, format!("duplicate task id `{id}`{first}"))
+            return Err(Mistake::new(field.node.place, format!("duplicate task id `{id}`{first}"))
                 .help("give every task a name of its own"));
         }
         tasks::read(table, id.clone(), self.base, self.models).map_err(|mistake| mistake.within("task", &id))

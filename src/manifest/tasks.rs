@@ -42,7 +42,7 @@ pub fn read(table: Table, id: String, base: Base, models: &[Model]) -> Read<Task
         setup_inputs: globs("setup_inputs")?,
         hidden: table.optional("hidden", |field| base.path(field))?,
         reference: table.optional("reference", |field| base.path(field))?,
-        checks: checks::read_all(table, &workdir, models)?,
+        checks: checks::read_all(table, base, &workdir, models)?,
         network: table.or_default("network", network)?,
         env: env::read(table, "env")?,
         setup_env: env::read(table, "setup_env")?,
@@ -158,7 +158,7 @@ fn prompt(table: Table, base: Base) -> Read<String> {
         return Err(file.wrong("cannot stand beside `prompt`").help("keep one of them"));
     }
     let text = paths::read_text(&base.file(file)?, PROMPT_MEGABYTES)
-        .map_err(|problem| Mistake { serial: file.node.serial, problem })?;
+        .map_err(|problem| Mistake { place: file.node.place, problem })?;
     if text.trim().is_empty() { Err(file.wrong("names an empty file")) } else { Ok(text) }
 }
 

@@ -212,8 +212,8 @@ impl Baseline {
         let evidence = |check: &Check| match &check.kind {
             CheckKind::Run { goals, guards, .. } => runs.next().map(|(at, run)| {
                 Evidence::Run(Box::new(Runs {
-                    goals: goals.clone(),
-                    guards: guards.clone(),
+                    goals: goals.as_ref().map(|names| names.to_vec()),
+                    guards: guards.as_ref().map(|names| names.to_vec()),
                     baseline: run.clone(),
                     baseline_again: self.cut_off.iter().map(|runs| runs[at].clone()).collect(),
                     reference: self.reference.as_ref().map(|runs| runs[at].clone()),

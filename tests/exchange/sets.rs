@@ -101,6 +101,22 @@ fn each_set_gets_its_own_image_and_commands() {
 }
 
 #[test]
+fn guards_in_a_file_count_as_those_in_the_manifest() {
+    let project = Project::new("embedded");
+    project.write("shop/shop.py", "TOTAL = 1\n");
+    project.write("rows.jsonl", lines(&[row("shop-1", "me/shop")]));
+    let mut manifest =
+        imported(&project, &["rows.jsonl", "--repo", "shop", "--test-command", "python3 -m unittest -v"]);
+    project.write("guards.txt", "\u{feff}test_positive \r\n\r\n");
+    let check = &mut manifest["tasks"][0]["checks"][0];
+    (check["guards"], check["guards_file"]) = (Value::Null, json!("guards.txt"));
+    let run = project.run(manifest);
+    run.assert_verdict("gold", "complete");
+    let plan = &read_json(run.folder.join("run.json"))["plan"];
+    assert_eq!(plan["tasks"][0]["checks"][0]["kind"]["run"]["guards"], json!(["test_positive"]));
+}
+
+#[test]
 fn a_set_that_would_be_misread_is_refused_by_name() {
     let project = Project::new("embedded");
     let cases = [

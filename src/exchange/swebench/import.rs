@@ -132,8 +132,14 @@ fn task(options: &Options, draft: &Draft, row: &Row, instance: &Instance) -> Res
         "run": run,
         "timeout": instance.set.test_timeout(),
         "goals": instance.fail_to_pass,
-        "guards": instance.pass_to_pass,
     }]);
+    // A row of SWE-bench-Live names every test of its project.
+    if draft.is_half_full() {
+        let names = instance.pass_to_pass.join("\n") + "\n";
+        task["checks"][0]["guards_file"] = draft.file(&format!("{folder}/guards.txt"), names)?.into();
+    } else {
+        task["checks"][0]["guards"] = json!(instance.pass_to_pass);
+    }
     Ok(Some(task))
 }
 

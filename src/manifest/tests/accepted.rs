@@ -90,8 +90,8 @@ fn checks_take_a_string_or_a_list() {
         |path: &str| CheckKind::File { path: path.into(), contains: vec!["42".into()], min_size: Some(5000) };
     let run = CheckKind::Run {
         command: Command::Shell("pytest".into()),
-        goals: Some(vec!["one".into()]),
-        guards: Some(Vec::new()),
+        goals: Some(["one"].into_iter().collect()),
+        guards: Some([].into_iter().collect()),
     };
     let changed = CheckKind::Changed { globs: vec!["src/**".into()] };
     let read: Vec<_> = checks.into_iter().map(|check| (check.kind, check.required)).collect();
