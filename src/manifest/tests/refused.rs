@@ -105,6 +105,10 @@ fn what_is_missing_or_doubled_is_refused() {
     assert_refused("name: n\nfail_on:\u{a0}error\ntasks: []\n", 3, "no-break space");
     assert_refused(b"name: n\nx-note: caf\xe9\n", 2, "UTF-8");
     assert_refused("{\"tasks\": [],\n \"tasks\": []}", 2, "duplicate key");
+    let large = format!("x-a: {}\n", "한".repeat(400_000));
+    assert_refused(format!("{large}tasks:\n\t- id: a\n"), 3, "tab");
+    assert_refused(format!("{large}tasks: \u{1}\n"), 2, "control characters");
+    assert_refused(format!("{large}task: []\n"), 2, "unknown key");
     assert!(load("# nothing\n").unwrap_err().message.contains("empty"));
 }
 

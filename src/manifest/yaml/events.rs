@@ -1,9 +1,9 @@
 //! libyaml's events, one at a time. serde_yaml, which has the same parser, holds them all at once.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
-use unsafe_libyaml as sys;
+use super::source::Source;
 
 pub enum Kind {
     /// Its text, and whether it stands without quotes.
@@ -31,8 +31,8 @@ pub struct Position {
     pub column: usize,
 }
 
-impl From<sys::yaml_mark_t> for Position {
-    fn from(mark: sys::yaml_mark_t) -> Self {
+impl From<unsafe_libyaml::yaml_mark_t> for Position {
+    fn from(mark: unsafe_libyaml::yaml_mark_t) -> Self {
         Self { line: mark.line as usize + 1, column: mark.column as usize + 1 }
     }
 }
@@ -42,22 +42,30 @@ pub struct Invalid {
     pub cause: String,
 }
 
+/// A source, and how much of it has been read.
+struct Input<'a>(Source<'a>, usize);
+
 pub struct Events<'a> {
-    /// It points to itself and into `text`, and so must not move.
-    parser: *mut sys::yaml_parser_t,
-    text: &'a str,
+    /// It points into itself and to `input`, so both stay where they were made.
+    parser: *mut unsafe_libyaml::yaml_parser_t,
+    input: *mut Input<'a>,
 }
 
 impl<'a> Events<'a> {
-    pub fn of(text: &'a str) -> Self {
-        let parser: *mut sys::yaml_parser_t = Box::into_raw(Box::<sys::yaml_parser_t>::new_uninit()).cast();
-        // SAFETY: the first call fills the parser in, and `text` outlives it.
+    pub fn of(source: Source<'a>) -> Self {
+        let parser: *mut unsafe_libyaml::yaml_parser_t =
+            Box::into_raw(Box::<unsafe_libyaml::yaml_parser_t>::new_uninit()).cast();
+        let input = Box::into_raw(Box::new(Input(source, 0)));
+        // SAFETY: the first call fills the parser in, and `input` lives as long as it.
         unsafe {
-            assert!(sys::yaml_parser_initialize(parser).ok, "libyaml aborts when it is out of memory");
-            sys::yaml_parser_set_encoding(parser, sys::YAML_UTF8_ENCODING);
-            sys::yaml_parser_set_input_string(parser, text.as_ptr(), text.len() as u64);
+            assert!(
+                unsafe_libyaml::yaml_parser_initialize(parser).ok,
+                "libyaml aborts when it is out of memory"
+            );
+            unsafe_libyaml::yaml_parser_set_encoding(parser, unsafe_libyaml::YAML_UTF8_ENCODING);
+            unsafe_libyaml::yaml_parser_set_input(parser, feed, input.cast());
         }
-        Self { parser, text }
+        Self { parser, input }
     }
 
     pub fn next(&mut self) -> Result<Event, Invalid> {
@@ -65,11 +73,11 @@ impl<'a> Events<'a> {
             let mut raw = MaybeUninit::uninit();
             // SAFETY: a call that succeeds has filled the event in. It is copied, and then freed once.
             let event = unsafe {
-                if !sys::yaml_parser_parse(self.parser, raw.as_mut_ptr()).ok {
+                if !unsafe_libyaml::yaml_parser_parse(self.parser, raw.as_mut_ptr()).ok {
                     return Err(self.invalid());
                 }
                 let event = copy(raw.assume_init_ref());
-                sys::yaml_event_delete(raw.as_mut_ptr());
+                unsafe_libyaml::yaml_event_delete(raw.as_mut_ptr());
                 event
             };
             if let Some(event) = event {
@@ -86,8 +94,10 @@ impl<'a> Events<'a> {
         };
         let (mut at, begun) = (Position::from(parser.problem_mark), Position::from(parser.context_mark));
         // A character that YAML forbids is known by its offset alone.
-        if parser.error == sys::YAML_READER_ERROR {
-            let before = &self.text[..self.text.floor_char_boundary(parser.problem_offset as usize)];
+        if parser.error == unsafe_libyaml::YAML_READER_ERROR {
+            // SAFETY: only the parser writes to it, and the parser is not running.
+            let text = unsafe { &*self.input }.0.whole();
+            let before = &text[..text.floor_char_boundary(parser.problem_offset as usize)];
             let column = before.chars().rev().take_while(|character| *character != '\n').count() + 1;
             at = Position { line: before.matches('\n').count() + 1, column };
         }
@@ -104,38 +114,59 @@ impl<'a> Events<'a> {
 
 impl Drop for Events<'_> {
     fn drop(&mut self) {
-        // SAFETY: `of` made both the parser and its box.
+        // SAFETY: `of` made the parser and both boxes.
         unsafe {
-            sys::yaml_parser_delete(self.parser);
-            drop(Box::from_raw(self.parser.cast::<MaybeUninit<sys::yaml_parser_t>>()));
+            unsafe_libyaml::yaml_parser_delete(self.parser);
+            drop(Box::from_raw(self.input));
+            drop(Box::from_raw(self.parser.cast::<MaybeUninit<unsafe_libyaml::yaml_parser_t>>()));
         }
     }
 }
 
 /// # Safety
+/// `input` is an [`Input`], and `buffer` has `room` bytes.
+unsafe fn feed(input: *mut c_void, buffer: *mut u8, room: u64, filled: *mut u64) -> i32 {
+    // SAFETY: as the parser promises. The buffer is zeroed before it is lent.
+    unsafe {
+        let Input(source, offset) = &mut *input.cast::<Input>();
+        buffer.write_bytes(0, room as usize);
+        let Ok(count) = source.read_at(std::slice::from_raw_parts_mut(buffer, room as usize), *offset) else {
+            return 0;
+        };
+        *offset += count;
+        filled.write(count as u64);
+        1
+    }
+}
+
+/// # Safety
 /// `event` is as the parser gave it.
-unsafe fn copy(event: &sys::yaml_event_t) -> Option<Event> {
+unsafe fn copy(event: &unsafe_libyaml::yaml_event_t) -> Option<Event> {
     let (data, none) = (&event.data, std::ptr::null_mut());
     // SAFETY: the event's type says which part of the union holds, and its pointers live as long as it.
     unsafe {
         let (kind, anchor, tag) = match event.type_ {
-            sys::YAML_SCALAR_EVENT => {
+            unsafe_libyaml::YAML_SCALAR_EVENT => {
                 let text = std::slice::from_raw_parts(data.scalar.value, data.scalar.length as usize);
-                let is_plain = data.scalar.style == sys::YAML_PLAIN_SCALAR_STYLE;
+                let is_plain = data.scalar.style == unsafe_libyaml::YAML_PLAIN_SCALAR_STYLE;
                 (
                     Kind::Scalar(String::from_utf8_lossy(text).into(), is_plain),
                     data.scalar.anchor,
                     data.scalar.tag,
                 )
             }
-            sys::YAML_ALIAS_EVENT => (Kind::Alias(string(data.alias.anchor.cast())?), none, none),
-            sys::YAML_SEQUENCE_START_EVENT => {
+            unsafe_libyaml::YAML_ALIAS_EVENT => (Kind::Alias(string(data.alias.anchor.cast())?), none, none),
+            unsafe_libyaml::YAML_SEQUENCE_START_EVENT => {
                 (Kind::List, data.sequence_start.anchor, data.sequence_start.tag)
             }
-            sys::YAML_MAPPING_START_EVENT => (Kind::Map, data.mapping_start.anchor, data.mapping_start.tag),
-            sys::YAML_SEQUENCE_END_EVENT | sys::YAML_MAPPING_END_EVENT => (Kind::End, none, none),
-            sys::YAML_DOCUMENT_START_EVENT => (Kind::Document, none, none),
-            sys::YAML_STREAM_START_EVENT | sys::YAML_DOCUMENT_END_EVENT => return None,
+            unsafe_libyaml::YAML_MAPPING_START_EVENT => {
+                (Kind::Map, data.mapping_start.anchor, data.mapping_start.tag)
+            }
+            unsafe_libyaml::YAML_SEQUENCE_END_EVENT | unsafe_libyaml::YAML_MAPPING_END_EVENT => {
+                (Kind::End, none, none)
+            }
+            unsafe_libyaml::YAML_DOCUMENT_START_EVENT => (Kind::Document, none, none),
+            unsafe_libyaml::YAML_STREAM_START_EVENT | unsafe_libyaml::YAML_DOCUMENT_END_EVENT => return None,
             _ => (Kind::EndOfText, none, none),
         };
         Some(Event {

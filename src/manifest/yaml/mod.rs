@@ -2,6 +2,7 @@
 //! and every node its place.
 
 mod events;
+mod source;
 mod tree;
 
 use std::borrow::Cow;
@@ -115,8 +116,7 @@ fn read_from<T>(
     text: impl AsRef<str>,
     read: impl FnOnce(&mut Node) -> Result<T, Mistake>,
 ) -> Result<T, Mistake> {
-    let root = tree::parse(&json_as_yaml(text.as_ref()), is_included);
-    drop(text);
+    let root = tree::parse(file, text, is_included);
     root.and_then(|mut root| merge(&mut root).and_then(|()| read(&mut root))).map_err(|mistake| {
         let at = match mistake.place {
             Place::NAMED => return mistake,

@@ -1,8 +1,10 @@
 //! Builds the tree from the parser's events.
 
 use std::collections::HashMap;
+use std::path::Path;
 
 use super::events::{Event, Events, Invalid, Kind};
+use super::source::{self, Source};
 use super::{Entry, Mistake, Node, Place, Scalar, Value};
 use crate::manifest::TestNames;
 
@@ -11,13 +13,25 @@ const DEEPEST: usize = 128;
 const TEST_LISTS: [&str; 2] = ["goals", "guards"];
 const PLAIN_TYPES: [&str; 4] = ["null", "bool", "int", "float"];
 
-pub fn parse(text: &str, is_included: bool) -> Result<Node, Mistake> {
-    let room = ((16 << 20) + 200 * text.len()).min(256 << 20);
-    let mut builder = Builder { events: Events::of(text), text, is_included, room, anchors: HashMap::new() };
+/// `text` is the content of `file`.
+pub fn parse(file: &Path, text: impl AsRef<str>, is_included: bool) -> Result<Node, Mistake> {
+    let yaml = super::json_as_yaml(text.as_ref());
     // The parser takes quadratic time over a run of brackets, before their depth is noticed.
-    if text.contains(&"[".repeat(200)) || text.contains(&"{".repeat(200)) {
+    if yaml.contains(&"[".repeat(200)) || yaml.contains(&"{".repeat(200)) {
         return Err(Mistake::new(Place::NOWHERE, "brackets are nested too deeply"));
     }
+    let room = ((16 << 20) + 200 * yaml.len()).min(256 << 20);
+    let Some(saved) = source::saved(file, &yaml) else {
+        return build(Source::Text(&yaml), room, is_included);
+    };
+    drop(yaml);
+    drop(text);
+    build(Source::File(&saved), room, is_included)
+}
+
+fn build(source: Source, room: usize, is_included: bool) -> Result<Node, Mistake> {
+    let mut builder =
+        Builder { events: Events::of(source), source, is_included, room, anchors: HashMap::new() };
     if matches!(builder.next()?.kind, Kind::EndOfText) {
         return Err(
             Mistake::new(Place::NOWHERE, "the file is empty").help("`veridiff init` writes a manifest")
@@ -35,7 +49,7 @@ pub fn parse(text: &str, is_included: bool) -> Result<Node, Mistake> {
 
 struct Builder<'a> {
     events: Events<'a>,
-    text: &'a str,
+    source: Source<'a>,
     is_included: bool,
     /// The bytes that the tree may still take, which is what stops an alias bomb.
     room: usize,
@@ -141,7 +155,8 @@ impl Builder<'_> {
     }
 
     fn syntax(&self, Invalid { at, cause }: Invalid) -> Mistake {
-        let (text, line) = (self.text, self.text.lines().nth(at.line - 1).unwrap_or_default());
+        let text = self.source.whole();
+        let line = text.lines().nth(at.line - 1).unwrap_or_default();
         let indent = &line[..line.len() - line.trim_start().len()];
         let help = if indent.chars().any(|blank| blank != ' ') {
             "indent with plain spaces: this line starts with a tab or another kind of space"
