@@ -282,14 +282,15 @@ impl Target<'_> {
     }
 }
 
+/// How an overlay marks a deleted file.
 #[cfg(target_os = "linux")]
-fn make_whiteout(path: &Path) -> io::Result<()> {
+pub fn make_whiteout(path: &Path) -> io::Result<()> {
     use rustix::fs::{FileType, Mode, mknodat};
     Ok(mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn make_whiteout(_: &Path) -> io::Result<()> {
+pub fn make_whiteout(_: &Path) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 

@@ -35,6 +35,7 @@ pub use self::stored::Stored;
 pub use self::tarball::read_tarball;
 use crate::cache::{Cache, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
+use crate::guest::layer::make_whiteout;
 use crate::manifest::ImageSource;
 
 const ROOT: &str = "rootfs";
@@ -76,7 +77,7 @@ async fn stacked(cache: &Cache, image: &Stored) -> Result<Vec<PathBuf>> {
     };
     let (layers, shared) = (image.layers(), cache.clone());
     // A cache that lies on a container's own overlay can hold no mark of a deleted file.
-    let can_stack = move || Ok(stack::make_whiteout(&shared.scratch()?.path().join("mark")).is_ok());
+    let can_stack = move || Ok(make_whiteout(&shared.scratch()?.path().join("mark")).is_ok());
     if !(1..=MOST_STACKED).contains(&layers.len()) || !blocking(can_stack).await? {
         return Ok(vec![cache.entry("rootfs", image.hex(), lay(layers, Vec::new())).await?.join(ROOT)]);
     }

@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode};
+use crate::guest::layer::make_whiteout;
 
 pub struct Stack<'a> {
     top: &'a Path,
@@ -16,11 +16,6 @@ pub struct Stack<'a> {
     lowers: &'a [PathBuf],
     /// The last folder that was looked up in them. A tar lists a folder's files together.
     recent: Option<(PathBuf, Vec<PathBuf>)>,
-}
-
-/// How an overlay marks a deleted file.
-pub fn make_whiteout(path: &Path) -> io::Result<()> {
-    Ok(rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0)?)
 }
 
 fn is_whiteout(found: &Metadata) -> bool {
