@@ -117,7 +117,8 @@ pub fn unconditional(command: &Command) -> String {
     text
 }
 
-fn source(command: &Command) -> String {
+/// As shell text.
+pub fn source(command: &Command) -> String {
     match command {
         Command::Shell(script) => script.clone(),
         Command::Arguments(words) => shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),

@@ -44,6 +44,8 @@ pub struct Unchecked {
     pub projects: Vec<String>,
     /// The changed files that lie in no project that was tested.
     pub paths: Vec<String>,
+    /// The steps behind a red one that do not work when they run apart.
+    pub steps: Vec<String>,
 }
 
 impl Unchecked {

@@ -33,7 +33,7 @@ pub use names::Index;
 pub use reason::retry_hint;
 pub use result::*;
 pub use source::passed_before;
-pub use taskless::was_as_red;
+pub use taskless::{passes_nothing, was_as_red};
 pub use three_trees::has_goal;
 pub use verdict::{Judgement, judge};
 pub use wording::some;

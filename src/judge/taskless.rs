@@ -6,10 +6,10 @@ use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
 use super::{Role, blocked};
-use crate::facts::{CommandRun, Kind, Outcome, Runs, Unchecked};
+use crate::facts::{CommandRun, Kind, Outcome, Runs, Unchecked, Verification};
 
 /// Takes their role from the items of one check that were red and still are.
-pub fn mark(runs: &Runs, items: &mut [Item]) {
+pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
     for item in items.iter_mut().filter(|item| item.is_unmet() && item.before != Some(true)) {
         let still_fails = item.role == Role::Goal && item.whole == Some(Outcome::Failed);
         let stays_red = match item.test {
@@ -19,7 +19,18 @@ pub fn mark(runs: &Runs, items: &mut [Item]) {
         };
         let says_nothing = item.standing == Standing::Blocked
             || (item.role == Role::Goal && item.standing == Standing::Unsteady);
-        if stays_red || says_nothing {
+        // A red suite kept it from starting, and a check that did reach it on the baseline judges it.
+        let is_anothers = |test: &str| {
+            let listed = |run: &CommandRun| run.report.as_ref().and_then(|it| it.tests.get(test).copied());
+            let mut parts = verification
+                .runs()
+                .filter(|(check, _)| check.name != item.check.name && check.name.contains(&item.check.name));
+            runs.baseline.is_red()
+                && item.before.is_none()
+                && parts
+                    .any(|(_, part)| listed(&part.baseline).is_some() && listed(part.whole()) == item.whole)
+        };
+        if stays_red || says_nothing || item.test.is_some_and(is_anothers) {
             item.role = Role::Neither;
         } else if item.standing == Standing::Vacuous {
             // A project's first tests need no new code.
@@ -53,14 +64,23 @@ pub fn was_as_red(earlier: &CommandRun, runs: &Runs) -> bool {
         && red.all(|test| fails_in(earlier, test) || !fails_in(runs.whole(), test))
 }
 
-pub fn not_checked(Unchecked { commits_since, projects, paths }: &Unchecked) -> Option<String> {
+pub fn not_checked(Unchecked { commits_since, projects, paths, steps }: &Unchecked) -> Option<String> {
     let commits = commits_since.as_ref().map(|fork| {
         format!("this branch's commits, as only what is uncommitted was judged (--base {fork:.10} adds them)")
     });
     let projects = (!projects.is_empty())
         .then(|| format!("the tests of {} (`veridiff check FOLDER` runs them)", some(projects)));
     let paths = (!paths.is_empty()).then(|| format!("{}, outside the folders that were tested", some(paths)));
-    [commits, projects, paths].into_iter().flatten().reduce(|first, second| format!("{first}; {second}"))
+    let steps = (!steps.is_empty()).then(|| {
+        format!(
+            "the exit status of {}, as it passes no test by itself",
+            some(steps.iter().map(|it| format!("`{it}`")))
+        )
+    });
+    [commits, projects, paths, steps]
+        .into_iter()
+        .flatten()
+        .reduce(|first, second| format!("{first}; {second}"))
 }
 
 /// Why the checks say too little of the work for any verdict.
@@ -91,6 +111,11 @@ fn is_dead(items: &[Item], runs: &Runs) -> bool {
     let passed = passed(&runs.baseline).max(passed(runs.whole()));
     let blocked = items.iter().filter(|item| item.test.is_some() && item.standing == Standing::Blocked);
     runs.baseline.is_red() && runs.whole().is_red() && (passed == 0 || blocked.count() > passed)
+}
+
+/// It is red on both trees, and no test passes on either.
+pub fn passes_nothing(runs: &Runs) -> bool {
+    [&*runs.baseline, runs.whole()].iter().all(|run| run.is_red() && passed(run) == 0)
 }
 
 fn passed(run: &CommandRun) -> usize {

@@ -231,7 +231,7 @@ impl<'a> Table<'a> {
         }
         blocked::mark(self.runs, &mut items);
         if verification.taskless {
-            taskless::mark(self.runs, &mut items);
+            taskless::mark(verification, self.runs, &mut items);
         }
         let is_dependency = |it: &Obstacle| {
             matches!(it, Obstacle::MissingLibrary(_) | Obstacle::UnfetchedPackages | Obstacle::NoNetwork)

@@ -13,7 +13,9 @@ pub fn clip(text: &str, limit: usize) -> String {
 
 /// "a", "a and b", "a, b, c and 4 more".
 pub fn some<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
-    let mut names = names.into_iter();
+    // Several checks may run one test.
+    let mut seen = std::collections::HashSet::new();
+    let mut names = names.into_iter().filter(|name| seen.insert(name.as_ref().to_owned()));
     let mut shown: Vec<String> = names.by_ref().take(3).map(|name| clip(name.as_ref(), 120)).collect();
     match names.count() {
         0 => {}

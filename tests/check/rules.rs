@@ -115,6 +115,69 @@ fn a_red_suite_does_not_hide_the_steps_behind_it() {
     }
 }
 
+/// Its `test_fare` is red, and its `test_tip` green.
+fn two_suites(file: &str, text: &str) -> Repo {
+    let (text, tips) = (text.replace("RUN", "/usr/bin/python3 -m unittest"), TIP_TESTS);
+    Repo::with(&[
+        ("fare.py", FARE),
+        ("test_fare.py", FARE_TESTS),
+        ("tip.py", "TIP = 1\n"),
+        ("test_tip.py", tips),
+        (file, &text),
+    ])
+}
+
+const TIP_TESTS: &str = "import unittest, tip\n\n\nclass Tips(unittest.TestCase):
+    def test_tip(self):\n        self.assertEqual(tip.TIP, 1)\n";
+const TWO_LINES: &str = "test:\n\tRUN test_fare\n\tRUN test_tip\n";
+
+#[test]
+fn everyday_scripts_go_on_past_a_red_suite() {
+    let scripts = [
+        ("ci.sh", "set -e\nsuite() { RUN \"$1\"; }\nsuite test_fare\nsuite test_tip\n", "sh ci.sh"),
+        ("ci.sh", "for it in fare tip; do RUN test_$it || exit 1; done\n", "sh ci.sh"),
+        ("ci.sh", "set -e\nmkdir out\nRUN test_fare\nRUN test_tip\n", "sh ci.sh"),
+        (
+            "Makefile",
+            "TIP := $(shell echo tip)\ntest:\n\t-rm old\n\tRUN test_fare\n\tRUN test_$(TIP)\n",
+            "make test",
+        ),
+        (
+            "notes.md",
+            "",
+            "sh -c '/usr/bin/python3 -m unittest test_fare && /usr/bin/python3 -m unittest test_tip'",
+        ),
+    ];
+    for (file, text, command) in scripts {
+        let (repo, flags) = (two_suites(file, text), ["--setup", "", "--run", command]);
+        repo.write("tip.py", "TIP = 1\nMOST = 9\n").check(&flags).assert(0, &["still-failing"]);
+        repo.write("tip.py", "TIP = 2\n").check(&flags).assert(1, &["test_tip"]);
+    }
+}
+
+#[test]
+fn the_steps_behind_a_red_suite_are_those_of_each_tree() {
+    let (repo, flags) = (two_suites("Makefile", TWO_LINES), ["--setup", "", "--run", "make test"]);
+    let makefile = fs::read_to_string(repo.path("Makefile")).unwrap();
+    repo.write("Makefile", &makefile.replace("unittest test_tip", "unittest test_tip test_more"));
+    repo.write("test_more.py", &TIP_TESTS.replace("TIP, 1", "TIP, 2"))
+        .check(&flags)
+        .assert(1, &["test_more"]);
+    repo.reset().write("Makefile", &makefile.replace("test_tip", "test_tips"));
+    repo.git(&["mv", "test_tip.py", "test_tips.py"]);
+    repo.check(&flags).assert(0, &["still-failing"]);
+}
+
+#[test]
+fn fixing_a_red_suite_is_not_blamed_for_the_red_one_behind_it() {
+    let (repo, flags) = (two_suites("Makefile", TWO_LINES), ["--setup", "", "--run", "make test"]);
+    let red = "\n    def test_none(self):\n        self.assertEqual(tip.TIP, 0)\n";
+    repo.commit(&[("test_tip.py", &format!("{TIP_TESTS}{red}"))]);
+    repo.write("fare.py", &FARE.replace("3 + km", "3 + 2 * km"));
+    repo.check(&flags).assert(0, &["fixes", "still-failing", "test_none"]);
+    repo.write("tip.py", "TIP = 2\n").check(&flags).assert(1, &["test_tip"]);
+}
+
 #[test]
 fn a_new_test_that_mends_an_old_one_does_not_hide_what_broke() {
     let repo = Repo::with(&[("fare.py", FARE), ("test_fare.py", FARE_TESTS)]);

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Args, Ready, summary};
 use crate::batch;
 use crate::cache::{Cache, key, remove_tree};
 use crate::cli::progress::Progress;
 use crate::cli::{Exit, logging, session};
 use crate::error::{Problem, Result, blocking_here};
-use crate::facts::Runs;
+use crate::facts::{Runs, Unchecked};
 use crate::judge;
 use crate::manifest::{self, Plan};
 use crate::sandbox;
@@ -40,6 +42,15 @@ impl Judged {
         let red = runs.filter(|(_, runs)| runs.baseline.is_red() && runs.whole().is_red());
         red.map(|(check, runs)| (check.name.as_str(), runs)).collect()
     }
+}
+
+/// What calls on one base have learnt of its checks, by name.
+#[derive(Default, Serialize, Deserialize)]
+struct Apart {
+    /// Those that are red on the base.
+    red: BTreeSet<String>,
+    /// The parts of them that pass no test when they run apart.
+    dead: BTreeSet<String>,
 }
 
 pub struct Judging<'a> {
@@ -75,7 +86,7 @@ impl Judging<'_> {
     /// Whether all that is excused was red at the base of `branch` too.
     async fn were_as_red(&self, branch: &Ready, judged: &Judged) -> Result<Option<bool>> {
         let red = judged.excused().into_iter().map(|(name, _)| name.into()).collect();
-        let plan = blocking_here(|| taken_apart(branch, &red));
+        let plan = blocking_here(|| taken_apart(branch, &Apart { red, ..Apart::default() }));
         let (resources, logs) = (self.open(plan).await?, self.cache.scratch()?);
         let task = &resources.plan.tasks[0];
         let prepared = tokio::select! {
@@ -90,29 +101,36 @@ impl Judging<'_> {
         Ok(prepared.map(|it| it.is_ok_and(|it| judged.excused().iter().all(|red| was_as_red(&it, red)))))
     }
 
-    /// A check that stays red is taken apart, if it has steps that may never have started.
+    /// A check that is red on the base is taken apart, if it has steps that may never have started.
     async fn with_later_steps(&self, ready: &Ready) -> Result<Option<Judged>> {
-        let mut red = blocking_here(|| self.red_checks(ready));
-        let first = blocking_here(|| taken_apart(ready, &red));
-        let checks = first.tasks[0].checks.len();
-        let Some(judged) = self.once(ready, first).await? else { return Ok(None) };
-        red.extend(judged.excused().into_iter().map(|(name, _)| name.into()));
-        let second = blocking_here(|| taken_apart(ready, &red));
-        if second.tasks[0].checks.len() == checks {
-            return Ok(Some(judged));
+        let note = self.note(ready);
+        let mut apart: Apart = blocking_here(|| serde_json::from_slice(&fs::read(&note).unwrap_or_default()))
+            .unwrap_or_default();
+        let is_own = |name: &str| ready.settings.plan.tasks[0].checks.iter().any(|check| check.name == name);
+        let names = |plan: &Plan| plan.tasks[0].checks.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
+        let mut plan = blocking_here(|| taken_apart(ready, &apart));
+        // `apart` only grows, so this ends.
+        loop {
+            let tried = names(&plan);
+            let Some(judged) = self.once(ready, plan, &apart.dead).await? else { return Ok(None) };
+            for (check, runs) in judged.conclusion.facts.verification.runs() {
+                if is_own(&check.name) {
+                    apart.red.extend(runs.baseline.is_red().then(|| check.name.clone()));
+                } else if judged.exit == Exit::Errors && judge::passes_nothing(runs) {
+                    // Taking it apart may be the cause, and must not cost the verdict.
+                    apart.dead.insert(check.name.clone());
+                }
+            }
+            plan = blocking_here(|| taken_apart(ready, &apart));
+            if names(&plan) == tried {
+                return Ok(Some(judged));
+            }
+            blocking_here(|| {
+                fs::create_dir_all(note.with_file_name(""))?;
+                fs::write(&note, serde_json::to_vec(&apart)?)?;
+                self.withdraw(&judged)
+            })?;
         }
-        blocking_here(|| {
-            let note = self.note(ready);
-            fs::create_dir_all(note.with_file_name(""))?;
-            fs::write(note, serde_json::to_vec(&red)?)?;
-            self.withdraw(&judged)
-        })?;
-        self.once(ready, second).await
-    }
-
-    /// Those that an earlier call on this base had to take apart.
-    fn red_checks(&self, ready: &Ready) -> BTreeSet<String> {
-        serde_json::from_slice(&fs::read(self.note(ready)).unwrap_or_default()).unwrap_or_default()
     }
 
     fn note(&self, ready: &Ready) -> PathBuf {
@@ -136,7 +154,7 @@ impl Judging<'_> {
         Resources::new(plan, engine, self.cache.clone(), events, None)
     }
 
-    async fn once(&self, ready: &Ready, plan: Plan) -> Result<Option<Judged>> {
+    async fn once(&self, ready: &Ready, plan: Plan, dead: &BTreeSet<String>) -> Result<Option<Judged>> {
         let resources = self.open(plan).await?;
         let plan = Arc::clone(&resources.plan);
         let record = Record::new(plan.clone(), resources.engine.kind().as_str().into(), Options::default());
@@ -144,7 +162,8 @@ impl Judging<'_> {
         let writer = blocking_here(|| Writer::create(&out, record))?;
         logging::keep_in(&writer.run.path)?;
         let trial = batch::trials_of(&plan, 0).next().ok_or_else(|| Problem::new("there is no trial"))?;
-        let unchecked = ready.settings.unchecked.clone();
+        let unchecked =
+            Unchecked { steps: dead.iter().cloned().collect(), ..ready.settings.unchecked.clone() };
         let judging = existing::judge(&resources, &writer, &trial, &ready.patch, &ready.tree, unchecked);
         let judging = resources.events.reporting(&trial.id, judging);
         let sweeping = tokio::time::timeout(sandbox::patience(), resources.engine.sweep());
@@ -163,14 +182,17 @@ impl Judging<'_> {
     }
 }
 
-/// The plan, with the later steps of each of the `red` checks right behind it.
-fn taken_apart(ready: &Ready, red: &BTreeSet<String>) -> Plan {
+/// The plan, with the later steps of each red check right behind it.
+fn taken_apart(ready: &Ready, Apart { red, dead }: &Apart) -> Plan {
     let mut plan = ready.settings.plan.clone();
     let task = &ready.settings.plan.tasks[0];
     let checks = task.checks.iter().flat_map(|check| {
-        let later =
-            if red.contains(&check.name) { later_steps(task, check, &ready.tree) } else { Vec::new() };
-        std::iter::once(check.clone()).chain(later)
+        let later = if red.contains(&check.name) {
+            later_steps(task, check, &ready.tree, &ready.patch)
+        } else {
+            Vec::new()
+        };
+        std::iter::once(check.clone()).chain(later.into_iter().filter(|step| !dead.contains(&step.name)))
     });
     plan.tasks[0].checks = checks.collect();
     plan

@@ -93,6 +93,7 @@ impl Written {
             commits_since: work.left_out.as_ref().map(|fork| fork.commit.clone()),
             projects: untested.iter().map(Recipe::title).collect(),
             paths: changed.iter().filter(is_outside).cloned().collect(),
+            steps: Vec::new(),
         };
         recipes.iter_mut().chain(&mut patched).for_each(|recipe| recipe.folder = way(&start, &recipe.folder));
         let folder = if start.is_empty() { folder } else { "" };
