@@ -2,6 +2,8 @@
 //!
 //! A test goes by its own title. What tests print is indented like a suite's, and would get into names.
 
+use std::collections::HashMap;
+
 use crate::facts::{Naming, Outcome, TestReport};
 use crate::stack::report::merge;
 
@@ -29,7 +31,7 @@ pub fn is_hook(title: &str) -> bool {
     hooks.iter().any(|hook| title.contains(hook)) || title.contains("Uncaught error outside test suite")
 }
 
-fn run(listing: &[&str], summary: &[&str]) -> TestReport {
+fn run<'a>(listing: &[&'a str], summary: &[&'a str]) -> TestReport {
     let count = |word: &str| {
         let counts = summary.iter().take(3).filter_map(|line| line.trim_start().strip_suffix(word));
         counts.filter_map(|count| count.parse::<u32>().ok()).map(u64::from).sum::<u64>()
@@ -43,8 +45,14 @@ fn run(listing: &[&str], summary: &[&str]) -> TestReport {
         Some(titles).filter(|titles| titles.len() as u64 == expected).unwrap_or_default()
     };
     let (passes, skips) = (marked(&["✔ ", "✓ ", "√ "], passed), marked(&["- "], skipped));
+    // Before version 4, the summary puts a failure's suites on the line of its title.
+    let listed: HashMap<_, _> = listing.iter().filter_map(|line| numbered(line.trim_start())).collect();
+    let own_title = |(title, number): (&'a str, u64)| {
+        let is_end = |own: &&str| title.strip_suffix(own).is_some_and(|suites| suites.ends_with(' '));
+        listed.get(&number).copied().filter(is_end).unwrap_or(title)
+    };
     let (hooks, failures): (Vec<_>, Vec<_>) =
-        failures(summary, failed).into_iter().partition(|title| is_hook(title));
+        failures(summary, failed).into_iter().zip(1..).map(own_title).partition(|title| is_hook(title));
 
     let tests = (passes.iter().map(|title| (super::without_time(title), Outcome::Passed)))
         .chain(skips.iter().map(|title| (*title, Outcome::Skipped)))
@@ -84,4 +92,14 @@ fn numbered(text: &str) -> Option<(u64, &str)> {
 fn passing(line: &str) -> Option<u64> {
     let (count, time) = line.strip_prefix("  ")?.split_once(" passing (")?;
     count.parse::<u32>().ok().filter(|_| time.ends_with(')')).map(u64::from)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_old_summary_names_a_failure_as_the_listing_does() {
+        let lines = ["  fare", "    1) is long", "  0 passing (1ms)", "  1 failing", "  1) fare is long:"];
+        let report = super::parse(&lines).unwrap();
+        assert_eq!(report.named(super::Outcome::Failed).collect::<Vec<_>>(), ["is long"]);
+    }
 }
