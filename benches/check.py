@@ -20,7 +20,7 @@ TEST = """
 # A short suite, on which the overhead shows, and one of a few seconds.
 SIZES = (10, 3_000_000)
 # What differs from the base, and the files that are edited before each call.
-CHANGES = (
+CHANGES: tuple[tuple[str, list[str]], ...] = (
     ("source", ["shop.py"]),
     ("source and tests", []),
     ("the same, source edited", ["shop.py"]),
