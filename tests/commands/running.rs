@@ -154,7 +154,7 @@ fn clean_bounds_the_cache_and_spares_what_is_not_ours() {
     project.run(two_agents());
     let foreign = ["cache/notes.txt", "cache/tmp/theirs/file"].map(|path| project.write(path, "mine"));
     let bytes = || -> u64 {
-        let entries = walkdir::WalkDir::new(project.path("cache/entries")).into_iter().flatten();
+        let entries = walkdir::WalkDir::new(project.path("cache/entries")).min_depth(2).into_iter().flatten();
         entries.filter(|entry| entry.file_type().is_file()).map(|file| file.metadata().unwrap().len()).sum()
     };
     let full = bytes();
