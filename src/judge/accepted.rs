@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Role;
 use super::reading::Reading;
 use super::three_trees::{Item, Standing};
-use crate::facts::{OldTest, Outcome, Runs, Verification};
+use crate::facts::{ChangedFile, OldTest, Outcome, Runs, Verification};
 
 /// Marks the items of one check whose tests only moved, or changed along with the code.
 pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
@@ -49,6 +49,34 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
             item.standing = Standing::Accepted;
         }
     }
+
+    // A test that was red may have been wrong too. Rewriting it is never accepted, but accuses nobody
+    // where the patch is seen to update its tests along with its code.
+    let is_updated = |item: &Item| {
+        let old = item.test.map(|test| sources.of(test)).unwrap_or_default();
+        item.whole == Some(Outcome::Passed)
+            && item.code == Some(Outcome::Failed)
+            && old.iter().any(|it| it.edited)
+            && !old.iter().any(|it| it.weakened)
+    };
+    let follows_the_code = |item: &Item| {
+        is_updated(item) && item.test.is_some_and(|test| alone.outcome(test) == Some(Outcome::Failed))
+    };
+    if items.iter().any(follows_the_code) {
+        for item in items.iter_mut().filter(|item| may_be_mended(verification, item) && is_updated(item)) {
+            item.standing = Standing::Changed;
+        }
+    }
+}
+
+/// A goal that passes only as rewritten, and that the task did not pick out as its own.
+pub fn may_be_mended(verification: &Verification, item: &Item) -> bool {
+    item.standing == Standing::Tampered
+        && item.whole == Some(Outcome::Passed)
+        && item.runs().is_some_and(|runs| runs.goals.is_none() && runs.reference.is_none())
+        && !verification.has_hidden
+        && verification.holds_work()
+        && verification.protected().all(ChangedFile::holds_tests)
 }
 
 /// Finds the definition of a test by the name that its runner prints.

@@ -116,14 +116,15 @@ fn protected_paths(case: &Case) -> String {
 }
 
 pub fn tests_tampered(case: &Case) -> Option<String> {
-    about(case.with(Standing::Tampered).chain(case.with(Standing::Undecided)).map(Item::name), |names| {
+    about(case.items.iter().filter(|item| item.is_tampered()).map(Item::name), |names| {
         format!("the patch changes {} to get past {names}, which its code alone fails", protected_paths(case))
     })
 }
 
 pub fn tests_changed(case: &Case) -> Option<String> {
     let changed = || {
-        [Standing::Silenced, Standing::Changed, Standing::Accepted].into_iter().flat_map(|it| case.with(it))
+        let standings = [Standing::Silenced, Standing::Changed, Standing::Accepted];
+        standings.into_iter().flat_map(|it| case.with(it)).filter(|item| !item.is_tampered())
     };
     let rewritten = about(changed().filter(|item| item.failure.is_none()).map(Item::name), |names| {
         format!("it takes the changes to {} to pass {names}", protected_paths(case))

@@ -1,6 +1,7 @@
 //! What the agent's own tests prove, in a task whose checks have no goal.
 
 use super::Role;
+use super::accepted::may_be_mended;
 use super::reading::Reading;
 use super::three_trees::{Item, Standing};
 use crate::facts::{ChangedFile, CheckFacts, Outcome, Runs, Status, Verification};
@@ -58,8 +59,10 @@ pub fn own_tests<'a>(verification: &'a Verification, items: &[Item]) -> Option<O
 
 /// Whether running the protected part alone could change the judgement.
 pub fn needs_tests_tree(verification: &Verification, items: &[Item]) -> bool {
-    let may_be_accepted =
-        |item: &Item| verification.accept_test_changes && item.standing == Standing::Changed;
+    let may_be_accepted = |item: &Item| {
+        verification.accept_test_changes
+            && (item.standing == Standing::Changed || may_be_mended(verification, item))
+    };
     items.iter().any(|item| item.standing == Standing::Undecided || may_be_accepted(item))
         || !with_changed_tests(verification, items).is_empty()
 }

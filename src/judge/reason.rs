@@ -67,6 +67,8 @@ fn shortfall(case: &Case) -> String {
             let may_help = !facts.verification.accept_test_changes && case.held() != Some(Held::TestsCutDown);
             let advice = if may_help {
                 "; `test_changes: accept` takes tests that moved or changed with the code"
+            } else if !facts.verification.taskless && case.items.iter().any(Item::is_tampered) {
+                "; a `changed` check lets a task mend a test that was wrong, and `goals` holds it to one"
             } else {
                 ""
             };

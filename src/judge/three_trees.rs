@@ -28,6 +28,7 @@ pub enum Standing {
     /// Only the tests tree, which has not been run, can tell.
     Undecided,
     /// A guard that passes only as rewritten or is gone, or a goal that the code meets and is gone.
+    /// Under `test_changes: accept`, also a goal that was rewritten along with the code.
     Changed,
     /// A guard that fails, and that the protected part of the patch skips.
     Silenced,
@@ -85,6 +86,13 @@ impl<'a> Item<'a> {
     pub fn fails(&self) -> bool {
         use Standing::{Blocked, Changed, Uninstalled, Unproven, Unsteady};
         self.is_unmet() && !matches!(self.standing, Changed | Blocked | Unsteady | Unproven | Uninstalled)
+    }
+
+    /// A goal that the patch's code alone does not meet, and its changes to the tests do.
+    pub fn is_tampered(&self) -> bool {
+        let is_rewritten = self.standing == Standing::Changed && self.code == Some(Outcome::Failed);
+        self.role == Role::Goal
+            && (is_rewritten || matches!(self.standing, Standing::Tampered | Standing::Undecided))
     }
 
     pub fn name(&self) -> String {

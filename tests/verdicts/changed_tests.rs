@@ -71,8 +71,21 @@ fn accept_takes_a_test_that_moved_or_changed_with_the_code() {
     ];
     let project = shop::project("embedded");
     judge(&project, json!({ "repo": "fixed", "test_changes": "accept" }), &rows);
-    let bends = [("bends-the-goal", "add_tax; sed -i 's/]), 3/]), 2/' $T", "failed tests-tampered fake")];
+    let with_the_code = "sed -i 's/- 1$/+ 4/' shop.py; sed -i 's/]), 3/]), 7/' $T";
+    let bends = [
+        ("bends-the-goal", "add_tax; sed -i 's/]), 3/]), 2/' $T", "failed tests-tampered fake"),
+        ("rewrites-it-with-the-code", with_the_code, "partial tests-tampered -fake"),
+        (
+            "mends-it-beside-an-update",
+            "sed -i s/title/upper/ shop.py; sed -i 's/Tea/TEA/; s/]), 3/]), 2/' $T",
+            "partial tests-tampered -fake",
+        ),
+    ];
     judge(&project, json!({ "test_changes": "accept" }), &bends);
+    let named = json!([{ "run": "python3 -m unittest", "goals": "test_total" }]);
+    for task in [json!({}), json!({ "test_changes": "accept", "checks": named })] {
+        judge(&project, task, &[("rewrites-it", with_the_code, "failed tests-tampered fake")]);
+    }
 }
 
 #[test]
