@@ -63,7 +63,7 @@ impl Lease {
         CURRENT.scope(Self::current(), work)
     }
 
-    pub(super) fn current() -> Option<Self> {
+    fn current() -> Option<Self> {
         CURRENT.try_with(Clone::clone).ok().flatten()
     }
 

@@ -160,7 +160,7 @@ impl Cache {
         let hold = self.hold(kind, &entry);
         let is_new = !self.is_known_sound(&entry).await && self.build_unless_sound(&entry, build).await?;
         hold.into_iter().for_each(Hold::keep);
-        if is_new && trim::can_be_remade(kind) && Lease::current().is_some() {
+        if is_new && trim::can_be_remade(kind) {
             self.make_room().await;
         }
         Ok(entry)

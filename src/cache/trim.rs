@@ -16,7 +16,8 @@ const SIZE_VARIABLE: &str = "VERIDIFF_CACHE_SIZE";
 const USUAL_SIZE: u64 = 10 << 30;
 /// The kinds that a run may evict: they are large, and are made again as they were. The others, such as
 /// the copies that pin a run's files, wait for `clean`.
-const REMADE: [&str; 10] = [
+const REMADE: [&str; 11] = [
+    "checked",
     "checkout",
     "history",
     "image",

@@ -52,12 +52,15 @@ pub async fn add(spec: &mut Spec, task: &Task, events: &Events) -> Result<()> {
     };
     let (names, tree, project) = (task.tools.clone(), spec.tree.clone(), repo.clone());
     let start = task.start_in.clone().unwrap_or_default();
+    let places = blocking(move || Ok(places_to_ask(&tree, project, &start))).await?;
+    // Commits that pin no version share one answer.
+    let name = key(&(&names, &places));
     let gather = async {
-        let tools = blocking(move || Toolset::gather(&names, &places_to_ask(&tree, project, &start))).await?;
+        let tools = blocking(move || Toolset::gather(&names, &places)).await?;
         tools.warnings.iter().for_each(|warning| events.warn(warning.clone()));
         Ok(Arc::new(tools))
     };
-    let tools = KNOWN.get(key(&(&task.tools, &spec.tree, &repo, &task.start_in)), gather).await?;
+    let tools = KNOWN.get(name, gather).await?;
 
     let is_mounted = |path: &Path| spec.mounts.iter().any(|mount| path.starts_with(&mount.path));
     for path in tools.shown.paths.iter().filter(|path| !is_mounted(path)) {
