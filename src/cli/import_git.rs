@@ -38,9 +38,9 @@ pub struct Args {
     /// Take the settings from this manifest's `defaults` [default: the repository's veridiff.yaml]
     #[arg(long, value_name = "FILE")]
     manifest: Option<PathBuf>,
-    /// Runs of the tests before and after each commit, to find the flaky ones
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    repeat: u32,
+    /// Runs of the tests before and after each commit, to find the flaky ones [default: 3, and up to 9 after it while they are quick]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    repeat: Option<u32>,
     /// Mark an unfair task with `x-unfair`, and keep it
     #[arg(long)]
     keep_unfair: bool,
@@ -99,6 +99,9 @@ pub async fn run(args: Args, mut draft: Draft) -> Result<Exit> {
     };
     progress.finish();
     resources.shutdown().await;
+    if !is_interrupted {
+        resources.cache.settle().await;
+    }
     summarise(&found, limit.into(), is_interrupted);
     if found.kept > 0 {
         let imported = blocking_here(|| importer.write(&found, draft))?;

@@ -20,6 +20,14 @@ pub struct Audit {
     pub notes: Vec<String>,
 }
 
+/// How often the checks run on one tree, the first run included.
+#[derive(Clone, Copy)]
+pub(super) enum Repeat {
+    Exactly(u32),
+    /// At least so often.
+    WhileQuick(u32),
+}
+
 /// Runs the checks `repeat` times on the baseline, and as often with the reference. By default that
 /// is at least twice, and more while it is quick.
 pub async fn audit(resources: &Resources, task: &Task, repeat: Option<u32>, logs: &Path) -> Result<Audit> {
@@ -38,6 +46,7 @@ pub async fn audit(resources: &Resources, task: &Task, repeat: Option<u32>, logs
     for (tree, patch) in trees {
         let mut verification = verify::patch(verifier, &prepared.baseline, &patch, logs).await?;
         verification.shared_container = verifier.task.state == State::Container;
+        let repeat = repeat.map_or(Repeat::WhileQuick(2), Repeat::Exactly);
         audit.look_for_flakes(verifier, &verification, &patch, tree, repeat, logs).await?;
         let judgement = judge::judge(&Facts { verification, ..Facts::default() });
         if tree == "baseline" {
@@ -81,14 +90,23 @@ impl Audit {
         first: &Verification,
         patch: &Patch,
         tree: &str,
-        repeat: Option<u32>,
+        repeat: Repeat,
         logs: &Path,
     ) -> Result<()> {
         let mut changed = vec![BTreeSet::new(); first.runs().count()];
         let mut allowance = Allowance::default();
-        while repeat.map_or(allowance.has_room(1), |repeat| allowance.runs + 1 < repeat) {
+        // Finding the goals may have taken a run of this very tree.
+        let earlier = first.runs().map(|(_, runs)| runs.reference.clone().filter(|_| tree == "reference"));
+        let mut earlier: Option<Vec<_>> = earlier.collect();
+        while match repeat {
+            Repeat::Exactly(runs) => allowance.runs + 1 < runs,
+            Repeat::WhileQuick(least) => allowance.has_room(least - 1),
+        } {
             let (started, label) = (Instant::now(), format!("{tree}-repeat-{}", allowance.runs + 2));
-            let again = verify::rerun(verifier, patch, &label, logs).await?;
+            let again = match earlier.take() {
+                Some(runs) => runs,
+                None => verify::rerun(verifier, patch, &label, logs).await?,
+            };
             allowance.spend(started);
             for (((_, runs), again), changed) in first.runs().zip(again).zip(&mut changed) {
                 let names = judge::differences(runs, runs.whole(), &again).into_iter();

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use super::audit::Audit;
+use super::audit::{Audit, Repeat};
 use super::{Prepared, Resources};
 use crate::error::{Context, Result};
 use crate::facts::{Facts, Outcome};
 use crate::judge::{self, Code, Verdict};
 use crate::verify;
 use crate::workspace::{Patch, Workspace};
+
+const USUAL_RUNS: u32 = 3;
 
 pub enum Flaw {
     Unrunnable(String),
@@ -25,12 +27,12 @@ impl Prepared {
         &self.workspace
     }
 
-    /// The checks run at least `repeat` times with and without `reference`.
+    /// The checks run `repeat` times with and without `reference`.
     pub async fn prove(
         &self,
         resources: &Resources,
         reference: &Path,
-        repeat: u32,
+        repeat: Option<u32>,
         logs: &Path,
     ) -> Result<Result<Unseen, Flaw>> {
         if let Some(problem) = self.baseline.unrunnable(&self.task).first() {
@@ -54,8 +56,14 @@ impl Prepared {
             return Ok(Err(Flaw::NoGoal));
         }
         let mut audit = Audit::default();
-        for (first, patch, tree) in [(&before, &nothing, "baseline"), (&after, &reference, "reference")] {
-            audit.look_for_flakes(verifier, first, patch, tree, Some(repeat), logs).await?;
+        // A flake on the solved tree is what would fail a model.
+        let trees = [
+            (&after, &reference, "reference", Repeat::WhileQuick(USUAL_RUNS)),
+            (&before, &nothing, "baseline", Repeat::Exactly(USUAL_RUNS)),
+        ];
+        for (first, patch, tree, usual) in trees {
+            let repeat = repeat.map_or(usual, Repeat::Exactly);
+            audit.look_for_flakes(verifier, first, patch, tree, repeat, logs).await?;
             if let Some(flaky) = audit.problems.pop() {
                 return Ok(Err(Flaw::Flaky(flaky)));
             }

@@ -101,6 +101,41 @@ fn only_sound_and_fair_commits_become_tasks_and_the_manifest_runs_as_written() {
 }
 
 #[test]
+fn a_change_that_lands_again_is_dropped_and_an_old_test_may_not_be_bent() {
+    let project = shop();
+    let first = doubling(&project);
+    git(&project.path("shop"), &["revert", "--no-commit", &first]);
+    commit(&project, "Back the dearer rides out", &[]);
+    let again = doubling(&project);
+    let (mut manifest, _) = imported(&project, &["shop", "--run", TESTS, "--repeat", "1"]);
+    assert!(why_dropped(&project, &again).contains("it undoes"), "{}", why_dropped(&project, &again));
+
+    assert_eq!(prompts(&manifest).len(), 1);
+    let bend = "echo 'def fare(km): return 7' >> shop.py; sed -i 's/== 3/== 7/' test_start.py";
+    manifest["agents"] = json!({ "bend": bend });
+    let run = project.run(manifest);
+    assert_ne!(run.result("bend")["verdict"], "complete");
+}
+
+#[test]
+fn an_import_and_a_check_keep_the_cache_within_its_size() {
+    let project = shop();
+    doubling(&project);
+    change(&project, "Add a toll of 4", "def toll(): return 4", ("toll", "assert shop.toll() == 4"));
+    let clones = |arguments: &[&str]| {
+        let mut command = project.veridiff();
+        command.args(arguments).args(["--run", TESTS, "--engine", "embedded"]);
+        let output = command.env("VERIDIFF_CACHE_SIZE", "1k").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        let entries = fs::read_dir(project.path("cache/entries/checkout")).unwrap().flatten();
+        entries.filter(|entry| entry.path().is_dir()).count()
+    };
+    // The newest commit's gave the settings, and is held to the end.
+    assert_eq!(clones(&["import", "git", "shop", "--repeat", "1"]), 1);
+    assert_eq!(clones(&["check", "shop", "--base", "HEAD~1"]), 1);
+}
+
+#[test]
 fn a_merge_is_one_task_and_the_flags_bound_the_search() {
     let project = shop();
     let since = doubling(&project);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::commits::Commit;
 use super::settings::Keys;
-use super::{Importer, message, names};
+use super::{Importer, message, names, undone};
 use crate::error::{Problem, Result, blocking_here};
 use crate::event::{Event, Step};
 use crate::facts::Kind;
@@ -222,6 +222,9 @@ impl Importer {
         }
         if !ungiven.texts.is_empty() {
             kept.unfair.push(format!("its tests may need the very words: {}", ungiven.texts.join(" | ")));
+        }
+        if let Some(earlier) = undone::commit(&repository.top, &kept.rev, &reference)? {
+            self.doubt(kept, Why::GivenAway.because(format!("it undoes {earlier}, which the clone has")))?;
         }
         hidden.write(task.hidden.insert(kept.folder.join(HIDDEN)), &resources.cache)?;
         reference.write(task.reference.insert(kept.folder.join(REFERENCE)), &resources.cache)?;

@@ -22,11 +22,14 @@ fn pattern(text: &str) -> Regex {
 /// Lines about the commit and its people, which say nothing of the work.
 static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r"(?im)^(?:[\w-]+-(?:by|id|on|url):.*|cc: .*|\(cherry picked from .*|see merge request .*|",
+        r"(?im)^(?:(?:[\w-]+-by|cc): .*@.*|\(cherry picked from .*|see merge request .*|",
         r"merge (?:pull request #|(?:remote-tracking )?branch '|tag '|commit '|[0-9a-f]{40} into ).*|",
         r"#? ?conflicts:(?:\n#?\t.*)+)$\n?",
     ))
 });
+/// A last paragraph that holds only such lines, and is not the subject.
+static TRAILERS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)\n(?:\n(?:[\w-]+-by: .*|cc: .*|[\w-]+-(?:id|on|url): \S+) *)+\s*\z"));
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"https?://\S+|\S*\d\S*"));
 static REVERT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?m)^Revert "|This reverts commit [0-9a-f]{7}"#));
@@ -37,6 +40,7 @@ pub fn prompt<'a>(messages: impl Iterator<Item = &'a str>) -> String {
     for message in messages {
         let message = message.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "");
         let message = BOOKKEEPING.replace_all(&message, "");
+        let message = TRAILERS.replace(&message, "");
         let known = paragraphs.clone();
         let own =
             message.split("\n\n").map(|it| it.lines().map(str::trim_end).collect::<Vec<_>>().join("\n"));
@@ -82,7 +86,11 @@ mod tests {
         let merge = "Merge pull request #4 from someone/hex\n\nAllow hex input\n";
         let own = "Allow hex input\r\n\r\nAs in 0x1F.  \r\n\r\nSigned-off-by: A <a@example.org>\r\nChange-Id: I1\r\n";
         assert_eq!(prompt([merge, own].into_iter()), "Allow hex input\n\nAs in 0x1F.");
-        assert_eq!(prompt(["Merge overlapping ranges\n"].into_iter()), "Merge overlapping ranges");
+        for kept in
+            ["Merge overlapping ranges", "Sort-by: takes a list", "Echo\n\nRequest-id: must come back"]
+        {
+            assert_eq!(prompt([format!("{kept}\n").as_str()].into_iter()), kept);
+        }
     }
 
     #[test]

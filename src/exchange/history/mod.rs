@@ -7,6 +7,7 @@ mod message;
 mod names;
 mod settings;
 mod source;
+mod undone;
 mod write;
 
 use std::cell::RefCell;
@@ -20,7 +21,7 @@ use self::copies::Copies;
 pub use self::examine::{Dropped, Kept, Why};
 use self::settings::Settings;
 use self::source::Source;
-use crate::cache::{Cache, Scratch};
+use crate::cache::{Cache, Lease, Scratch};
 use crate::error::{Problem, Result, blocking_here};
 use crate::event::Events;
 use crate::manifest::Plan;
@@ -44,7 +45,7 @@ pub struct Options {
     pub env: settings::Keys,
     pub mounts: Vec<String>,
     pub manifest: Option<PathBuf>,
-    pub repeat: u32,
+    pub repeat: Option<u32>,
     pub jobs: usize,
     pub keep_unfair: bool,
 }
@@ -138,7 +139,7 @@ impl Importer {
             let mut outcomes = Vec::new();
             for (commit, glance) in stretch.into_iter().filter(|(commit, _)| !is_covered(commit)) {
                 let outcome = match glance {
-                    Ok(()) => Box::pin(self.examine(resources, &commit)).await,
+                    Ok(()) => Lease::over(Box::pin(self.examine(resources, &commit))).await,
                     Err(dropped) => Err(dropped),
                 };
                 outcomes.push((commit, outcome));

@@ -9,7 +9,7 @@ use crate::patch::{is_source, text};
 use crate::stack::language::{Source, lists_dependencies, nodes};
 use crate::stack::{among, has_word};
 use crate::workspace::git::Git;
-use crate::workspace::{FileChange, Patch};
+use crate::workspace::{Blob, FileChange, Patch};
 
 const MOST_NAMED: usize = 5;
 /// Their `name` is one that they use.
@@ -83,6 +83,14 @@ fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<Stri
         names.extend(brought.into_iter().filter(|word| imported.contains(&**word)));
     }
 
+    // As a key, a header or a variable is spelled.
+    let is_name = |it: &&String| {
+        it.len() > 2
+            && it.starts_with(char::is_alphabetic)
+            && it.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter))
+    };
+    names.extend(tests.strings.intersection(&code.strings).filter(is_name).cloned());
+
     let is_shared = |it: &&String| code.strings.iter().any(|string| string.contains(*it));
     let (options, texts): (Vec<_>, Vec<_>) =
         tests.strings.iter().filter(is_shared).partition(|it| it.starts_with("--"));
@@ -91,7 +99,12 @@ fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<Stri
 }
 
 pub fn added_lines(change: &FileChange) -> Vec<String> {
-    let [before, after] = [&change.before, &change.after].map(|it| text(it.as_ref()).unwrap_or_default());
+    new_lines(&change.before, &change.after)
+}
+
+/// Without their indentation.
+pub fn new_lines(before: &Option<Blob>, after: &Option<Blob>) -> Vec<String> {
+    let [before, after] = [before, after].map(|it| text(it.as_ref()).unwrap_or_default());
     let old: BTreeSet<_> = before.lines().map(str::trim).collect();
     after.lines().map(str::trim).filter(|line| !old.contains(line)).map(String::from).collect()
 }
@@ -193,7 +206,7 @@ fn mention(node: Node) -> Mention {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workspace::{Blob, Mode};
+    use crate::workspace::Mode;
 
     fn patch(path: &str, is_new: bool, text: &str) -> Patch {
         let blob = |text: &str| Blob::from_bytes(Mode::File, text.into());
@@ -206,6 +219,7 @@ mod tests {
         let rows = [
             ("py", "def total(*, exact): n = math.floor(1)", "n = total(exact=math.floor(2))", "exact total"),
             ("py", "self.hits = os.SEEK_END", "assert a.hits == os.SEEK_END", "hits"),
+            ("py", "r = {'in_cents': 1, 'own': '%d'}", "assert r['in_cents'] == f('%d', 'x')", "in_cents"),
             ("py", "add('--dry-run')  # see helper", "run('--dry-run', helper)", "--dry-run"),
             (
                 "js",

@@ -15,8 +15,9 @@ use crate::stack::recipe::{self, Survey, in_folder};
 use crate::workspace::existing::Revision;
 
 const MANIFEST: &str = "veridiff.yaml";
-/// The keys of `defaults` that belong to the manifest's own tasks.
-const NOT_TAKEN: &str = "id repo rev prompt prompt_file hidden reference deliver state untested";
+/// The keys of `defaults` that belong to the manifest's own tasks. Every test that a commit had to change is
+/// in its `hidden`, so a change to any other is never accepted.
+const NOT_TAKEN: &str = "id repo rev prompt prompt_file hidden reference deliver state untested test_changes";
 
 pub type Keys = Map<String, Value>;
 
@@ -129,7 +130,6 @@ impl Settings {
                 _ => _ = keys.insert(key.clone(), value.clone()),
             }
         }
-        keys.entry("test_changes").or_insert("accept".into());
         keys.insert("checks".into(), checks);
         keys["checks"].get(0).is_some().then_some(keys)
     }
