@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
-"""Twenty real tasks against their bare test commands (`work`), and five neighbouring commits against one (`clones`)."""
+"""Twenty real tasks against their bare test commands (`work`), five neighbouring commits against one (`clones`),
+and how often `setup` runs over fifty commits with one lock file (`setup`)."""
 
 import argparse
 import json
 import os
+import re
 import resource
 import subprocess
 import tempfile
@@ -11,6 +13,8 @@ import time
 from pathlib import Path
 
 from workload import AGENT, CHECK, run
+
+COMMITS = 50
 
 
 def git(repo: Path, *arguments: str) -> None:
@@ -32,7 +36,9 @@ def bare_seconds(repo: Path, rev: str, patch: Path | None, command: str) -> floa
 
 def work(args: argparse.Namespace, root: Path) -> None:
     manifest, clone = root / "git.yaml", root / "clone"
-    options = ["--limit", str(args.tasks), "--run", args.run, "--repeat", "1", "--keep-unfair", "--engine", args.engine]
+    # Like the bare commands, the tasks use what this machine has installed.
+    options = ["--run", args.run, "--setup", "", "--repeat", "1", "--keep-unfair"]
+    options += ["--limit", str(args.tasks), "--engine", args.engine]
     env = os.environ | {"VERIDIFF_CACHE": str(root / "cache")}
     subprocess.run([args.veridiff, "import", "git", args.repo, *options, "-o", str(manifest)], env=env, check=True)
     git(root, "clone", "-q", args.repo, str(clone))
@@ -47,9 +53,46 @@ def work(args: argparse.Namespace, root: Path) -> None:
     # The tests run on the baseline, on the reference, and on the agent's work.
     needed = before + 2 * after
     print(
-        f"{len(tasks)} tasks on {args.engine}: {seconds:.1f} s, and the bare commands {needed:.1f} s: "
-        f"{seconds / needed:.2f} times; {seconds / (before + after):.2f} times those without the reference's"
+        f"{len(tasks)} tasks on {args.engine}: {seconds:.1f} s for {len(logged(root, ' checked '))} runs of the tests, "
+        f"and {3 * len(tasks)} bare ones {needed:.1f} s: {seconds / needed:.2f} times"
     )
+
+
+def logged(folder: Path, words: str) -> list[str]:
+    """From the debug log of the run in `folder`."""
+    return [line for log in folder.glob("run-*/debug.log") for line in log.read_text().splitlines() if words in line]
+
+
+def setup(args: argparse.Namespace, root: Path) -> None:
+    """No setting is given, so `setup` and `setup_inputs` are what `import git` detects."""
+    repo, manifest = root / "repo", root / "git.yaml"
+    (repo / "test").mkdir(parents=True)
+    (repo / "vendored").mkdir()
+    (repo / "vendored/package.json").write_text('{"name": "vendored", "version": "1.0.0"}')
+    package = {"scripts": {"test": "node --test"}, "dependencies": {"vendored": "file:vendored"}}
+    (repo / "package.json").write_text(json.dumps(package))
+    (repo / ".gitignore").write_text("node_modules\n")
+    subprocess.run(["npm", "install", "--silent", "--no-audit"], cwd=repo, check=True)
+    git(repo, "init", "-q")
+    for number in range(COMMITS + 1):
+        (repo / "fee.js").write_text(f"exports.fee = (km) => km * {number};\n")
+        assertion = f"require('assert').equal(require('../fee').fee(7), {7 * number})"
+        (repo / "test/fee.js").write_text(f"require('node:test')('fee', () => {assertion});\n")
+        git(repo, "add", ".")
+        git(repo, "-c", "user.name=bench", "-c", "user.email=bench@example.org", "commit", "-qm", "Raise the km fee")
+    options = ["--limit", "1", "--repeat", "1", "--engine", args.engine, "-o", str(manifest)]
+    env = os.environ | {"VERIDIFF_CACHE": str(root / "other-cache")}
+    subprocess.run([args.veridiff, "import", "git", str(repo), *options], env=env, check=True, capture_output=True)
+
+    # The detected settings, with trivial tasks in place of the imported one.
+    settings = manifest.read_text().split("\ndefaults:\n")[1].split("\ntasks:\n")[0]
+    settings = re.sub(r"  checks:\n(?:  [ -].*\n?)+", "", settings)
+    task = {"prompt": "Put 42 in answer.txt.", "checks": [{"run": f"test -e node_modules/vendored && {CHECK}"}]}
+    tasks = [{"id": f"back{n}", "rev": f"HEAD~{n}", **task} for n in range(COMMITS)]
+    agents = {"scripted": {"run": AGENT}}
+    manifest.write_text(f"agents: {json.dumps(agents)}\ntasks: {json.dumps(tasks)}\ndefaults:\n{settings}\n")
+    seconds = run(args.veridiff, manifest, args.engine, jobs=2).seconds
+    print(f"{COMMITS} commits from a cold cache: {seconds:.1f} s; runs of `setup`: {len(logged(root, 'running `setup`'))}")
 
 
 def cpu_seconds() -> float:
@@ -80,17 +123,19 @@ def clones(args: argparse.Namespace, root: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["work", "clones"])
-    parser.add_argument("repo", type=os.path.abspath)
+    parser.add_argument("measure", choices=["work", "clones", "setup"])
+    parser.add_argument("repo", type=os.path.abspath, nargs="?", help="for `work` and `clones`")
     parser.add_argument("--run", help="for `work`: the test command, which must also work outside a sandbox")
     parser.add_argument("--tasks", type=int, default=20)
     parser.add_argument("--engine", default="embedded")
     parser.add_argument("--veridiff", default="target/release/veridiff")
     args = parser.parse_args()
+    if args.measure != "setup" and not args.repo:
+        parser.error(f"`{args.measure}` needs a repository")
     if args.measure == "work" and not args.run:
         parser.error("`work` needs --run")
     with tempfile.TemporaryDirectory() as root:
-        {"work": work, "clones": clones}[args.measure](args, Path(root))
+        {"work": work, "clones": clones, "setup": setup}[args.measure](args, Path(root))
 
 
 if __name__ == "__main__":
