@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub type Result<T, E = Problem> = std::result::Result<T, E>;
 
@@ -12,15 +13,15 @@ pub struct Problem {
     pub help: Option<String>,
     /// The same step may well succeed a moment later, so it is worth a retry.
     pub transient: bool,
-    /// Someone limits the rate of our requests, so a retry should wait longer.
-    pub throttled: bool,
+    /// Someone limits the rate of our requests, so a retry should wait longer, and at least this long.
+    pub throttled: Option<Duration>,
     /// All that the command that failed printed, for the run folder.
     pub log: Option<Arc<[u8]>>,
 }
 
 impl Problem {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, transient: false, throttled: false, log: None }
+        Self { message: message.into(), help: None, transient: false, throttled: None, log: None }
     }
 
     #[cfg(not(all(feature = "kubernetes", feature = "parquet")))]
@@ -39,8 +40,8 @@ impl Problem {
         self
     }
 
-    pub fn throttled(self) -> Self {
-        Self { throttled: true, ..self.transient() }
+    pub fn throttled(self, asked: Option<Duration>) -> Self {
+        Self { throttled: Some(asked.unwrap_or_default()), ..self.transient() }
     }
 
     pub fn log(mut self, log: Vec<u8>) -> Self {

@@ -15,6 +15,7 @@ mod exchange;
 mod facts;
 mod gateway;
 mod guest;
+mod http;
 mod image;
 mod judge;
 mod manifest;

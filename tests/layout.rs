@@ -28,6 +28,7 @@ const LAYERS: &[&str] = &[
     "manifest",
     "guest",
     "os",
+    "http",
     "error",
 ];
 

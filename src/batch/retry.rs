@@ -23,21 +23,26 @@ pub struct Backoff<'a> {
     /// The trial, or the task that is being prepared.
     name: &'a str,
     retries: usize,
+    waited: Duration,
 }
 
 impl<'a> Backoff<'a> {
     pub(super) fn new(batch: &'a Batch, name: &'a str) -> Self {
-        Self { batch, name, retries: 0 }
+        Self { batch, name, retries: 0, waited: Duration::ZERO }
     }
 
     /// Waits and says yes, if another try is worth it.
     pub async fn again(&mut self, cause: &Problem) -> bool {
-        let longer = THROTTLED.iter().filter(|pause| cause.throttled && **pause <= self.batch.settings.wait);
-        let pause = PAUSES.iter().chain(longer).nth(self.retries);
-        let Some(pause) = pause.filter(|_| cause.transient) else { return false };
+        let wait = self.batch.settings.wait;
+        let longer = THROTTLED.iter().filter(|pause| cause.throttled.is_some() && **pause <= wait);
+        let asked = cause.throttled.unwrap_or_default();
+        let is_worth_it = cause.transient && asked <= wait.saturating_sub(self.waited);
+        let pause = PAUSES.iter().chain(longer).nth(self.retries).filter(|_| is_worth_it);
+        let Some(pause) = pause.map(|pause| asked.max(*pause)) else { return false };
+        self.waited += pause;
         self.retries += 1;
         self.batch.resources.events.emit(Event::Retrying { trial: self.name.into(), cause: cause.clone() });
-        sleep(*pause).await;
+        sleep(pause).await;
         let trusted = &self.batch.engine_is_trusted;
         if trusted.load(Ordering::Relaxed) && timeout(OUTAGE, self.engine_answers()).await.is_err() {
             trusted.store(false, Ordering::Relaxed);

@@ -14,7 +14,7 @@ use super::notice::{Service, ending};
 use super::{one_line, web};
 use crate::error::{Problem, Result};
 use crate::event::Events;
-use crate::gateway::retry_after;
+use crate::http::retry_after;
 use crate::judge::TrialResult;
 use crate::store::Outcome;
 

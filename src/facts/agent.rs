@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{CutOff, Exit};
+use crate::manifest::Budget;
 
 /// The last round of an agent's work. Times are nanoseconds on the sandbox's file clock.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +90,16 @@ impl Usage {
     /// As far as they are known.
     pub fn tokens(&self) -> u64 {
         [self.input, self.cached, self.output].into_iter().flatten().fold(0, u64::saturating_add)
+    }
+
+    /// The first of a budget's limits that it has reached.
+    pub fn reaches(&self, budget: Budget) -> Option<CutOff> {
+        Some(match budget {
+            Budget { requests: Some(most), .. } if self.requests >= most => CutOff::Requests(most),
+            Budget { tokens: Some(most), .. } if self.tokens() >= most => CutOff::Tokens(most),
+            Budget { cost: Some(most), .. } if self.cost.unwrap_or(0.0) >= most => CutOff::Cost(most),
+            _ => return None,
+        })
     }
 
     /// What has been added since it was `earlier`.

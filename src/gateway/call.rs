@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::clock::{Clock, Reading};
 use super::conversation::{Failure, FailureKind, Reply, Request};
 use super::ledger::Ticket;
+use super::metered::Metered;
 use super::outage::{Availability, LONG_RETRY_AFTER};
 use super::outgoing::{Form, Outgoing};
 use super::provider::{Provider, Setback};
@@ -91,14 +92,24 @@ async fn persist(account: &Account, ticket: Ticket, mut outgoing: Outgoing<'_>) 
     let mut delay = Delay { provider, clock: &clock, before: provider.available(), since: None };
     let (started, mut tries) = (Instant::now(), Tries::default());
     loop {
+        let mut is_scout = false;
         if provider.available().is_paused {
-            let message = "the provider is down, and the agent did not wait";
-            account.ledger().retrying(ticket, &Failure::new(FailureKind::Unavailable, 503, message));
-            provider.unpaused().await;
+            let waiting = Failure::new(FailureKind::Unavailable, 503, "the provider is down");
+            account.ledger().retrying(ticket, &waiting);
+            is_scout = provider.wait_or_scout().await;
         }
         let (before, available) = (clock.read(), provider.available());
         let hang_up = clock.on_hang_up();
-        let outcome = outgoing.send(&clock).await;
+        let mut outcome = outgoing.send(&clock).await;
+        if is_scout && outcome.is_ok() {
+            provider.note_scout_answered();
+        }
+        if outgoing.gathers
+            && let Ok(Answer::Streamed(stream, _)) = outcome
+        {
+            let reply = Metered::new(account, ticket.size, stream).gather().await;
+            outcome = reply.map(|reply| Answer::Whole(Box::new(reply), None)).map_err(Setback::from);
+        }
         hang_up.never_mind();
         let setback = match outcome {
             Ok(answer) => {
@@ -116,18 +127,18 @@ async fn persist(account: &Account, ticket: Ticket, mut outgoing: Outgoing<'_>) 
         delay.since.get_or_insert_with(|| clock.read());
         clock.write_off(before);
         account.ledger().retrying(ticket, &failure);
-        if is_unusable && provider.refuses_all().await {
-            return Err(provider.refuse(failure));
-        }
         let time_left = |limit: Duration| started.elapsed() < limit.min(provider.longest_wait());
         let is_last = tries.note(&failure) && !(failure.is_busy() && time_left(LONGEST_BUSY));
+        // What is left of a balance may still pay for a probe.
+        if is_unusable && (is_last && failure.is_payment_required() || provider.refuses_all().await) {
+            return Err(provider.refuse(failure));
+        }
         let seems_down = is_last || tries.all > RETRIES_BEFORE_PROBING || wait > Some(LONG_RETRY_AFTER);
         if seems_down
             && time_left(Duration::MAX)
             && provider.suspect(setback)
             && provider.was_down_since(available).await
         {
-            provider.unpaused().await;
             tries = Tries::default();
         } else if is_last || wait > Some(LONGEST_RETRY_AFTER) {
             return Err(tries.give_up(failure, wait));

@@ -267,6 +267,11 @@ impl Failure {
         self.kind == FailureKind::Unavailable && matches!(self.status, 429 | 503 | 529)
     }
 
+    /// The provider's own status was 402, so it is not only its words that say so.
+    pub fn is_payment_required(&self) -> bool {
+        self.status == 402 && self.original.is_some()
+    }
+
     /// The field that an error in OpenAI's form blames.
     pub fn parameter(&self) -> Option<String> {
         let original: Value = serde_json::from_str(self.original.as_deref()?).ok()?;

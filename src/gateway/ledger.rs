@@ -1,9 +1,7 @@
 //! All that is known of one trial's model calls, and who is to blame when they fail.
 
 use std::sync::Arc;
-use std::time::Instant;
-
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use std::time::{Duration, Instant};
 
 use super::conversation::{Failure, FailureKind, Part, Reply, Request, Tokens};
 use super::memory::Memory;
@@ -21,6 +19,7 @@ use crate::facts::{AgentFailure, CutOff, Limit, Traffic};
 /// Some agents retry a failed call at once, for ever.
 const MOST_FAILURES_IN_A_ROW: u32 = 8;
 const LARGEST_TRANSCRIPT: u64 = 256 << 20;
+const NO_ROOM: &str = "the agent's opening request does not fit: give the server a larger context window";
 
 /// What the gateway saw of a trial, up to the end of a round.
 #[derive(Debug)]
@@ -43,6 +42,7 @@ pub(super) struct Ledger {
     pub reporter: Option<Reporter>,
     provider: Arc<Provider>,
     pub meter: Meter,
+    pub waited: Duration,
     /// The transcript holds an earlier try of the round that is next.
     starts_again: bool,
     recording: Option<Recording>,
@@ -55,7 +55,7 @@ pub(super) struct Ticket {
     round: u32,
     call: u64,
     has_tools: bool,
-    size: usize,
+    pub size: usize,
     /// The bytes of text that the provider should count.
     prompt: usize,
 }
@@ -77,6 +77,7 @@ impl Ledger {
             round: Round::default(),
             memory: Memory::default(),
             reporter: None,
+            waited: Duration::ZERO,
             round_number: 1,
             starts_again: false,
         }
@@ -142,11 +143,9 @@ impl Ledger {
         Ok((Ticket { round, call, has_tools, size, prompt: prompt_size(request) }, recorded))
     }
 
-    /// The model has written all of a streamed reply. The round waits a little for its usage, while
-    /// the token lives.
-    pub fn written(&mut self, ticket: Ticket, reply: &Reply) -> TaskTrackerToken {
+    /// The model has written all of a streamed reply, whose usage is still to come.
+    pub fn written(&mut self, ticket: Ticket, reply: &Reply) {
         self.memory.keep(ticket.call, reply);
-        self.round.unbilled.token()
     }
 
     pub fn answered(&mut self, ticket: Ticket, reply: &Reply) {
@@ -171,6 +170,7 @@ impl Ledger {
         if self.matters(ticket) {
             let size = reply.size().max(estimate_bytes(reply.tokens.output.unwrap_or(0)));
             self.round.pace.note_outcome(self.round.clock.read(), Some(size));
+            self.round.was_answered = true;
             self.round.was_empty = reply.is_empty();
             self.round.uses_tools |= ticket.has_tools;
             self.round.failures_in_a_row = 0;
@@ -187,12 +187,6 @@ impl Ledger {
                 reporter.send(Activity::Acted(format!("waiting: {}", failure.message)));
             }
         }
-    }
-
-    /// The agent hung up, or the stream broke, after so much of a reply.
-    pub fn cut_short(&mut self, ticket: Ticket, reply: &Reply) {
-        let lacks_usage = reply.tokens.output.is_none() && reply.size() > 0;
-        self.spent(reply.tokens, lacks_usage.then_some((ticket.size, reply.size())));
     }
 
     /// On an attempt that gave no reply. `unbilled` is as for [`Meter::add_cut`].
@@ -223,7 +217,10 @@ impl Ledger {
         }
         // An aside counts while it is the last request: the agent may be unable to go on without its summary.
         if self.matters(ticket) || ticket.call == self.meter.requests {
-            self.round.trouble = Some(failure.clone());
+            let is_opening = !if ticket.has_tools { self.round.uses_tools } else { self.round.was_answered };
+            let too_small = (failure.kind == FailureKind::Overflow && is_opening).then(|| NO_ROOM.into());
+            self.round.trouble =
+                Some(Failure { remedy: failure.remedy.clone().or(too_small), ..failure.clone() });
             self.round.pace.note_outcome(self.round.clock.read(), None);
             self.round.failures_in_a_row += u32::from(failure.kind != FailureKind::Overflow);
         }
@@ -265,19 +262,25 @@ impl Ledger {
             round.error = round.error.or(self.recorder.outcome(self.meter.requests, Err(&failure)).err());
             round.trouble = Some(failure);
         }
-        if let Some(overflow) = round.trouble.take_if(|it| it.kind == FailureKind::Overflow) {
+        self.waited += round.clock.read().waited;
+        // One with a remedy is the set-up's doing, not the model's.
+        if let Some(overflow) =
+            round.trouble.take_if(|it| it.kind == FailureKind::Overflow && it.remedy.is_none())
+        {
             round.cut_off.get_or_insert(CutOff::Context { provider_said: overflow.message });
         }
         // A short silence at the time limit may be a slow reply, or the start of a hang.
         let silence = round.pace.silence(round.clock.read()).filter(|_| timed_out.is_some() && !is_limited);
         let silence = silence.map(|_| Failure::new(FailureKind::Unavailable, 504, "the provider stalled"));
         let suspect = round.trouble.clone().or(silence).filter(|it| self.provider.suspect(it.clone().into()));
-        let blame = |failure: Failure| format!("model `{}`: {}", self.provider.model.name, failure.message);
+        let blame = |failure: Failure| {
+            let problem = Problem::new(format!("model `{}`: {}", self.provider.model.name, failure.message));
+            Problem { help: failure.remedy, ..problem }.sentence()
+        };
         let suspicion = suspect.map(blame);
-        let was_refused = round
-            .trouble
-            .as_ref()
-            .is_some_and(|it| matches!(it.kind, FailureKind::Rejected | FailureKind::Broken));
+        let was_refused = round.trouble.as_ref().is_some_and(|it| {
+            matches!(it.kind, FailureKind::Rejected | FailureKind::Broken | FailureKind::Overflow)
+        });
         let unanswered = round.trouble.map(blame);
         let unanswered = round.outage.as_ref().map(Problem::sentence).or(unanswered);
         let no_claim = match unanswered {

@@ -133,17 +133,9 @@ impl Meter {
 
     /// Why no further request may be made.
     pub fn exhausted(&self) -> Option<CutOff> {
-        let spent = self.at_a_guess();
-        let requests = self.requests - self.excused;
-        Some(match self.budget {
-            Budget { requests: Some(most), .. } if requests >= most => CutOff::Requests(most),
-            Budget { requests: None, .. } if requests >= DEFAULT_REQUESTS => {
-                CutOff::DefaultRequests(DEFAULT_REQUESTS)
-            }
-            Budget { tokens: Some(most), .. } if spent.tokens() >= most => CutOff::Tokens(most),
-            Budget { cost: Some(most), .. } if spent.cost >= Some(most) => CutOff::Cost(most),
-            _ => return None,
-        })
+        let spent = Usage { requests: self.requests - self.excused, ..self.at_a_guess() };
+        let is_looping = self.budget.requests.is_none() && spent.requests >= DEFAULT_REQUESTS;
+        is_looping.then_some(CutOff::DefaultRequests(DEFAULT_REQUESTS)).or_else(|| spent.reaches(self.budget))
     }
 
     fn cost(&self) -> Option<f64> {

@@ -14,9 +14,12 @@ mod json;
 mod ledger;
 mod memory;
 mod meter;
+mod metered;
 mod observe;
 mod outage;
 mod outgoing;
+mod output_limit;
+mod own_calls;
 mod protocol;
 mod provider;
 mod quirks;
@@ -41,7 +44,7 @@ use tokio::sync::watch;
 pub use conversation::{Part, Speaker};
 pub use hosts::allow_hosts;
 pub use outage::{Availability, Patience};
-pub use provider::retry_after;
+pub use own_calls::{OwnAccount, OwnCalls};
 pub use review::Question;
 pub use session::{Endpoint, Session, SessionSpec};
 pub use transcript::{Turn, Turns, read_transcript};
@@ -51,24 +54,29 @@ use crate::facts::Usage;
 use crate::manifest::{Budget, Model};
 use meter::Meter;
 use provider::Provider;
+use review::Reviewed;
 
 /// One for each run. It connects to nothing until a model is called.
 pub struct Gateway {
     providers: HashMap<String, Arc<Provider>>,
     replay: Option<PathBuf>,
-    /// What each review spent, by its transcript, until its trial takes that over.
-    reviews: Mutex<Vec<(PathBuf, Usage)>>,
+    /// By their transcripts, until their trials take them over.
+    reviews: Mutex<Vec<(PathBuf, Reviewed)>>,
+    pub own_account: Arc<OwnAccount>,
 }
 
 impl Gateway {
     /// With `replay`, the folder of an earlier run, no key is read and no provider is called.
     pub fn new(models: &[Model], replay: Option<&Path>) -> Result<Self> {
-        let provider =
-            |model: &Model| Ok((model.name.clone(), Arc::new(Provider::new(model, replay.is_none())?)));
+        let own_account = Arc::<OwnAccount>::default();
+        let provider = |model: &Model| {
+            Ok((model.name.clone(), Arc::new(Provider::new(model, replay.is_none(), own_account.clone())?)))
+        };
         Ok(Self {
             providers: models.iter().map(provider).collect::<Result<_>>()?,
             replay: replay.map(Into::into),
             reviews: Mutex::default(),
+            own_account,
         })
     }
 
@@ -86,11 +94,6 @@ impl Gateway {
     /// Whether no call to this model would be let through for now.
     pub fn is_paused(&self, model: &str) -> bool {
         self.providers.get(model).is_some_and(|provider| provider.available().is_paused)
-    }
-
-    pub fn spent_on_probes(&self) -> Usage {
-        let each = self.providers.values().map(|provider| provider.probes.lock().unwrap().usage());
-        each.filter(|usage| usage.requests > 0).sum()
     }
 
     /// By every call so far, reviews and probes included.

@@ -6,13 +6,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use super::call::ask_once;
 use super::conversation::{Failure, FailureKind, Message, Request, Speaker};
+use super::meter::Meter;
 use super::provider::{Provider, Setback};
 use super::refusal::reset_time;
 use crate::event::{Event, Events, ModelState};
+use crate::manifest::Budget;
 
 /// The pause between probes doubles from the first to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(60)];
@@ -46,6 +49,14 @@ impl Availability {
     pub fn was_paused_since(self, before: Self) -> bool {
         before.is_paused || self.pauses > before.pauses
     }
+}
+
+/// A plan that is only for certain agents may refuse every probe, in the words of its quota. So after a
+/// probe is refused, one waiting call is let through as a *scout*.
+#[derive(Default)]
+pub(super) struct Scouting {
+    is_wanted: Notify,
+    was_answered: Notify,
 }
 
 impl Provider {
@@ -93,8 +104,18 @@ impl Provider {
         self.available().was_paused_since(before) || self.refusal.get().is_some()
     }
 
-    pub async fn unpaused(&self) {
-        let _ = self.availability.subscribe().wait_for(|now| !now.is_paused).await;
+    /// Waits for the end of a pause, or says that the call is to go ahead as a scout.
+    pub async fn wait_or_scout(&self) -> bool {
+        let mut availability = self.availability.subscribe();
+        tokio::select! {
+            biased;
+            _ = availability.wait_for(|now| !now.is_paused) => false,
+            () = self.scouting.is_wanted.notified() => true,
+        }
+    }
+
+    pub fn note_scout_answered(&self) {
+        self.scouting.was_answered.notify_waiters();
     }
 
     /// Whether a refusal that would stop the model holds for every request. Once the key has worked,
@@ -123,6 +144,7 @@ impl Provider {
         let (started, longest, mut pause) = (Instant::now(), self.longest_wait(), PAUSES[0]);
         // Whether the pause has been announced, and if so, whether with a time for its end.
         let mut announced: Option<bool> = None;
+        let mut scout_answered = std::pin::pin!(self.scouting.was_answered.notified());
         loop {
             let (left, asked) = (longest.saturating_sub(started.elapsed()), setback.wait.unwrap_or_default());
             let now = SystemTime::now();
@@ -148,13 +170,22 @@ impl Provider {
                 let cause = self.cause_of_pause(&setback.failure);
                 self.announce(ModelState::Paused { cause, expected, until: now + left.min(A_YEAR) });
             }
-            sleep(pause.min(until_reset.unwrap_or(pause)).max(asked).min(left)).await;
-            pause = (pause * 2).min(PAUSES[1]);
-            let Some(again) = self.probe().await.err().filter(|it| self.is_still_down(&setback, it)) else {
+            let probing = async {
+                sleep(pause.min(until_reset.unwrap_or(pause)).max(asked).min(left)).await;
+                self.probe().await.err().filter(|again| self.is_still_down(&setback, again))
+            };
+            let again = tokio::select! {
+                again = probing => again,
+                () = &mut scout_answered => None,
+            };
+            let Some(again) = again else {
                 self.announce(ModelState::Back { after: started.elapsed() });
                 return Ok(());
             };
-            setback = again;
+            if again.failure.status < 500 && again.wait.is_none() {
+                self.scouting.is_wanted.notify_one();
+            }
+            (setback, pause) = (again, (pause * 2).min(PAUSES[1]));
         }
     }
 
@@ -177,11 +208,12 @@ impl Provider {
         let request = Request { messages, max_tokens: Some(16), ..Request::default() };
         let patience = self.longest_wait().clamp(PROBE_TIMEOUT[0], PROBE_TIMEOUT[1]);
         let reply = ask_once(self, request, patience).await?;
-        for meter in [&self.meter, &self.probes] {
-            let mut meter = meter.lock().unwrap();
+        let mut alone = Meter::new(Budget::default(), self.model.price);
+        for meter in [&mut alone, &mut self.meter.lock().unwrap()] {
             meter.requests += 1;
             meter.add(reply.tokens, None);
         }
+        self.own_account.add(|calls| &mut calls.probes, alone.usage());
         Ok(())
     }
 

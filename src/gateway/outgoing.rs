@@ -9,10 +9,14 @@ use super::clock::Clock;
 use super::conversation::{FailureKind, Request};
 use super::fields::{self, Mend};
 use super::memory::{Memory, Restored};
+use super::meter::estimate_tokens;
+use super::output_limit;
 use super::protocol::{dialect, history_field};
 use super::provider::{Provider, Setback};
 use super::upstream::{self, Answer};
 use crate::event::ModelState;
+
+const MOST_LOWER_LIMITS: usize = 8;
 
 /// How a request was put, beyond what it asks.
 #[derive(Default)]
@@ -30,7 +34,7 @@ pub(super) struct Outgoing<'a> {
     provider: &'a Arc<Provider>,
     body: Value,
     headers: HeaderMap,
-    gathers: bool,
+    pub gathers: bool,
     untried: Vec<Mend>,
     made: Vec<Mend>,
     restored: Restored,
@@ -77,7 +81,7 @@ impl<'a> Outgoing<'a> {
     pub async fn send(&mut self, clock: &Clock) -> Result<Answer, Setback> {
         let mut refused_history: Option<Setback> = None;
         loop {
-            let setback = match self.attempt(clock).await {
+            let setback = match self.attempt_within_limit(clock).await {
                 Ok(answer) => {
                     self.provider.note_reply();
                     self.learn(refused_history.map(|setback| setback.failure.message));
@@ -113,6 +117,37 @@ impl<'a> Outgoing<'a> {
         }
     }
 
+    /// Asks for a shorter reply for as long as the provider has no room for the one that was asked for.
+    async fn attempt_within_limit(&mut self, clock: &Clock) -> Result<Answer, Setback> {
+        let mut first = match self.attempt(clock).await {
+            Err(setback) => setback,
+            answer => return answer,
+        };
+        let Some(asked) = output_limit::get(&self.body) else { return Err(first) };
+        let Some(mut limit) = output_limit::lower(asked, &first.failure) else { return Err(first) };
+        let is_overflow = first.failure.kind == FailureKind::Overflow;
+        if output_limit::is_in_params(&self.provider.model) {
+            // It takes more of the window than the conversation does.
+            if !is_overflow || asked > estimate_tokens(self.body.to_string().len()) {
+                first.failure.remedy = Some("lower the token limit in `params`".into());
+            }
+            return Err(first);
+        }
+        for _ in 0..MOST_LOWER_LIMITS {
+            output_limit::set(&mut self.body, limit);
+            let outcome = self.attempt(clock).await;
+            output_limit::set(&mut self.body, asked);
+            let Err(again) = outcome else { return outcome };
+            match output_limit::lower(limit, &again.failure) {
+                Some(lower) => limit = lower,
+                // The limit may now be below the budget for reasoning.
+                None if is_overflow && again.failure.kind == FailureKind::Rejected => break,
+                None => return Err(again),
+            }
+        }
+        Err(first)
+    }
+
     async fn attempt(&self, clock: &Clock) -> Result<Answer, Setback> {
         let provider = self.provider;
         let slot = provider.slots.clone().acquire_owned().await.expect("the semaphore is never closed");
@@ -121,11 +156,6 @@ impl<'a> Outgoing<'a> {
         }
         let serving = clock.serving();
         let response = provider.send(&self.body, &self.headers).await?;
-        Ok(match upstream::read(provider, response, slot, serving).await? {
-            Answer::Streamed(stream, _) if self.gathers => {
-                Answer::Whole(Box::new(stream.gather().await?), None)
-            }
-            answer => answer,
-        })
+        Ok(upstream::read(provider, response, slot, serving).await?)
     }
 }

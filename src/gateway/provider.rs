@@ -2,25 +2,26 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Once, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use hyper::HeaderMap;
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
-use url::{Host, Url};
+use url::Url;
 
 use super::conversation::{Failure, FailureKind};
 use super::fields::Mend;
 use super::meter::Meter;
-use super::outage::{Availability, Patience};
+use super::outage::{Availability, Patience, Scouting};
+use super::own_calls::OwnAccount;
 use super::quirks::{self, Habits, OAUTH_BETA, OAUTH_TOKEN};
 use super::refusal::classify;
 use crate::error::{Context, Problem, Result};
+use crate::http::{client_for, retry_after};
 use crate::manifest::{Budget, EnvValue, Model, Protocol};
 use crate::secrets::Secrets;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// A slow model says nothing at all until an unstreamed reply is whole.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(20 * 60);
 const LONGEST_ERROR: usize = 64 << 10;
@@ -40,8 +41,8 @@ pub(super) struct Provider {
     pub availability: watch::Sender<Availability>,
     /// All that it was asked by this process.
     pub meter: Mutex<Meter>,
-    /// The part of that which was probes.
-    pub probes: Mutex<Meter>,
+    pub own_account: Arc<OwnAccount>,
+    pub scouting: Scouting,
     endpoint: Url,
     key: Option<String>,
     /// The manifest's.
@@ -66,7 +67,7 @@ impl From<Failure> for Setback {
 }
 
 impl Provider {
-    pub fn new(model: &Model, needs_key: bool) -> Result<Self> {
+    pub fn new(model: &Model, needs_key: bool, own_account: Arc<OwnAccount>) -> Result<Self> {
         let variable = model.key_env.as_deref().filter(|_| needs_key);
         let key = variable.map(|variable| read_key(&model.name, variable, "key_env")).transpose()?;
         let mut secrets = Secrets::for_traffic();
@@ -94,7 +95,8 @@ impl Provider {
             said_it_forgets: Once::new(),
             patience: OnceLock::new(),
             availability: watch::Sender::default(),
-            probes: Mutex::new(Meter::new(Budget::default(), model.price)),
+            own_account,
+            scouting: Scouting::default(),
             meter: Mutex::new(Meter::new(Budget::default(), model.price)),
         })
     }
@@ -205,28 +207,7 @@ impl Provider {
                 headers.insert(AUTHORIZATION, format!("Bearer {key}").parse()?);
             }
         }
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("veridiff/", env!("CARGO_PKG_VERSION")))
-            .default_headers(headers)
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT);
-        if self.endpoint.host().is_some_and(|host| is_loopback(&host)) {
-            builder = builder.no_proxy();
-        }
-        // A local model must work on a machine that has no certificates to load.
-        if self.endpoint.scheme() == "http" {
-            builder = builder.tls_certs_only([]);
-        }
-        Ok(builder.build()?)
-    }
-}
-
-fn is_loopback(host: &Host<&str>) -> bool {
-    match host {
-        Host::Domain(name) => *name == "localhost",
-        Host::Ipv4(address) => address.is_loopback(),
-        Host::Ipv6(address) => address.is_loopback(),
+        Ok(client_for(&self.endpoint).default_headers(headers).read_timeout(SILENCE_TIMEOUT).build()?)
     }
 }
 
@@ -271,16 +252,6 @@ fn endpoint(base: &str, protocol: Protocol) -> Result<Url> {
     Ok(url)
 }
 
-pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    match value.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => {
-            Some(httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::Protocol::*;
@@ -304,13 +275,5 @@ mod tests {
             assert_eq!(endpoint(base, protocol).unwrap().as_str(), expected);
         }
         assert!(endpoint("localhost:8000", OpenaiChat).is_err());
-    }
-
-    #[test]
-    fn retry_after_is_seconds_or_a_date() {
-        let wait = |value: &str| retry_after(&HeaderMap::from_iter([(RETRY_AFTER, value.parse().unwrap())]));
-        assert_eq!(wait("1.5"), Some(Duration::from_millis(1500)));
-        assert_eq!(wait("Sun, 06 Nov 1994 08:49:37 GMT"), Some(Duration::ZERO));
-        assert_eq!([wait("-1"), wait("NaN"), wait("soon")], [None; 3]);
     }
 }

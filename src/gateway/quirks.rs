@@ -140,6 +140,11 @@ pub(super) const ABOUT_TOOLS: &str = r"(?i)\btools?(\b|_)|function.?call";
 /// How a model that reads only text refuses an image. Z.ai gives only its code for a bad parameter.
 pub(super) const TAKES_NO_IMAGES: &[&str] = &["image", "\"1210\""];
 
+/// The protocols' names for the limit on a reply's tokens.
+pub(super) const OUTPUT_LIMITS: &[&str] = &["max_tokens", "max_completion_tokens", "max_output_tokens"];
+/// And those that only turn up in a refusal, in lower case: Gemini, TGI.
+pub(super) const OUTPUT_LIMITS_BEHIND_PROXIES: &[&str] = &["maxoutputtokens", "max_new_tokens"];
+
 /// A token from `claude setup-token`, which goes as a bearer and needs this beta.
 pub(super) const OAUTH_TOKEN: &str = "sk-ant-oat";
 pub(super) const OAUTH_BETA: &str = "oauth-2025-04-20";

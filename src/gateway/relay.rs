@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use super::call::ask;
 use super::conversation::{Failure, FailureKind, Reply};
 use super::ledger::Ticket;
+use super::metered::Metered;
 use super::outgoing::Form;
 use super::protocol::{Envelope, StreamWriter, dialect};
 use super::session::Account;
@@ -54,12 +55,12 @@ pub(super) async fn relay(
             return Ok(Relayed::Json(original));
         }
         Answer::Whole(reply, _) => *reply,
-        Answer::Streamed(stream, _) if !request.stream => gather(account, ticket, *stream).await?,
+        Answer::Streamed(stream, _) if !request.stream => gather(account, ticket, stream).await?,
         Answer::Streamed(stream, first) => {
             let (agent, events) = mpsc::channel(EVENTS_IN_FLIGHT);
             let writer = StreamWriter::new(protocol, envelope);
-            let pump =
-                Pump { account: account.clone(), ticket, stream: *stream, writer, agent, same_protocol };
+            let stream = Metered::new(account, size, stream);
+            let pump = Pump { account: account.clone(), ticket, stream, writer, agent, same_protocol };
             let over = account.ledger().round.over.clone();
             tokio::spawn(over.run_until_cancelled_owned(pump.run(first)));
             return Ok(Relayed::Events(events));
@@ -74,28 +75,20 @@ pub(super) async fn relay(
 }
 
 /// Reads a stream to its end, for a caller that wants the reply whole.
-pub(super) async fn gather(account: &Account, ticket: Ticket, mut stream: Stream) -> Result<Reply, Failure> {
-    loop {
-        match stream.next_event().await {
-            Ok(Some(_)) => {}
-            Ok(None) => {
-                account.ledger().answered(ticket, &stream.assembly.reply);
-                return Ok(stream.assembly.reply);
-            }
-            Err(failure) => return Err(broke_off(account, ticket, &stream, failure)),
-        }
-    }
+pub(super) async fn gather(account: &Account, ticket: Ticket, stream: Box<Stream>) -> Result<Reply, Failure> {
+    let mut stream = Metered::new(account, ticket.size, stream);
+    let reply = stream.gather().await.map_err(|failure| broke_off(account, ticket, failure))?;
+    account.ledger().answered(ticket, &reply);
+    Ok(reply)
 }
 
-fn broke_off(account: &Account, ticket: Ticket, stream: &Stream, mut failure: Failure) -> Failure {
+fn broke_off(account: &Account, ticket: Ticket, mut failure: Failure) -> Failure {
     // We cannot retry what the agent has begun to read, but the agent can.
     if failure.kind == FailureKind::Unavailable {
         failure.kind = FailureKind::Broken;
     }
     account.provider.suspect(failure.clone().into());
-    let mut ledger = account.ledger();
-    ledger.cut_short(ticket, &stream.assembly.reply);
-    ledger.failed(ticket, &failure);
+    account.ledger().failed(ticket, &failure);
     failure
 }
 
@@ -111,7 +104,7 @@ fn passed_on(headers: &HeaderMap, same_protocol: bool) -> HeaderMap {
 struct Pump {
     account: Account,
     ticket: Ticket,
-    stream: Stream,
+    stream: Metered,
     writer: StreamWriter,
     agent: mpsc::Sender<String>,
     same_protocol: bool,
@@ -122,15 +115,15 @@ impl Pump {
         let mut next = Ok(Some(first));
         // The closing event waits for the ledger: an agent may exit the moment that it arrives.
         let mut closing = String::new();
-        let mut awaiting_usage = None;
+        let mut lacks_only_usage = false;
         loop {
             // An agent may go on at the first word that the model has finished.
-            if awaiting_usage.is_none() && self.stream.assembly.reply.stop.is_some() {
-                awaiting_usage =
-                    Some(self.account.ledger().written(self.ticket, &self.stream.assembly.reply));
+            if !lacks_only_usage && self.stream.assembly().reply.stop.is_some() {
+                lacks_only_usage = true;
+                self.account.ledger().written(self.ticket, &self.stream.assembly().reply);
             }
             match next {
-                Ok(Some(event)) if self.stream.assembly.ended => closing = self.render(&event),
+                Ok(Some(event)) if self.stream.assembly().ended => closing = self.render(&event),
                 Ok(Some(event)) => {
                     let text = self.render(&event);
                     if !text.is_empty() {
@@ -138,7 +131,7 @@ impl Pump {
                     }
                 }
                 Ok(None) => {
-                    let reply = &self.stream.assembly.reply;
+                    let reply = &self.stream.assembly().reply;
                     self.account.ledger().answered(self.ticket, reply);
                     if !self.same_protocol {
                         closing += &self.writer.end(reply);
@@ -146,7 +139,7 @@ impl Pump {
                     break;
                 }
                 Err(failure) => {
-                    closing = self.writer.fail(&broke_off(&self.account, self.ticket, &self.stream, failure));
+                    closing = self.writer.fail(&broke_off(&self.account, self.ticket, failure));
                     break;
                 }
             }
@@ -154,14 +147,12 @@ impl Pump {
             next = tokio::select! {
                 biased;
                 next = self.stream.next_event() => next,
-                () = self.agent.closed(), if awaiting_usage.is_none() => {
-                    let mut ledger = self.account.ledger();
-                    ledger.round.clock.note_abandoned();
-                    return ledger.cut_short(self.ticket, &self.stream.assembly.reply);
+                () = self.agent.closed(), if !lacks_only_usage => {
+                    return self.account.ledger().round.clock.note_abandoned();
                 }
             };
         }
-        drop((self.stream, awaiting_usage));
+        drop(self.stream);
         let _ = self.agent.send(closing).await;
     }
 
@@ -171,7 +162,7 @@ impl Pump {
         } else if self.same_protocol || event.frame.data.is_none() {
             event.frame.to_string()
         } else {
-            self.writer.advance(&self.stream.assembly.reply)
+            self.writer.advance(&self.stream.assembly().reply)
         }
     }
 }

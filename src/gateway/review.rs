@@ -9,7 +9,7 @@ use super::outgoing::Form;
 use super::refusal::excerpt;
 use super::relay::gather;
 use super::upstream::Answer;
-use super::{Gateway, SessionSpec};
+use super::{Gateway, Session, SessionSpec};
 use crate::error::{Problem, Result, blocking_here};
 use crate::facts::Usage;
 use crate::manifest::Budget;
@@ -32,13 +32,40 @@ pub struct Question<'a> {
     pub timeout: Duration,
 }
 
+pub struct Reviewed {
+    pub usage: Usage,
+    /// For a provider that was down or busy.
+    pub waited: Duration,
+}
+
+/// Enters what a review has spent when it ends, also if that is by an interrupt.
+struct Billing<'a> {
+    gateway: &'a Gateway,
+    session: &'a Session,
+    transcript: &'a Path,
+    has_ended: bool,
+}
+
+impl Drop for Billing<'_> {
+    fn drop(&mut self) {
+        let mut usage = self.session.usage();
+        if !self.has_ended {
+            usage.unbilled = usage.requests;
+        }
+        self.gateway.own_account.add(|calls| &mut calls.reviews, usage);
+        let reviewed = Reviewed { usage, waited: self.session.take_waited() };
+        self.gateway.reviews.lock().unwrap().push((self.transcript.into(), reviewed));
+    }
+}
+
 impl Gateway {
-    /// What the reviews whose transcripts lie in `folder` have spent since this was last asked.
-    pub fn take_review_usage(&self, folder: &Path) -> Option<Usage> {
+    /// The sum of the reviews whose transcripts lie in `folder`, since this was last asked.
+    pub fn take_reviews(&self, folder: &Path) -> Option<Reviewed> {
         let mut reviews = self.reviews.lock().unwrap();
-        let taken: Vec<_> =
-            reviews.extract_if(.., |(transcript, _)| transcript.starts_with(folder)).collect();
-        (!taken.is_empty()).then(|| taken.into_iter().map(|(_, usage)| usage).sum())
+        let taken = reviews.extract_if(.., |(transcript, _)| transcript.starts_with(folder));
+        taken
+            .map(|(_, it)| it)
+            .reduce(|a, b| Reviewed { usage: a.usage + b.usage, waited: a.waited + b.waited })
     }
 
     /// Whether the model said yes, and its reason. `Err` is the provider's doing.
@@ -91,10 +118,11 @@ impl Gateway {
         let messages = vec![Message::new(Speaker::System, INSTRUCTIONS), Message::new(Speaker::User, text)];
         let account = &session.account;
         let request = Request { messages, ..Request::default() };
+        let mut billing = Billing { gateway: self, session: &session, transcript, has_ended: false };
         let asking = async {
             match ask(account, &request, size, Form::default()).await? {
                 (_, Answer::Whole(reply, _)) => Ok(*reply),
-                (ticket, Answer::Streamed(stream, _)) => gather(account, ticket, *stream).await,
+                (ticket, Answer::Streamed(stream, _)) => gather(account, ticket, stream).await,
             }
         };
         let reply = tokio::select! {
@@ -102,7 +130,7 @@ impl Gateway {
             () = session.time_out(timeout) => None,
         };
         let seen = account.ledger().finish(None);
-        self.reviews.lock().unwrap().push((transcript.into(), seen.traffic.usage));
+        billing.has_ended = true;
         let reply = reply.ok_or_else(|| {
             let timeout = humantime::format_duration(timeout);
             Problem::new(format!("model `{model}` gave no review within the check's timeout of {timeout}"))

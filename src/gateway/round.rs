@@ -19,14 +19,15 @@ pub(super) struct Round {
     pub stop: CancellationToken,
     /// Ends the round's connections and calls.
     pub over: CancellationToken,
-    /// The streams that lack only their usage.
-    pub unbilled: TaskTracker,
+    /// Those that are not yet in the ledger.
+    pub streams: TaskTracker,
     pub started: Option<Instant>,
     /// The model's, when the latest call began or failed. A pause after that is why it went unanswered.
     pub availability: Availability,
     /// Whether the provider has so much as begun a reply.
     pub heard: bool,
     pub asked: bool,
+    pub was_answered: bool,
     /// A request with tools has been answered.
     pub uses_tools: bool,
     /// The model was last offered its tools and called none, so only asides can be left.

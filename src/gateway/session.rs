@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio_util::sync::CancellationToken;
 
@@ -119,6 +119,11 @@ impl Session {
         self.account.ledger().meter.usage()
     }
 
+    /// The time that its finished rounds waited for the provider, since this was last asked.
+    pub fn take_waited(&self) -> Duration {
+        std::mem::take(&mut self.account.ledger().waited)
+    }
+
     /// The budget that earlier rounds and tries have used up, if they have.
     pub fn exhausted(&self) -> Option<CutOff> {
         let meter = &self.account.ledger().meter;
@@ -150,15 +155,17 @@ impl Session {
 
     /// Ends a round. `limit` is the one at which the sandbox ended the agent, if it did.
     pub async fn finish(&self, limit: Option<&CutOff>) -> Seen {
-        let (unbilled, before) = {
+        let (streams, before) = {
             let round = &self.account.ledger().round;
-            (round.unbilled.clone(), round.availability)
+            (round.streams.clone(), round.availability)
         };
-        unbilled.close();
-        let _ = tokio::time::timeout(USAGE_PATIENCE, unbilled.wait()).await;
+        streams.close();
+        let _ = tokio::time::timeout(USAGE_PATIENCE, streams.wait()).await;
         let mut seen = self.account.ledger().finish(limit);
         if let Some(suspicion) = seen.suspicion.take() {
+            let started = Instant::now();
             let is_down = self.account.provider.was_down_since(before).await;
+            self.account.ledger().waited += started.elapsed();
             seen.traffic.could_go_on = !is_down;
             seen.traffic.unanswered = seen.traffic.unanswered.or(is_down.then_some(suspicion));
         }

@@ -96,15 +96,8 @@ pub(super) async fn read(
 
 impl Stream {
     pub async fn gather(mut self: Box<Self>) -> Result<Reply, Failure> {
-        loop {
-            match self.next_event().await {
-                Ok(Some(_)) => {}
-                Ok(None) => return Ok(self.assembly.reply),
-                Err(failure) => {
-                    return Err(Failure { tokens: Some(Box::new(self.assembly.reply.tokens)), ..failure });
-                }
-            }
-        }
+        while self.next_event().await?.is_some() {}
+        Ok(self.assembly.reply)
     }
 
     /// Adds the next event to the assembly. `None`: the reply is whole.

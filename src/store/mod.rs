@@ -28,6 +28,7 @@ pub const AGENT_LOG: &str = "agent.log";
 pub const TRANSCRIPT: &str = "transcript.jsonl";
 pub const CHECKS: &str = "checks";
 pub const STRAYS: &str = "stray";
+pub const OWN_CALLS: &str = "own-calls.json";
 
 const RECORD: &str = "run.json";
 const RESULTS: &str = "results.jsonl";

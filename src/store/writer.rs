@@ -14,8 +14,8 @@ use serde::Serialize;
 use super::reader::{each_line, folder_of, read_json};
 use super::running::Running;
 use super::{
-    AGENTS, BASELINES, CHECKPOINT, FACTS, Outcome, PINS, Pins, RECORD, RESULT, RESULTS, Record, Run, TRIALS,
-    UNDELIVERED, slug,
+    AGENTS, BASELINES, CHECKPOINT, FACTS, OWN_CALLS, Outcome, PINS, Pins, RECORD, RESULT, RESULTS, Record,
+    Run, TRIALS, UNDELIVERED, slug,
 };
 use crate::error::{Context, Problem, Result, blocking_here};
 use crate::facts::{Facts, Usage};
@@ -42,7 +42,7 @@ impl Writer {
             return Err(Problem::new(format!("{} already holds a run", path.display()))
                 .help(format!("choose another --out, or go on with `veridiff resume {}`", path.display())));
         }
-        match [RESULTS, PINS, TRIALS, BASELINES].iter().find(|name| path.join(name).exists()) {
+        match [RESULTS, PINS, OWN_CALLS, TRIALS, BASELINES].iter().find(|name| path.join(name).exists()) {
             Some(name) => Err(Problem::new(format!("{} already holds `{name}`", path.display()))
                 .help("choose another --out")),
             None => Ok(()),
@@ -51,7 +51,7 @@ impl Writer {
 
     /// Takes a closed run out of its folder, so that another can be made there.
     pub fn empty(path: &Path) -> Result<()> {
-        let parts = [RECORD, RESULTS, PINS, TRIALS, BASELINES];
+        let parts = [RECORD, RESULTS, PINS, OWN_CALLS, TRIALS, BASELINES];
         Ok(parts.iter().try_for_each(|name| crate::cache::remove_tree(&path.join(name)))?)
     }
 

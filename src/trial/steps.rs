@@ -123,6 +123,7 @@ impl Steps<'_, '_> {
         let feedback = checkpoint.handover.as_ref().map(|handover| handover.feedback.as_str());
         let ran = round.run(&so_far, feedback, facts).await;
         checkpoint.usage = self.session.as_ref().map(Session::usage).unwrap_or_default();
+        self.clock += self.session.as_ref().map(Session::take_waited).unwrap_or_default();
         let (mut sandbox, spoiled_by) = ran?;
 
         resources.announce(trial, Step::Capture);
@@ -268,8 +269,9 @@ impl Steps<'_, '_> {
             None => verify::patch(&verifier, baseline, &patch, &logs).await,
         };
         let checkpoint = &mut self.folder.checkpoint;
-        if let Some(spent) = resources.gateway.take_review_usage(&logs) {
-            checkpoint.review_usage = Some(checkpoint.review_usage.into_iter().chain([spent]).sum());
+        if let Some(reviews) = resources.gateway.take_reviews(&logs) {
+            checkpoint.review_usage = Some(checkpoint.review_usage.unwrap_or_default() + reviews.usage);
+            self.clock += reviews.waited;
         }
         let facts = &mut checkpoint.facts;
         facts.verification = verification?;

@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::common::Project;
@@ -70,6 +71,30 @@ fn what_a_killed_trial_spent_counts_in_the_total_and_against_the_budget() {
 }
 
 #[test]
+fn a_kill_or_an_interrupt_loses_no_probe_and_no_review() {
+    for (signal, total) in [(Signal::KILL, "cost 6.2500"), (Signal::INT, "cost at least 6.2500")] {
+        let (hanging, has_hung) = std::sync::mpsc::channel();
+        let server = ModelServer::start(CHAT, move |request| match request.index {
+            _ if request.is_probe() => costing(0.25),
+            ..4 => Answer::error(500, "oops"),
+            6 => hanging.send(()).map(|()| Answer::endless(": keep-alive\n\n")).unwrap(),
+            _ => Answer::text("Yes").with("usage", json!({"cost": 2})),
+        });
+        let mut manifest = manifest(server.model(), &[("agent", "solve()")]);
+        manifest["tasks"][0]["checks"] =
+            json!([{"review": "Right?", "model": "m"}, {"review": "Tidy?", "model": "m"}]);
+        let project = project("embedded");
+        let mut runner = project.run_command(&manifest).0.stderr(Stdio::null()).spawn().unwrap();
+        has_hung.recv_timeout(Duration::from_secs(120)).unwrap();
+        kill_process(Pid::from_child(&runner), signal).unwrap();
+        runner.wait().unwrap();
+        let said = stdout(&project, &["resume", "run-0"]);
+        let shares = "of which reviews 4.0000, probes 0.2500, unfinished trials 2.0000";
+        assert!(said.contains(&format!("{total}, {shares}")), "{said}");
+    }
+}
+
+#[test]
 fn probes_and_replies_that_broke_down_are_paid_for() {
     let choice = json!({"message": {"content": "Half"}, "finish_reason": "network_error"});
     let broken =
@@ -92,6 +117,19 @@ fn a_stream_that_is_cut_before_its_usage_makes_the_total_a_lower_bound() {
     let (_project, run) = run(&manifest(server.model(), &[("agent", "post(stream=True); solve(ask())")]));
     assert_eq!(run.result("agent")["usage"]["unbilled"], 1);
     assert!(run.stdout.contains("cost at least "), "{}", run.stdout);
+}
+
+#[test]
+fn so_does_one_of_builtins_which_the_gateway_reads_for_it() {
+    let piece =
+        format!("data: {}\n\n", json!({"choices": [{"delta": {"content": "and so on ".repeat(20)}}]}));
+    let server = ModelServer::start(CHAT, move |request| match request.index {
+        0 => costing(1.0).cut_after(3),
+        _ => Answer::endless(&piece),
+    });
+    let mut manifest = manifest(server.model(), &[]);
+    (manifest["agents"], manifest["tasks"][0]["timeout"]) = (json!(["builtin"]), json!("3s"));
+    assert_eq!(run(&manifest).1.result("builtin")["usage"]["unbilled"], 2);
 }
 
 #[test]

@@ -113,6 +113,45 @@ fn an_overflow_is_a_cut_off_unless_the_agent_recovers() {
 }
 
 #[test]
+fn an_overflow_that_the_model_did_not_cause_is_no_cut_off() {
+    // As vLLM does, it wants room for all that the reply may take.
+    let server = ModelServer::start(CHAT, |request| {
+        let limit = request.body["max_tokens"].as_u64().unwrap_or(0);
+        let prompt = if request.mentions("long") { 19_000 } else { 1000 };
+        match limit + prompt {
+            ..=20_000 if !request.mentions("huge") => Answer::text("Hi"),
+            _ => Answer::error(400, &format!("The maximum context length is 20000, with {limit} to write")),
+        }
+    });
+    let agents = [
+        ("greedy", "solve(ask(max_tokens=64000))"),
+        ("full", "ask(); post('long', max_tokens=64000)"),
+        ("cramped", "post('huge')"),
+        ("done", "post('huge'); open(os.environ['VERIDIFF_DONE'], 'w')"),
+    ];
+    let (_project, lowered) = run(&manifest(server.model(), &agents));
+    lowered.assert_verdict("greedy", "complete");
+    assert!(server.requests().iter().any(|request| request.body["max_tokens"] == 16_000));
+    assert_reason(&lowered, "full", "failed", "context window");
+    assert_reason(&lowered, "cramped", "error", "a larger context window");
+    lowered.assert_verdict("done", "failed");
+
+    let mut model = server.model();
+    model["params"] = json!({"max_tokens": 18_000});
+    let (_project, forced) = run(&manifest(model, &[("agent", "ask(); post('long')")]));
+    assert_reason(&forced, "agent", "error", "lower the token limit in `params`");
+}
+
+#[test]
+fn a_limit_above_the_models_own_is_lowered_to_it() {
+    let server = ModelServer::start(ANTHROPIC, |request| match request.body["max_tokens"].as_u64() {
+        Some(8192) => Answer::text("Hi"),
+        _ => Answer::error(400, "max_tokens: this model writes 8192 at most"),
+    });
+    run(&manifest(server.model(), &[("agent", "solve(ask())")])).1.assert_verdict("agent", "complete");
+}
+
+#[test]
 fn a_broken_stream_gets_an_error_and_harms_no_other_trial() {
     let each_protocol = r#"
 for protocol in PATHS:

@@ -54,6 +54,7 @@ fn an_outage_a_quota_and_a_passing_402_cost_no_verdict_and_none_of_the_agents_ti
         run(&manifest, &["--jobs", "1", "--notify", &format!("{}/chat/completions", chat.url)]);
     assert_eq!((run.code, run.results.len()), (Some(0), 6), "{}{}", run.stdout, run.stderr);
     assert!(run.results.iter().all(|result| result["usage"]["requests"] == 2), "{:#?}", run.results);
+    assert!(run.results.iter().all(|result| result["seconds"].as_f64() < Some(7.0)), "{:#?}", run.results);
     let told: Vec<_> = chat.requests().iter().map(|it| it.body["text"].to_string()).collect();
     for said in [&run.stderr, &told.concat()] {
         for words in
@@ -134,6 +135,31 @@ fn a_spending_limit_stops_the_model_at_once_even_after_a_good_reply() {
         assert_reason(&run, "two", "error", words);
         assert_eq!(server.requests().len(), 3, "{words}");
     }
+}
+
+#[test]
+fn a_balance_that_pays_only_for_a_probe_stops_the_model() {
+    let server = ModelServer::start(CHAT, |request| match request.index == 0 || request.is_probe() {
+        true => Answer::text("Hi"),
+        false => Answer::error(402, "This request needs more credits"),
+    });
+    let agents = [("one", "ask(); ask()"), ("two", "ask()")];
+    let (_project, run) = run(&manifest(server.model(), &agents), &["--jobs", "1"]);
+    agents.iter().for_each(|(name, _)| assert_reason(&run, name, "error", "top up"));
+    assert_eq!(run.result("two")["usage"]["requests"], 0);
+}
+
+#[test]
+fn a_plan_that_refuses_every_probe_is_back_when_an_agent_is_answered() {
+    let server = ModelServer::start(CHAT, |request| match request.index {
+        _ if request.is_probe() => Answer::raw(403, "This plan is only for coding agents"),
+        1..6 => Answer::error(403, "You are at your usage limit"),
+        _ => Answer::text("Hi"),
+    });
+    let (_project, run) =
+        run(&manifest(server.model(), &[("agent", "ask(); solve(ask())")]), &["--wait", "20s"]);
+    run.assert_verdict("agent", "complete");
+    assert!(run.stderr.contains("Model `m` answers again"), "{}", run.stderr);
 }
 
 #[test]
@@ -249,12 +275,16 @@ fn a_quota_that_resets_long_after_the_wait_is_not_waited_for() {
 }
 
 #[test]
-fn a_registry_that_limits_pulls_is_asked_again() {
+fn a_registry_that_limits_pulls_is_asked_again_if_it_says_in_time() {
     let limited = json!({"errors": [{"code": "TOOMANYREQUESTS", "message": "pull rate limit"}]}).to_string();
-    let registry = ModelServer::start_anywhere(move |_| Answer::raw(429, &limited));
-    let mut manifest = manifest(json!({"url": registry.url}), &[("agent", "solve()")]);
-    manifest["tasks"][0]["image"] = format!("127.0.0.1:{}/shop:1", registry.port).into();
-    let (_project, run) = run(&manifest, &["--wait", "8s"]);
-    assert_reason(&run, "agent", "error", "limits pulls");
-    assert_eq!(run.stderr.matches("trying riddle again").count(), 3, "{}", run.stderr);
+    // The wait that it asks for, `--wait`, and the retries.
+    for (asked, wait, retries) in [("0", "8s", 3), ("2", "3s", 1), ("3600", "59m", 0)] {
+        let answer = Answer::raw(429, &limited).header("retry-after", asked);
+        let registry = ModelServer::start_anywhere(move |_| answer.clone());
+        let mut manifest = manifest(json!({"url": registry.url}), &[("agent", "solve()")]);
+        manifest["tasks"][0]["image"] = format!("127.0.0.1:{}/shop:1", registry.port).into();
+        let (_project, run) = run(&manifest, &["--wait", wait]);
+        assert_reason(&run, "agent", "error", &format!("{asked} seconds); the registry limits pulls"));
+        assert_eq!(run.stderr.matches("trying riddle again").count(), retries, "{}", run.stderr);
+    }
 }

@@ -1,7 +1,7 @@
 //! What the model was not given: the whole of its prompt, or its tools.
 
 use crate::facts::PromptCut;
-use crate::gateway::conversation::{Failure, FailureKind, Part, Request, Tokens};
+use crate::gateway::conversation::{Failure, Part, Request, Tokens};
 
 /// Text takes about four. No tokenizer gets this many from anything but padding.
 const MOST_BYTES_PER_TOKEN: u64 = 8;
@@ -37,7 +37,7 @@ impl Losses {
     pub fn failed(&mut self, has_tools: bool, failure: &Failure) {
         let said = failure.message.to_lowercase();
         let names_tools = said.contains("tool") || said.contains("function");
-        if has_tools && failure.kind == FailureKind::Rejected && names_tools {
+        if has_tools && names_tools {
             self.refusal_of_tools = Some(failure.message.clone());
         }
     }

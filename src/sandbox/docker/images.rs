@@ -19,10 +19,14 @@ use crate::cache::key;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::layer;
 use crate::guest::protocol::Owner;
+use crate::http::says_too_many_requests;
 use crate::image;
 use crate::manifest::{ImageSource, Platform};
 use crate::sandbox::{Image, Launched, Sandbox, Spec, host_image};
 
+/// How a daemon tells of a registry that is in trouble.
+const PASSING_FAULTS: &[&str] =
+    &["HTTP status: 5", "connection reset", "handshake timeout", "unexpected EOF"];
 /// The repositories of the images that the engine makes, and can make again.
 const MADE: [&str; 4] = ["veridiff-host", "veridiff-setup", "veridiff-image", image::build::REPOSITORY];
 /// Smaller layers are sent to each container, which is quicker than making an image.
@@ -120,12 +124,14 @@ async fn pull(client: bollard::Docker, name: &str, platform: Option<Platform>) -
     pulled.map_err(|error| {
         // The daemon passes on the registry's words, under a status of its own.
         let why = docker_problem(error).message;
-        let is_limited = why.to_lowercase().replace(' ', "").contains("toomanyrequests");
-        let problem = missing(why);
-        if is_limited {
-            problem.help("the registry limits pulls: try later, or run `docker login`").throttled()
-        } else {
-            problem
+        let (is_limited, is_passing) =
+            (says_too_many_requests(&why), PASSING_FAULTS.iter().any(|words| why.contains(words)));
+        match missing(why) {
+            problem if is_limited => {
+                problem.help("the registry limits pulls: try later, or run `docker login`").throttled(None)
+            }
+            problem if is_passing => problem.help("try again later").transient(),
+            problem => problem,
         }
     })?;
     inspect(&client, name).await?.ok_or_else(|| missing("the daemon does not list it".into()))
