@@ -16,7 +16,7 @@ use super::meter::Meter;
 use super::outage::{Availability, Patience, Scouting};
 use super::own_calls::OwnAccount;
 use super::quirks::{self, Habits, OAUTH_BETA, OAUTH_TOKEN};
-use super::refusal::classify;
+use super::refusal::{Hints, classify};
 use crate::error::{Context, Problem, Result};
 use crate::http::{client_for, retry_after};
 use crate::manifest::{Budget, EnvValue, Model, Protocol};
@@ -43,6 +43,8 @@ pub(super) struct Provider {
     pub meter: Mutex<Meter>,
     pub own_account: Arc<OwnAccount>,
     pub scouting: Scouting,
+    /// One of its streams has said why it ended.
+    pub names_endings: AtomicBool,
     endpoint: Url,
     key: Option<String>,
     /// The manifest's.
@@ -97,6 +99,7 @@ impl Provider {
             availability: watch::Sender::default(),
             own_account,
             scouting: Scouting::default(),
+            names_endings: AtomicBool::new(false),
             meter: Mutex::new(Meter::new(Budget::default(), model.price)),
         })
     }
@@ -165,8 +168,9 @@ impl Provider {
         let mut secrets = Secrets::for_traffic();
         self.keys.iter().filter(|key| key.len() > 3).for_each(|key| secrets.add(key));
         let body = secrets.mask_json(String::from_utf8_lossy(&body).into());
-        let failure = classify(response.status().as_u16(), &body, self.has_worked());
-        Err(Setback { failure, wait: retry_after(response.headers()) })
+        let wait = retry_after(response.headers());
+        let hints = Hints { has_worked: self.has_worked(), names_a_wait: wait.is_some() };
+        Err(Setback { failure: classify(response.status().as_u16(), &body, hints), wait })
     }
 
     /// The manifest's headers replace the agent's, but betas add up.

@@ -12,8 +12,16 @@ use super::quirks::{ABOUT_TOOLS, Meaning, REFUSALS, RESET_TIME, RESET_ZONE, Refu
 
 const LONGEST_MESSAGE: usize = 500;
 
-/// `has_worked`: the provider has answered in this run, so its URL and key are known to be right.
-pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
+/// What bears on a refusal, besides its status and its words.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Hints {
+    /// The provider has answered in this run, so its URL and key are known to be right.
+    pub has_worked: bool,
+    /// It came with a `Retry-After`.
+    pub names_a_wait: bool,
+}
+
+pub(super) fn classify(status: u16, body: &str, Hints { has_worked, names_a_wait }: Hints) -> Failure {
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     // Gemini wraps its error in a list.
     let error = error_in(json.get(0).unwrap_or(&json)).unwrap_or(&json);
@@ -45,6 +53,7 @@ pub(super) fn classify(status: u16, body: &str, has_worked: bool) -> Failure {
     let meaning = known.map(|row| row.meaning).or(match status {
         401 => Some(Meaning::BadKey),
         403 if !has_worked => Some(Meaning::BadKey),
+        402 if names_a_wait => Some(Meaning::Quota),
         402 => Some(Meaning::NoBalance),
         413 => Some(Meaning::TooLarge),
         _ => None,
@@ -82,7 +91,7 @@ pub(super) fn reported_in(json: &Value) -> Option<Failure> {
     let code = error["code"].as_u64().filter(|code| (400..600).contains(code));
     let text = error.to_string();
     let status = code.unwrap_or(if text.to_lowercase().contains("overloaded") { 529 } else { 500 });
-    let failure = classify(status as u16, &text, true);
+    let failure = classify(status as u16, &text, Hints { has_worked: true, ..Hints::default() });
     let said = error["message"].as_str().or(error["msg"].as_str());
     let words = excerpt(&said.map_or_else(|| error.to_string(), Into::into));
     Some(Failure { message: format!("the provider reported an error: {words}"), original: None, ..failure })
@@ -154,9 +163,12 @@ mod tests {
             ),
         ];
         for (status, body, kind) in rows {
-            assert_eq!(classify(status, body, false).kind, kind, "{status} {body}");
+            assert_eq!(classify(status, body, Hints::default()).kind, kind, "{status} {body}");
         }
-        assert_eq!(classify(403, "flagged by moderation", true).kind, Rejected);
+        let hints = Hints { has_worked: true, names_a_wait: true };
+        assert_eq!(classify(403, "flagged by moderation", hints).kind, Rejected);
+        assert_eq!(classify(402, "too much is in flight", hints).kind, Unavailable);
+        assert_eq!(classify(402, "Insufficient Balance", hints).kind, Unusable);
     }
 
     #[test]

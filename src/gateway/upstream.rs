@@ -1,6 +1,7 @@
 //! Reads a provider's successful response, whole or as a stream, within bounds and without its key.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use hyper::header::CONTENT_TYPE;
 use serde_json::Value;
@@ -137,7 +138,16 @@ impl Stream {
         let mut only_usage = false;
         match data.as_deref().map(str::trim) {
             None => {}
-            Some("[DONE]") => self.assembly.mark_done(),
+            Some("[DONE]") => {
+                // A proxy that has lost its back end may still close the stream in due form.
+                let Reply { stop, tokens, .. } = self.assembly.reply;
+                let usually_says_why =
+                    self.provider.names_endings.fetch_or(stop.is_some(), Ordering::Relaxed);
+                if usually_says_why && stop.is_none() && tokens.output.is_none() {
+                    return Err(cut_short());
+                }
+                self.assembly.mark_done();
+            }
             Some(data) => {
                 let event = parse(data)?;
                 reported_in(&event).map_or(Ok(()), Err)?;
@@ -167,7 +177,7 @@ fn parse(text: &str) -> Result<Value, Failure> {
 fn ensure_generated(reply: &Reply) -> Result<(), Failure> {
     let is_plain = reply.stop == Some(StopReason::Finished) && reply.odd_ending.is_none();
     match reply.tokens {
-        Tokens { output: Some(0), .. } if is_plain && reply.parts.is_empty() => {
+        Tokens { output: None | Some(0), .. } if is_plain && reply.parts.is_empty() => {
             Err(Failure::broken("the provider's reply holds no token"))
         }
         _ => Ok(()),

@@ -17,7 +17,8 @@ def leave(said, seconds):
 ";
 
 fn ending(message: Value, reason: &str) -> Answer {
-    Answer::raw(200, &json!({"choices": [{"message": message, "finish_reason": reason}]}).to_string())
+    let choices = json!([{"message": message, "finish_reason": reason}]);
+    Answer::raw(200, &json!({"choices": choices, "usage": {"completion_tokens": 1}}).to_string())
 }
 
 fn manifest_of(server: &ModelServer, agents: &[(&str, String)]) -> Value {
@@ -54,6 +55,22 @@ fn what_ends_an_agents_work_is_the_providers() {
     errors.iter().for_each(|(name, words)| assert_reason(&run, name, "error", words));
     assert_reason(&run, "empty", "failed", "ended at an empty reply");
     assert_eq!(run.result("empty")["fake_completion"], false);
+}
+
+#[test]
+fn a_stream_that_is_closed_in_due_form_but_too_early_is_asked_for_again() {
+    let closed =
+        |choice| Answer::raw(200, &format!("data: {}\n\ndata: [DONE]\n\n", json!({"choices": [choice]})));
+    let server = ModelServer::start(CHAT, move |request| match request.index {
+        0 => Answer::call("shell", json!({"command": "cat riddle.txt"})),
+        1 => closed(json!({"delta": {"content": "Now I will"}})),
+        2 => closed(json!({"delta": {}, "finish_reason": "stop"})),
+        3 => Answer::call("shell", json!({"command": "echo piano > out.txt"})),
+        _ => Answer::text("Done."),
+    });
+    let mut manifest = manifest(server.model(), &[]);
+    manifest["agents"] = json!(["builtin"]);
+    run(&manifest, &[]).1.assert_verdict("builtin", "complete");
 }
 
 #[test]
