@@ -125,6 +125,7 @@ fn so_does_one_of_builtins_which_the_gateway_reads_for_it() {
         format!("data: {}\n\n", json!({"choices": [{"delta": {"content": "and so on ".repeat(20)}}]}));
     let server = ModelServer::start(CHAT, move |request| match request.index {
         0 => costing(1.0).cut_after(3),
+        _ if request.is_probe() => Answer::text("OK"),
         _ => Answer::endless(&piece),
     });
     let mut manifest = manifest(server.model(), &[]);

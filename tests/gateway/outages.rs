@@ -141,7 +141,7 @@ fn a_spending_limit_stops_the_model_at_once_even_after_a_good_reply() {
 fn a_balance_that_pays_only_for_a_probe_stops_the_model() {
     let server = ModelServer::start(CHAT, |request| match request.index == 0 || request.is_probe() {
         true => Answer::text("Hi"),
-        false => Answer::error(402, "This request needs more credits"),
+        false => Answer::raw(402, r#"{"error": "This request needs more credits"}"#),
     });
     let agents = [("one", "ask(); ask()"), ("two", "ask()")];
     let (_project, run) = run(&manifest(server.model(), &agents), &["--jobs", "1"]);
