@@ -1,4 +1,4 @@
-//! What differs between Linux and macOS as the host. The rest of the difference is `sandbox/embedded/`.
+//! What differs between Linux and macOS as the host. Only `sandbox/embedded/` is not compiled on both.
 
 use std::path::PathBuf;
 

@@ -105,6 +105,16 @@ fn a_sandbox_that_is_not_as_asked_is_an_error() {
 
 #[test]
 #[ignore = "needs Docker"]
+fn doctor_is_not_ready_where_the_default_engine_is_broken() {
+    let project = project("docker", 0);
+    let daemon =
+        faulty_daemon(&project, Duration::ZERO, [r#""Target":"/workspace""#, r#""Target":"/elsewhere""#]);
+    let doctor = project.veridiff().arg("doctor").env("DOCKER_HOST", daemon).output().unwrap();
+    assert!(!doctor.status.success() && doctor.stdout.contains_str("pass --engine embedded"), "{doctor:?}");
+}
+
+#[test]
+#[ignore = "needs Docker"]
 fn a_daemon_that_ignores_the_overlay_gets_a_copy() {
     let project = project("docker", 300);
     let daemon = faulty_daemon(&project, Duration::ZERO, ["DriverConfig", "NoSuchOption"]);
@@ -167,6 +177,26 @@ fn another_folder_at_the_same_path_is_never_taken_for_ours() {
         "{doctor:?}"
     );
     assert_no_volume_is_left(&project, "remote");
+}
+
+#[test]
+#[ignore = "needs Docker and Podman"]
+fn a_filesystem_below_a_mount_is_there() {
+    for daemon in ["docker", "podman"] {
+        let project = project(daemon, 0);
+        let script = "test -s '/data/a disk/table'; test -L '/data/a disk/up'; test ! -e '/data/a disk/pipe'";
+        let run = project.run_with(manifest(script, json!({ "mounts": ["data:/data"] })), |command| {
+            // In a namespace of its own, so the daemon sees the folder, and is sent what lies below.
+            let mount = r#"mkdir -p 'data/a disk'; mount -t tmpfs none 'data/a disk'
+                (cd 'data/a disk'; echo 1 > table; ln -s ../../../../bin/sh up; mkfifo pipe); exec "$0" "$@""#;
+            let mut wrapped = Command::new("unshare");
+            wrapped.args(["--mount", "sh", "-ec", mount]).arg(command.get_program()).args(command.get_args());
+            wrapped.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+            wrapped.current_dir(project.path(""));
+            *command = wrapped;
+        });
+        run.assert_verdict("task", "complete");
+    }
 }
 
 #[test]
@@ -334,11 +364,32 @@ fn an_ordinary_user_renames_folders_of_a_large_tree() {
         python3 -c 'import os; os.rename("many", "lots", src_dir_fd=os.open(".", 0)); os.rename("/workspace/.git", "git")'
         mv lots many; mv git .git; git status; test "$(ls -A | xargs)" = ".git README lib many"
         "#;
-    let run = project.run_with(manifest(script, json!({ "image": "host" })), |it| without_root(&project, it));
+    let run = project
+        .run_with(manifest(script, json!({ "image": "host", "limits": { "disk": "2m" } })), |it| {
+            without_root(&project, it)
+        });
     run.assert_verdict("task", "complete");
     let changes = run.result("task")["changes"].as_array().unwrap().iter();
     let paths: Vec<_> = changes.map(|it| it["path"].as_str().unwrap()).collect();
     assert_eq!(paths, ["lib/deep/main.txt", "lib/link", "ok", "src/deep/main.txt"]);
+}
+
+#[test]
+fn an_ordinary_users_shared_memory_counts_once() {
+    let project = project("embedded", 0);
+    let workers = |before: &str, each: &str| {
+        format!("import os, time\n{before}\nfor _ in range(3): os.fork()\n{each}\ntime.sleep(1)")
+    };
+    let fill = "data = b'x' * (30 << 20)";
+    let mut manifest = manifest(
+        &format!("python3 -c \"{}\"", workers(fill, "")),
+        json!({ "image": "host", "limits": { "memory": "128m" } }),
+    );
+    manifest["agents"]["apart"] =
+        json!({ "run": ["python3", "-c", workers("", &format!("{fill}; time.sleep(60)"))] });
+    let run = project.run_with(manifest, |it| without_root(&project, it));
+    run.assert_verdict("agent", "complete");
+    assert!(run.result("apart")["reason"].as_str().unwrap().contains("memory limit"));
 }
 
 #[test]

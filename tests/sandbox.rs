@@ -210,9 +210,9 @@ fn what_setup_leaves_is_there_and_not_in_the_diff(engine: &str) {
     let project = project(engine);
     let setup = "set -e; mkdir -p /opt/tool ~/.config; head -c 2000000 /dev/zero > /opt/tool/large; \
         head -c 16 /dev/urandom | od -An -tx1 > ~/.config/built; echo generated > generated; rm src/main.txt; \
-        rm /etc/os-release; ln -s large /opt/tool/link";
+        rm /etc/os-release; ln -s large /opt/tool/link; mkdir -m 700 private; touch private/key";
     let is_there = "test -s /opt/tool/link && test -s ~/.config/built && test -s generated \
-        && test ! -e src/main.txt && test ! -e /etc/os-release";
+        && test ! -e src/main.txt && test ! -e /etc/os-release && test $(stat -c %a private) = 700";
     let task = json!({ "setup": setup, "checks": [{ "run": format!("{is_there} && test -e ok") }] });
     let agent =
         asserting(&format!("{is_there} || exit 1; touch ~/.config/mine; echo built $(cat ~/.config/built)"));

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
@@ -135,10 +135,11 @@ pub fn append_tree_as(
 ) -> io::Result<()> {
     let mut pending = vec![(root.canonicalize().map_err(|error| at(root, error))?, name.to_path_buf())];
     while let Some((path, name)) = pending.pop() {
-        if !name.as_os_str().is_empty() {
+        let kind = path.symlink_metadata().map_err(|error| at(&path, error))?.file_type();
+        if !name.as_os_str().is_empty() && !kind.is_fifo() && !kind.is_socket() {
             append_as(archive, &path, &name, owner)?;
         }
-        if path.symlink_metadata()?.is_dir() {
+        if kind.is_dir() {
             let entries = fs::read_dir(&path).map_err(|error| at(&path, error))?;
             let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
             names.sort();

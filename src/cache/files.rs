@@ -21,6 +21,7 @@ pub fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
     let metadata = from.symlink_metadata()?;
     if metadata.is_dir() {
         copy_tree(from, to)?;
+        finish_folder(to, &metadata)?;
     } else if metadata.is_symlink() {
         symlink(fs::read_link(from)?, to)?;
     } else if metadata.is_file() {
@@ -29,6 +30,12 @@ pub fn copy_entry(from: &Path, to: &Path) -> io::Result<()> {
         File::open(to)?.set_modified(metadata.modified()?)?;
     }
     Ok(())
+}
+
+/// Its owner can always fill it, as in a layer.
+fn finish_folder(folder: &Path, original: &fs::Metadata) -> io::Result<()> {
+    File::open(folder)?.set_modified(original.modified()?)?;
+    fs::set_permissions(folder, Permissions::from_mode(original.permissions().mode() | 0o700))
 }
 
 /// Lays what is in `from` over the folder `to`, with the same files under a second name. It is for the
@@ -43,6 +50,7 @@ pub fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (entry.path(), to.join(entry.file_name()));
         if entry.file_type()?.is_dir() {
             link_tree(&from, &to)?;
+            finish_folder(&to, &entry.metadata()?)?;
         } else if fs::hard_link(&from, &to).is_err() {
             remove_tree(&to)?;
             copy_entry(&from, &to)?;

@@ -12,6 +12,7 @@ use crate::batch;
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::gateway::Gateway;
+use crate::image::daemon;
 use crate::manifest::{self, Plan, Task};
 use crate::sandbox::{self, EngineKind};
 use crate::verify::Programs;
@@ -51,6 +52,13 @@ pub async fn run(args: Args) -> Result<Exit> {
     }
     ready &= models_work;
     batch::warnings(&plan).iter().for_each(terminal::warn);
+    // `run` takes a daemon that answers, without trying a sandbox first.
+    if args.engine.is_none() && working == [EngineKind::Embedded] && daemon::answering().await.is_some() {
+        terminal::print(
+            "\nNot ready to run: the default engine is docker. Mend it, or pass --engine embedded.",
+        );
+        return Ok(Exit::Incomplete);
+    }
     match working.first().filter(|_| ready) {
         Some(kind) => terminal::print(format_args!("\nReady to run on the {} engine.", kind.as_str())),
         None => terminal::print("\nNot ready to run."),
@@ -94,7 +102,7 @@ async fn engine(kind: EngineKind, plan: &Plan, cache: &Cache) -> Result<Vec<Stri
     checked.map_err(|_| Problem::new("it does not answer"))?
 }
 
-/// One task stands for all that have its image and its programs.
+/// One task stands for all that have its sandbox and its programs.
 async fn try_tasks(kind: EngineKind, plan: &Plan, cache: &Cache) -> Result<bool> {
     if plan.tasks.is_empty() {
         return Ok(true);
@@ -104,7 +112,10 @@ async fn try_tasks(kind: EngineKind, plan: &Plan, cache: &Cache) -> Result<bool>
     let (mut tried, mut all_work) = (Vec::<(&Task, Programs)>::new(), true);
     for task in &plan.tasks {
         let programs = Programs::of(task);
-        let is_alike = |other: &Task| other.image == task.image && other.tools == task.tools;
+        let is_alike = |other: &Task| {
+            (&other.image, other.platform, &other.tools) == (&task.image, task.platform, &task.tools)
+                && (&other.user, &other.mounts, &other.workdir) == (&task.user, &task.mounts, &task.workdir)
+        };
         if tried.iter().any(|(other, its)| is_alike(other) && *its == programs) {
             continue;
         }

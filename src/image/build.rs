@@ -125,8 +125,11 @@ async fn run_builder(build: &Build, platform: Option<Platform>, tag: &str, conte
     arguments.extend(build.args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
     tracing::debug!(tag, "building an image");
     event::report(|| Activity::Awaiting(format!("building {}", build.dockerfile.display())));
+    // By itself, `docker` would not find Podman's socket, or a rootless one.
+    let socket = daemon::reach().await?.map(|(_, address)| address).filter(|it| it.starts_with("unix://"));
     for program in ["docker", "podman"] {
         let mut builder = Command::new(program);
+        builder.envs(socket.iter().map(|socket| ("DOCKER_HOST", socket)));
         builder.args(&arguments).arg("-").stdin(Stdio::from(context.try_clone()?)).kill_on_drop(true);
         let output = match builder.output().await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,

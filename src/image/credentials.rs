@@ -1,16 +1,16 @@
 //! The logins that `docker login` or `podman login` stored: in a file, or with a credential helper.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
-use super::endpoint::{settings, variable};
+use super::endpoint::{read_json, settings, variable};
 
 /// What Docker files its default registry's login under.
 const HUB: &str = "index.docker.io";
@@ -39,7 +39,7 @@ struct HelperAnswer {
 pub fn credentials(image: &str) -> Option<(String, String)> {
     let image = super::reference(image).ok()?;
     files().into_iter().find_map(|file| {
-        let config: Config = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
+        let config: Config = serde_json::from_value(read_json(&file).ok()?).ok()?;
         config.login(image.resolve_registry(), image.repository())
     })
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bollard::Docker;
+use bollard::errors::Error::SocketNotFoundError;
 use bollard::query_parameters::BuildImageOptionsBuilder;
 use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
@@ -14,21 +15,29 @@ use super::{Stored, endpoint, tarball};
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result, blocking};
 
+const SETTINGS: &str = "check $DOCKER_HOST or Docker's context. TLS is always verified, by the `ca.pem` \
+    beside `cert.pem` and `key.pem`";
+
 /// How long an engine or a guest may stay silent before it counts as hung.
 pub fn patience() -> Duration {
     let setting = std::env::var("VERIDIFF_ENGINE_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
     Duration::from_secs(setting.unwrap_or(120).max(2))
 }
 
-/// The daemon that the user chose, or else the first usual socket that answers. `None` if there is no sign of one.
-pub async fn reach() -> Result<Option<Docker>> {
+/// The daemon that the user chose, or else the first usual socket that answers, with its address. `None` if there is no sign of one.
+pub async fn reach() -> Result<Option<(Docker, String)>> {
     let mut first_problem = None;
     for endpoint in blocking(endpoint::candidates).await? {
         let address = endpoint.address.clone();
         let client = blocking(move || Ok(endpoint.client())).await?;
-        match async { client?.negotiate_version().await }.await {
-            Ok(client) => return Ok(Some(client)),
-            Err(error) => _ = first_problem.get_or_insert(Err(docker_problem(error)).context(|| address)),
+        let reached = match client {
+            Ok(client) => client.negotiate_version().await.map_err(docker_problem),
+            Err(error @ SocketNotFoundError(_)) => Err(docker_problem(error)),
+            Err(error) => Err(Problem::from(error).help(SETTINGS)),
+        };
+        match reached.context(|| &address) {
+            Ok(client) => return Ok(Some((client, address))),
+            Err(problem) => _ = first_problem.get_or_insert(Err(problem)),
         }
     }
     first_problem.unwrap_or(Ok(None))
@@ -39,6 +48,7 @@ pub async fn connect() -> Result<Docker> {
         or set $DOCKER_HOST, or use --engine embedded";
     reach()
         .await?
+        .map(|(client, _)| client)
         .ok_or_else(|| Problem::new("no socket of Docker or Podman is there").help(remedy).transient())
 }
 
@@ -51,9 +61,13 @@ pub fn docker_problem(error: bollard::errors::Error) -> Problem {
         DockerResponseServerError { message, .. } => {
             Problem::new(format!("Docker failed: {message}")).transient()
         }
-        other => Problem::new(format!("the Docker daemon does not answer: {}", Problem::from(other)))
-            .help("start it or check $DOCKER_HOST, or use --engine embedded")
-            .transient(),
+        other => {
+            let causes = std::iter::successors(Some(&other as &dyn std::error::Error), |it| it.source());
+            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+            Problem::new(format!("the Docker daemon does not answer: {cause}"))
+                .help("start it, check $DOCKER_HOST or Docker's context, or use --engine embedded")
+                .transient()
+        }
     }
 }
 

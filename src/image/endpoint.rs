@@ -70,7 +70,7 @@ pub fn candidates() -> Result<Vec<Endpoint>> {
     Ok(sockets.iter().filter(|it| it.exists()).map(|it| plain(format!("unix://{}", it.display()))).collect())
 }
 
-fn read_json(file: &Path) -> Result<Value> {
+pub fn read_json(file: &Path) -> Result<Value> {
     let bytes = fs::read(file)?;
     Ok(serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))?)
 }

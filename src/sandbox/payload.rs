@@ -25,6 +25,8 @@ pub struct Payload {
     pub size: u64,
     pub owner: Owner,
     pub archive: PathBuf,
+    /// The folder that every name in the archive starts with, if any.
+    pub prefix: &'static str,
 }
 
 /// Packs each folder once in a run, and keeps it on disk, not in memory.
@@ -42,14 +44,14 @@ impl Payloads {
     pub async fn of(&self, mounts: &[Mount], platform: Option<Platform>) -> Result<Vec<Payload>> {
         let mut payloads = vec![self.guest(&kit::folder(&self.cache, platform).await?).await?];
         for mount in mounts {
-            payloads.push(self.mount(mount, Owner::ROOT).await?);
+            payloads.push(self.mount(mount, Owner::ROOT, "").await?);
         }
         Ok(payloads)
     }
 
     /// The kit's folder is named by its content, so its archive can outlast the run. A mount's cannot.
     pub async fn guest(&self, kit: &Path) -> Result<Payload> {
-        let fill = |entry| pack(kit.into(), entry, Owner::ROOT);
+        let fill = |entry| pack(kit.into(), entry, Owner::ROOT, "");
         Payload::new(
             kit,
             paths::GUEST,
@@ -58,25 +60,31 @@ impl Payloads {
         )
     }
 
-    pub async fn mount(&self, Mount { host, path }: &Mount, owner: Owner) -> Result<Payload> {
+    pub async fn mount(
+        &self,
+        Mount { host, path }: &Mount,
+        owner: Owner,
+        prefix: &'static str,
+    ) -> Result<Payload> {
         let build = async {
             let scratch = self.cache.scratch()?;
-            pack(host.clone(), scratch.path().into(), owner).await?;
+            pack(host.clone(), scratch.path().into(), owner, prefix).await?;
             Ok(Arc::new(scratch))
         };
-        Payload::new(host, path, self.packed.get(key(&(host, owner)), build).await?.path(), owner)
+        let packed = self.packed.get(key(&(host, owner, prefix)), build).await?;
+        Ok(Payload { prefix, ..Payload::new(host, path, packed.path(), owner)? })
     }
 }
 
-async fn pack(host: PathBuf, folder: PathBuf, owner: Owner) -> Result<()> {
+async fn pack(host: PathBuf, folder: PathBuf, owner: Owner, prefix: &'static str) -> Result<()> {
     // Packed once and sent many times, which pays for a good ratio unless the compressor is unoptimised.
     let level = if cfg!(debug_assertions) { Compression::fast() } else { Compression::default() };
     let doing = format!("cannot pack {}", host.display());
     let packed = blocking(move || {
         let file = BufWriter::new(File::create(folder.join(ARCHIVE))?);
         let mut archive = tar::Builder::new(GzEncoder::new(file, level));
-        let name = Path::new(if host.is_dir() { "" } else { FILE });
-        layer::append_tree_as(&mut archive, &host, name, Some(owner))?;
+        let name = if host.is_dir() { prefix.into() } else { Path::new(prefix).join(FILE) };
+        layer::append_tree_as(&mut archive, &host, &name, Some(owner))?;
         archive.into_inner()?.finish()?.into_inner()?;
         Ok(())
     });
@@ -92,6 +100,7 @@ impl Payload {
             size: archive.metadata()?.len(),
             owner,
             archive,
+            prefix: "",
         })
     }
 

@@ -1,14 +1,15 @@
 //! Holds a command to its disk limit, and notices when the host's disk fills first.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::limits::TICK;
 use super::memory::field;
 use super::protocol::{Halt, Outcome};
-use super::scan;
+use super::{renames, scan};
 
 /// An empty file counts as this much, so the disk limit also bounds their number.
 const LEAST_FILE: u64 = 16 * 1024;
@@ -16,6 +17,17 @@ const LEAST_FILE: u64 = 16 * 1024;
 const LEAST_FREE: u64 = 256 * 1024;
 /// Less than this can be filled and freed again within a tick.
 const TIGHT: u64 = 256 << 20;
+
+static EXCUSED: AtomicU64 = AtomicU64::new(0);
+
+/// For a file that the guest itself is about to copy, which is not the command's doing.
+pub fn excuse(file: &Metadata) {
+    EXCUSED.fetch_add(weight(file), Ordering::Relaxed);
+}
+
+fn weight(file: &Metadata) -> u64 {
+    (file.blocks() * 512).max(LEAST_FILE)
+}
 
 /// The kernel's count of what the guest and its ended children wrote, to files or elsewhere.
 pub struct Writes(Option<File>);
@@ -78,13 +90,16 @@ impl<'a> Disk<'a> {
         self.least_free = self.least_free.min(self.free);
         let could_hold = self.held.saturating_add(self.free_at_walk.saturating_sub(self.free));
         let (started, is_full) = (Instant::now(), self.free < LEAST_FREE);
-        if started >= self.next_walk || could_hold > self.limit / 2 + self.held / 2 || is_full {
-            let mut held = 0;
+        let is_due = started >= self.next_walk || could_hold > self.limit / 2 + self.held / 2 || is_full;
+        // A folder that is being rebuilt stands under two names.
+        if is_due && let Some(_whole) = renames::hold_off() {
+            let mut held = 0u64;
+            let own = |held: u64| held.saturating_sub(EXCUSED.load(Ordering::Relaxed));
             scan::walk_written(self.starts, None, |_, metadata| {
-                held += (metadata.blocks() * 512).max(LEAST_FILE);
-                held <= self.limit
+                held += weight(metadata);
+                own(held) <= self.limit
             });
-            (self.held, self.free_at_walk) = (held, self.free);
+            (self.held, self.free_at_walk) = (own(held), self.free);
             self.next_walk = Instant::now() + (started.elapsed() * 50).max(TICK / 2);
         }
         if self.held > self.limit { Some(Halt::Disk) } else { is_full.then_some(Halt::NoSpace) }

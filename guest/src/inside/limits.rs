@@ -1,6 +1,7 @@
 //! Notices that a command has hit a limit, and enforces those that the kernel cannot.
 
 use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::disk::Disk;
@@ -93,19 +94,35 @@ impl<'a> Meter<'a> {
     pub fn processes(&mut self) -> Option<Halt> {
         self.bounds.memory.or(self.bounds.pids)?;
         // A cgroup's count would include the process that holds the sandbox's namespaces.
-        let (mut memory, mut threads, newest) = (0, 1, newest_pid());
+        let (mut resident, mut threads, newest) = (Vec::new(), 1, newest_pid());
         let is_pid = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes()[0].is_ascii_digit();
         for process in fs::read_dir("/proc").ok()?.flatten().filter(is_pid) {
             let status = fs::read(process.path().join("status")).unwrap_or_default();
             let status = String::from_utf8_lossy(&status);
-            memory += 1024 * (field(&status, "RssAnon:") + field(&status, "RssShmem:"));
+            resident
+                .push((process.path(), 1024 * (field(&status, "RssAnon:") + field(&status, "RssShmem:"))));
             threads += field(&status, "Threads:");
         }
         self.counted = (threads, newest);
-        if self.bounds.memory.is_some_and(|limit| memory > limit) {
+        // The first sum is cheap, but counts a shared page once for each process.
+        if let Some(limit) = self.bounds.memory
+            && resident.iter().map(|(_, bytes)| bytes).sum::<u64>() > limit
+            && resident.iter().map(|(process, bytes)| share(process, *bytes)).sum::<u64>() > limit
+        {
             return Some(Halt::Memory);
         }
         self.bounds.pids.is_some_and(|limit| threads >= limit).then_some(Halt::Processes)
+    }
+}
+
+/// A process's part of the pages that it holds. One that hides them is charged all that is `resident`.
+fn share(process: &Path, resident: u64) -> u64 {
+    match fs::read_to_string(process.join("smaps_rollup")) {
+        Ok(pages) if pages.contains("Pss_Anon:") => {
+            1024 * (field(&pages, "Pss_Anon:") + field(&pages, "Pss_Shmem:"))
+        }
+        Err(_) if !process.exists() => 0,
+        _ => resident,
     }
 }
 

@@ -11,11 +11,12 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Mutex, MutexGuard, mpsc};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use walkdir::WalkDir;
 
+use super::disk;
 use super::protocol::LOWER;
 
 const CALLS: &[libc::c_long] = &[
@@ -42,6 +43,11 @@ pub fn assist(workdir: &Path) -> io::Result<()> {
 /// Returns once no folder is half rebuilt, which a command that was killed may leave.
 pub fn settle() {
     drop(REBUILDING.lock());
+}
+
+/// Keeps any folder from being rebuilt meanwhile, unless one already is.
+pub fn hold_off() -> Option<MutexGuard<'static, ()>> {
+    REBUILDING.try_lock().ok()
 }
 
 fn listen() -> io::Result<OwnedFd> {
@@ -143,9 +149,11 @@ fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
     for entry in WalkDir::new(from) {
         let entry = entry?;
         let twin = to.join(entry.path().strip_prefix(from).map_err(io::Error::other)?);
-        if entry.file_type().is_dir() {
+        let metadata = entry.metadata()?;
+        disk::excuse(&metadata);
+        if metadata.is_dir() {
             fs::create_dir(&twin)?;
-            folders.push((twin, entry.metadata()?));
+            folders.push((twin, metadata));
         } else {
             fs::hard_link(entry.path(), twin)?;
         }

@@ -9,7 +9,7 @@ use bollard::models::{
     MountVolumeOptions, MountVolumeOptionsDriverConfig,
 };
 
-use super::{Docker, volumes};
+use super::{Docker, submounts, volumes};
 use crate::cache::{Scratch, copy_tree};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::protocol::{LOWER, Owner, UPPER};
@@ -29,7 +29,7 @@ pub struct Layout {
     /// To be made before the container, and removed after it.
     pub own_volume: Option<Volume>,
     pub scratch: Scratch,
-    binds_recursively: bool,
+    pub binds_recursively: bool,
 }
 
 pub struct Volume {
@@ -41,7 +41,11 @@ pub struct Volume {
 pub async fn shown(engine: &Docker, spec: &Spec) -> Result<Vec<manifest::Mount>> {
     let system = if spec.image.source == ImageSource::Host { host_image::mounts() } else { Vec::new() };
     let guest = kit::mounts(&engine.cache, engine.daemon().await?.platform).await?;
-    Ok([guest, system, spec.mounts.clone(), spec.tools.clone()].concat())
+    let mounts = [guest, system, spec.mounts.clone(), spec.tools.clone()].concat();
+    let private = engine.private.in_system.iter().filter(|_| spec.image.source == ImageSource::Host);
+    let covers: Vec<_> = private.map(PathBuf::as_path).chain([Path::new(&spec.workdir)]).collect();
+    let below = submounts::below(&mounts, &covers, |path| engine.sight.is_blind_to(path));
+    Ok([mounts, below].concat())
 }
 
 impl Layout {
@@ -51,8 +55,12 @@ impl Layout {
         let mut layout = Self::bare(engine, spec, image).await?;
         if spec.image.source == ImageSource::Host {
             if !engine.sees_system() {
-                return Err(Problem::new(super::NO_HOST_IMAGE)
-                    .help("set `image` to one that has the task's programs, or use --engine embedded"));
+                return Err(Problem::new(super::NO_HOST_IMAGE).help(match spec.workdir == paths::AGENT {
+                    true => "set the agent's own `image` to one in which its `setup` can run",
+                    false => {
+                        "set `image` to one that has the task's programs, under `defaults` in veridiff.yaml"
+                    }
+                }));
             }
             let private = engine.private.in_system.iter().map(|folder| folder.to_string_lossy().into_owned());
             layout.host().tmpfs = Some(private.map(|folder| (folder, "size=1m".to_string())).collect());
@@ -64,7 +72,10 @@ impl Layout {
             }
             let payload = match mount.path == paths::GUEST {
                 true => engine.payloads.guest(&mount.host).await?,
-                false => engine.payloads.mount(&mount, daemon.user.unwrap_or(Owner::ROOT)).await?,
+                false => {
+                    let owner = daemon.user.unwrap_or(Owner::ROOT);
+                    engine.payloads.mount(&mount, owner, volumes::prefix(daemon.is_podman)).await?
+                }
             };
             layout.send(engine, spec, &payload).await?;
         }

@@ -4,6 +4,7 @@ mod container;
 mod images;
 mod layout;
 mod sight;
+mod submounts;
 mod sweep;
 mod volumes;
 
@@ -225,6 +226,10 @@ impl Engine for Docker {
         let mut unknown = layout::shown(self, spec).await?;
         unknown.retain(|mount| !self.sight.is_known(&mount.host));
         if !unknown.is_empty() {
+            // Podman would make the folders that it lacks, on its own machine.
+            if daemon.is_podman {
+                self.sight.find_out(self, &spec.image, &[]).await?;
+            }
             let shows_inodes = self.runtime.is_none() && daemon.plain_runtime.is_none();
             if crate::os::IS_LINUX
                 && shows_inodes

@@ -112,9 +112,17 @@ async fn look(engine: &Docker, image: &Image, path: Option<&Path>) -> Result<Ino
     let empty = engine.cache.scratch()?;
     let spec = Spec::new(image.clone(), empty.path().into(), "/veridiff/empty");
     let mut layout = Layout::errand(engine, &spec).await?;
-    if let Some(path) = path {
-        layout.bind(path, TRIED, true);
+    let mut place = PathBuf::from(TRIED);
+    match path {
+        // Podman makes a source that is missing. Its root is always there.
+        Some(path) if engine.daemon().await?.is_podman => {
+            place.push(path.canonicalize()?.strip_prefix("/")?);
+            layout.binds_recursively = true;
+            layout.bind(Path::new("/"), TRIED, true);
+        }
+        Some(path) => layout.bind(path, TRIED, true),
+        None => {}
     }
     let (_, launched) = container::start(engine, layout).await?;
-    Sandbox::open(launched, &spec).await?.identify(vec![TRIED.into()]).await
+    Sandbox::open(launched, &spec).await?.identify(vec![place]).await
 }

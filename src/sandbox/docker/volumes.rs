@@ -1,7 +1,9 @@
 //! Named volumes. What the daemon cannot bind is sent into one, once in a run, and every sandbox mounts that.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
+use bollard::errors::Error::DockerResponseServerError;
 use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::{RemoveVolumeOptions, UploadToContainerOptions};
 use tokio_util::io::ReaderStream;
@@ -14,6 +16,12 @@ use crate::sandbox::Spec;
 use crate::sandbox::payload::Payload;
 
 const FILLED: &str = "/veridiff/payload";
+
+/// Docker refuses a link that climbs out of the folder that it unpacks in, so there that is the root.
+/// Podman takes such a link, but fills a volume only when it unpacks inside it.
+pub fn prefix(is_podman: bool) -> &'static str {
+    if is_podman { "" } else { &FILLED[1..] }
+}
 
 pub fn new_name() -> String {
     format!("veridiff-{}", uuid::Uuid::new_v4().simple())
@@ -30,9 +38,15 @@ pub async fn create(
     client.create_volume(request).await.map(drop).map_err(docker_problem)
 }
 
-/// The daemon refuses while a container has it. What stays is taken by a later sweep.
+/// The daemon refuses while a container has it, and for a moment after. What stays is taken by a later sweep.
 pub async fn remove(client: &bollard::Docker, name: &str) {
-    let _ = client.remove_volume(name, None::<RemoveVolumeOptions>).await;
+    for _ in 0..10 {
+        let removed = client.remove_volume(name, None::<RemoveVolumeOptions>).await;
+        if !matches!(removed, Err(DockerResponseServerError { status_code: 409, .. })) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
 }
 
 /// The name of a volume that holds the payload.
@@ -56,7 +70,8 @@ pub async fn holding(engine: &Docker, spec: &Spec, payload: &Payload) -> Result<
     let filler = container::create(engine, layout).await?;
     let archive = tokio::fs::File::open(&payload.archive).await?;
     let body = bollard::body_try_stream(ReaderStream::with_capacity(archive, 1 << 16));
-    let options = UploadToContainerOptions { path: FILLED.into(), ..Default::default() };
+    let path = FILLED.trim_end_matches(payload.prefix).into();
+    let options = UploadToContainerOptions { path, ..Default::default() };
     let client = client.clone().with_timeout(TRANSFER);
     let uploaded = client.upload_to_container(&filler.name, Some(options), body).await;
     uploaded.map_err(docker_problem).context(|| format!("cannot send {}", payload.path))?;

@@ -98,7 +98,8 @@ fn with_remedy(problem: Problem) -> Problem {
          (see docs/sandbox.md), or run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`, \
          or use --engine docker"
     } else {
-        "allow unprivileged user namespaces (`user.max_user_namespaces`), run as root, or use --engine docker"
+        "allow user namespaces (`user.max_user_namespaces`; a container needs --privileged), \
+         or use --engine docker, which from a container takes an `image`"
     })
 }
 
