@@ -9,7 +9,7 @@ inputs:
     description: What to compare with. By default the pull request's base, or the commit before the push.
     default: ${{ github.event.pull_request.base.sha || github.event.before }}
   run:
-    description: The commands that run the tests, one on each line. By default the project's files decide.
+    description: The script for sh that runs the tests. By default the project's files decide.
   setup:
     description: The command that installs the dependencies. By default the project's files decide.
   engine:
@@ -61,6 +61,7 @@ runs:
         PROGRAM: ${{ inputs.program || format('{0}/veridiff/bin/veridiff', runner.temp) }}
         FOLDER: ${{ inputs.path }}
         BASE: ${{ inputs.base }}
+        BEFORE: ${{ github.event.before }}
         RUN: ${{ inputs.run }}
         SETUP: ${{ inputs.setup }}
         ENGINE: ${{ inputs.engine }}
