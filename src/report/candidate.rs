@@ -58,8 +58,9 @@ pub struct Candidate<'a> {
     pub usage: Usage,
     /// Trials that called a model and lack a figure that `usage` has for others.
     pub unmetered: usize,
-    /// Both are of the judged trials.
+    /// The mean of the judged trials whose cost is known.
     pub cost_per_trial: Option<f64>,
+    /// What the judged trials cost, over the complete ones.
     pub cost_per_complete: Option<f64>,
     pub seconds: f64,
     pub median_seconds: Option<f64>,
@@ -75,10 +76,9 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    /// Whether its costs leave out a judged trial that called a model.
-    pub fn lacks_a_cost(&self) -> bool {
-        let mut judged = self.results.iter().filter(|result| result.verdict != Verdict::Error);
-        judged.any(|result| result.usage.requests > 0 && result.usage.cost.is_none())
+    /// The judged trials that called a model, at a cost that is not known.
+    pub fn unpriced(&self) -> usize {
+        unpriced(&self.results)
     }
 
     /// `completions`, had every trial that erred been complete, or none of them.
@@ -167,7 +167,10 @@ impl<'a> Candidate<'a> {
             pass_all_k: passes.iter().map(|(k, (_, all))| (*k, *all)).collect(),
             usage,
             unmetered: results.iter().filter(|result| lacks_figures(&result.usage, &usage)).count(),
-            cost_per_trial: spent.cost.filter(|_| spent.requests > 0).map(|cost| cost / judged.len() as f64),
+            cost_per_trial: spent
+                .cost
+                .filter(|_| spent.requests > 0)
+                .map(|cost| cost / (judged.len() - unpriced(&judged)) as f64),
             cost_per_complete: spent.cost.filter(|_| complete > 0).map(|cost| cost / complete as f64),
             seconds: results.iter().fold(0.0, |sum, result| sum + result.seconds),
             median_seconds: median(judged.iter().map(|result| result.seconds).collect()),
@@ -217,6 +220,11 @@ fn tallies<'a>(
         tally.hits += u32::from(counts(result));
     }
     tallies
+}
+
+fn unpriced(results: &[&TrialResult]) -> usize {
+    let judged = results.iter().filter(|result| result.verdict != Verdict::Error);
+    judged.filter(|result| result.usage.requests > 0 && result.usage.cost.is_none()).count()
 }
 
 fn lacks_figures(usage: &Usage, total: &Usage) -> bool {

@@ -63,7 +63,7 @@ impl Table {
         };
         let cost = |c: &Candidate| {
             let cost = c.cost_per_complete.filter(|_| c.usage.requests > 0)?;
-            Some(at_least(c.lacks_a_cost(), format!("{cost:.4}")))
+            Some(at_least(c.unpriced() > 0, format!("{cost:.4}")))
         };
         Self::new(
             candidates,
@@ -108,8 +108,7 @@ fn at_least(lacking: bool, figure: String) -> String {
 
 /// What the tables' signs mean.
 pub fn legend(candidates: &[Candidate]) -> String {
-    let is_marked = Table::effort(candidates).rows.iter().flatten().any(|cell| cell.starts_with('≥'))
-        || candidates.iter().any(|candidate| candidate.cost_per_trial.is_some() && candidate.lacks_a_cost());
+    let is_marked = Table::effort(candidates).rows.iter().flatten().any(|cell| cell.starts_with('≥'));
     if is_marked { format!("{LEGEND} {AT_LEAST}") } else { LEGEND.into() }
 }
 

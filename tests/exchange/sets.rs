@@ -80,6 +80,8 @@ fn each_set_gets_its_own_image_and_commands() {
         (rebench("copied", "pip install --no-deps '.[dev]'"), "swerebench/its-own", "test_shop.py".into()),
     ];
     let mut rows: Vec<_> = cases.iter().map(|case| case.0.clone()).collect();
+    let names = json!({ "interface": "`shop.total()` gives it." });
+    rows[4] = with(rebench("linked", "pip install --editable .[dev]"), names);
     rows.push(with(rebench("never-built", "true"), json!({ "docker_image": null })));
     project.write("rows.jsonl", lines(&rows));
     assert!(warns(&mut import(&project, &["rows.jsonl"])).contains("left out, 1 in all: never-built"));
@@ -93,7 +95,9 @@ fn each_set_gets_its_own_image_and_commands() {
         assert!(script.ends_with(&ending), "{script}");
     }
     assert_eq!((&tasks[0]["setup"], &tasks[3]["env"]), (&Value::Null, &Value::Null));
-    assert!(tasks[4]["setup"][2].as_str().unwrap().ends_with("pip install -e .[dev]\nexit 0"));
+    assert!(tasks[4]["setup"][2].as_str().unwrap().ends_with("pip install --editable .[dev]\nexit 0"));
+    let prompt = std::fs::read_to_string(project.path(tasks[4]["prompt_file"].as_str().unwrap())).unwrap();
+    assert_eq!(prompt, "합계 is wrong.\n\n## Interface\n\n`shop.total()` gives it.");
     assert_eq!((&tasks[4]["setup_again"][0], &tasks[5]["setup_again"][0]), (&json!("**/*.c"), &json!("**")));
 
     let mirrored = imported(&project, &["rows.jsonl", "--namespace", "mirror.test/all"]);
@@ -114,6 +118,34 @@ fn guards_in_a_file_count_as_those_in_the_manifest() {
     run.assert_verdict("gold", "complete");
     let plan = &read_json(run.folder.join("run.json"))["plan"];
     assert_eq!(plan["tasks"][0]["checks"][0]["kind"]["run"]["guards"], json!(["test_positive"]));
+}
+
+#[test]
+fn a_goal_that_the_gold_patch_does_not_report_has_stand_ins() {
+    let project = Project::new("embedded");
+    project.write("shop/shop.py", "TOTAL = 1\n");
+    let mut row = row("shop-1", "me/shop");
+    let tests = row["test_patch"].as_str().unwrap();
+    let tests =
+        tests.replace("test_not_listed(self): assert False", "test_more(self): assert shop.TOTAL > 1");
+    (row["test_patch"], row["FAIL_TO_PASS"]) = (json!(tests), json!(["test_more", "test_garbled"]));
+    project.write("rows.jsonl", lines(&[row]));
+    let namesake = "--- /dev/null\n+++ b/tests/test_own.py\n@@ -0,0 +1,3 @@\n+import unittest\n\
+        +class Own(unittest.TestCase):\n+    def test_garbled(self): pass\n";
+    let half = FIX.replace("= 2", "= 3");
+    let patches = [
+        ("right", FIX.into(), "complete"),
+        ("half", half.clone(), "partial"),
+        ("namesake", half + namesake, "partial"),
+    ];
+    let predictions = patches.each_ref().map(
+        |(by, patch, _)| json!({ "instance_id": "shop-1", "model_name_or_path": by, "model_patch": patch }),
+    );
+    project.write("predictions.jsonl", lines(&predictions));
+    let options = ["--repo", "shop", "--test-command", "python3 -m unittest -v tests/*.py #"];
+    succeeds(import(&project, &["rows.jsonl", "--predictions", "predictions.jsonl"]).args(options));
+    let run = run_file(&project, "swebench.yaml", "embedded", &[]);
+    patches.iter().for_each(|(agent, _, verdict)| run.assert_verdict(agent, verdict));
 }
 
 #[test]

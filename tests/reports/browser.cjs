@@ -119,10 +119,17 @@ async function check(page, folder) {
   assert.ok(dots[0].y > dots[1].y && dots.every((dot, at) => at === 0 || dot.x > dots[at - 1].x));
   assert.deepEqual(await page.$$eval(".dot.unbeaten text", (all) => all.map((it) => it.textContent)), ["1", "2"]);
 
+  // Two candidates of one rate and one cost.
+  await page.goto(`file://${folder}/alike.html`);
+  const [one, other] = await page.$$eval(".dot circle", (circles) => circles.map((it) => it.getBoundingClientRect().x));
+  assert.ok(Math.abs(one - other) >= 20, "no dot covers another");
+  await page.goto(`file://${folder}/grown.html`);
+
   const outOfSight = (selector) => page.$$eval(selector, (cells) =>
     cells.filter((cell) => cell.getBoundingClientRect().right > innerWidth).map((cell) => cell.textContent));
   await page.setViewport({ width: 390, height: 800 });
   assert.deepEqual(await outOfSight(".figures td, .cost li"), []);
+  assert.ok(await page.$eval(".plot svg", (plot) => plot.clientWidth > 250), "the rates have the width");
   await page.click("#grid button");
   await shows("Checks");
   assert.ok(await page.$eval("#evidence > details > .scroll td", (cell) => cell.clientWidth > 300), "a check's name has the width");

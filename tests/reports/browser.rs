@@ -32,6 +32,14 @@ fn write_retried_pages(project: &Project) {
         rewrite_results(&run.folder, results);
         stdout(project, &["report", run.folder.to_str().unwrap(), "--output", page]);
     }
+    let alike = ["one", "other"].map(|model| {
+        let mut result = run.result("learner").clone();
+        (result["trial"], result["model"]) = (json!(model), json!(model));
+        result["usage"] = json!({ "requests": 1, "cost": 0.1 });
+        result
+    });
+    rewrite_results(&run.folder, alike);
+    stdout(project, &["report", run.folder.to_str().unwrap(), "--output", "alike.html"]);
 }
 
 #[test]

@@ -141,6 +141,7 @@ fn tokens_and_cost_are_summed_and_unknown_is_not_zero() {
     rewrite_results(&run.folder, results);
     let lacking = stdout(&project, &["compare", "run-0"]);
     assert!(lacking.contains("≥ 300") && lacking.contains("≥ marks a figure"), "{lacking}");
+    assert_eq!(compare(&project, &["run-0"])["candidates"][0]["cost_per_trial"], usage["cost"]);
 
     // No cost counts a trial that erred, so the cost is exact, though the tokens are not.
     let mut results = run.results.clone();

@@ -26,7 +26,7 @@ impl Instance {
             id: row.required("instance_id")?.trim().into(),
             repo: row.required("repo")?.trim().into(),
             version: row.text("version").unwrap_or_default().trim().into(),
-            statement: row.required("problem_statement")?,
+            statement: statement(row)?,
             test_patch: patch(row.required("test_patch")?),
             gold_patch: row.text("patch").filter(|text| !text.trim().is_empty()).map(patch),
             fail_to_pass: test_names(row, "FAIL_TO_PASS")?,
@@ -52,6 +52,15 @@ impl Instance {
         });
         named.collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
+}
+
+/// SWE-rebench gives the new names that a row's tests call in a column of their own.
+fn statement(row: &Row) -> Result<String> {
+    let statement = row.required("problem_statement")?;
+    Ok(match row.text("interface").filter(|interface| !statement.contains(interface.trim())) {
+        Some(interface) => format!("{}\n\n## Interface\n\n{interface}", statement.trim_end()),
+        None => statement,
+    })
 }
 
 /// git refuses a patch whose last line has no end.

@@ -100,7 +100,7 @@ impl Recipe {
     /// The task's `setup` and `setup_again`. The harness installs before each run of the tests, with a network.
     pub fn setup(&self, instance: &Instance) -> Option<(String, Value)> {
         let script = |lines: &[String]| [&self.prepare[..], lines].concat().join("\n");
-        if self.install.iter().any(|line| COPIES.is_match(line)) {
+        if self.install.iter().any(|line| COPIES.is_match(&line.replace("--editable", "-e"))) {
             Some((script(&self.install), json!(["**"])))
         } else if !self.install.is_empty() {
             // The harness goes on after a failed install, since the image has one already.

@@ -33,6 +33,12 @@ fn scalars_keep_their_text_through_anchors_and_merges() {
 }
 
 #[test]
+fn text_may_hold_any_number_of_brackets() {
+    let brackets = "[".repeat(300);
+    assert_eq!(task(&format!("env: {{ DEEP: '{brackets}' }}")).env["DEEP"], value(&brackets));
+}
+
+#[test]
 fn a_file_reads_the_same_however_it_was_saved() {
     let clean = "tasks:\n  - id: 글\n    repo: repo\n    prompt: |\n      한 줄 🎉\n      two\n";
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));

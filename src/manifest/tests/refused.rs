@@ -140,7 +140,8 @@ fn bombs_are_refused() {
         (many, "aliases"),
         (large, "aliases"),
         ("x-0: &a [*a]".into(), "recursion"),
-        (format!("tasks: {}", "[".repeat(100_000)), "nested"),
+        (format!("tasks: {}", "[".repeat(100_000)), "recursion"),
+        (format!("tasks: {}", "{ ".repeat(100_000)), "recursion"),
         ("#".repeat(49 << 20), "too large"),
     ];
     for (bomb, words) in rows {

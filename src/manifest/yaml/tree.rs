@@ -16,10 +16,6 @@ const PLAIN_TYPES: [&str; 4] = ["null", "bool", "int", "float"];
 /// `text` is the content of `file`.
 pub fn parse(file: &Path, text: impl AsRef<str>, is_included: bool) -> Result<Node, Mistake> {
     let yaml = super::json_as_yaml(text.as_ref());
-    // The parser takes quadratic time over a run of brackets, before their depth is noticed.
-    if yaml.contains(&"[".repeat(200)) || yaml.contains(&"{".repeat(200)) {
-        return Err(Mistake::new(Place::NOWHERE, "brackets are nested too deeply"));
-    }
     let room = ((16 << 20) + 200 * yaml.len()).min(256 << 20);
     let Some(saved) = source::saved(file, &yaml) else {
         return build(Source::Text(&yaml), room, is_included);

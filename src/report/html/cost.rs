@@ -6,6 +6,9 @@ use crate::report::text::{line, some_of};
 
 /// Costs that lie further apart than this would crowd at the left of an even axis.
 const WIDEST_EVEN: f64 = 20.0;
+/// A dot's width in pixels, and about its width and height in points of the plot.
+const DOT_PIXELS: i32 = 21;
+const DOT_POINTS: [f64; 2] = [2.5, 6.0];
 
 pub struct Plot {
     /// The cheapest first.
@@ -21,6 +24,10 @@ pub struct Dot {
     pub name: String,
     pub rate: String,
     pub cost: String,
+    /// If some trials have no cost: how many have, and of how many.
+    pub priced: Option<(usize, usize)>,
+    /// The pixels by which it is moved sideways, so as to cover no other.
+    pub aside: i32,
     pub x: f64,
     /// Of the rate, and of its interval's ends.
     pub y: [f64; 3],
@@ -50,7 +57,10 @@ impl Plot {
         let dots = known.iter().map(|(cost, rates, candidate)| Dot {
             name: line(&candidate.name, 200),
             rate: percent(rates[0]),
-            cost: format!("{}{}", if candidate.lacks_a_cost() { "≥ " } else { "" }, amount(*cost)),
+            cost: amount(*cost),
+            priced: (candidate.unpriced() > 0)
+                .then(|| (candidate.judged - candidate.unpriced(), candidate.judged)),
+            aside: 0,
             x: place(*cost),
             y: rates.map(|rate| points(1.0 - rate)),
             is_unbeaten: !known.iter().any(|(other_cost, [other_rate, ..], _)| {
@@ -58,11 +68,15 @@ impl Plot {
             }),
         });
         Some(Self {
-            dots: dots.collect(),
+            dots: side_by_side(dots.collect()),
             ticks: ticks.iter().map(|tick| (place(*tick), amount(*tick))).collect(),
             is_logarithmic,
             absent: some_of(&absent, 5),
         })
+    }
+
+    pub fn has_moved_dots(&self) -> bool {
+        self.dots.iter().any(|dot| dot.aside != 0)
     }
 
     /// The line through the unbeaten, piece by piece.
@@ -70,6 +84,17 @@ impl Plot {
         let unbeaten = self.dots.iter().filter(|dot| dot.is_unbeaten);
         unbeaten.clone().zip(unbeaten.skip(1)).collect()
     }
+}
+
+/// Moves each dot that would cover another toward the middle.
+fn side_by_side(mut dots: Vec<Dot>) -> Vec<Dot> {
+    for at in 0..dots.len() {
+        let (x, y) = (dots[at].x, dots[at].y[0]);
+        let is_near = |dot: &&Dot| (dot.x - x).abs() < DOT_POINTS[0] && (dot.y[0] - y).abs() < DOT_POINTS[1];
+        let taken = dots[..at].iter().filter(is_near).map(|dot| dot.aside.abs() + DOT_PIXELS).max();
+        dots[at].aside = taken.unwrap_or(0) * if x > 80.0 { -1 } else { 1 };
+    }
+    dots
 }
 
 pub fn points(share: f64) -> f64 {

@@ -17,6 +17,7 @@ use sha2::{Digest, Sha256};
 
 use super::candidate::Candidate;
 use super::comparison::Comparison;
+use super::pair::Pair;
 use super::table::{Table, legend, percent};
 use super::text::{count, line};
 use crate::error::Result;
@@ -35,6 +36,8 @@ struct Page<'a> {
     comparison: &'a Comparison<'a>,
     facts: Vec<String>,
     bars: Vec<Bar>,
+    /// The decided ones first, and last those that share no task.
+    pairs: Vec<&'a Pair<'a>>,
     cost: Option<cost::Plot>,
     tables: [Table; 2],
     legend: String,
@@ -63,10 +66,13 @@ pub fn write(comparison: &Comparison, out: &mut impl Write) -> Result<()> {
         let record = &source.run.record;
         line(&format!("{}, started {} on {}", source.name, record.started, record.engine), 300)
     }));
+    let mut pairs: Vec<_> = comparison.pairs.iter().collect();
+    pairs.sort_by_key(|pair| (!pair.is_decided(), pair.tasks == 0));
     let hash = |text: &str| BASE64_STANDARD.encode(Sha256::digest(text));
     let page = Page {
         comparison,
         facts,
+        pairs,
         bars: ranked.into_iter().map(bar).collect(),
         cost: cost::Plot::of(&comparison.candidates),
         legend: legend(&comparison.candidates),
