@@ -184,6 +184,11 @@ impl Sandbox {
         self.tree.is_overlay()
     }
 
+    /// Whether it holds a place that others may be waiting for.
+    pub fn is_scarce(&self) -> bool {
+        self.instance.is_scarce()
+    }
+
     pub fn secrets(&self) -> &Secrets {
         &self.secrets
     }
@@ -317,7 +322,7 @@ impl Sandbox {
     /// A number that changes when anything is written. `None` for a sandbox that is not to be kept
     /// waiting: one that holds a place that others may need, or whose tree is one task's user's.
     pub async fn fingerprint(&mut self) -> Result<Option<u64>> {
-        if self.instance.is_scarce() || self.spec.user.is_some() {
+        if self.is_scarce() || self.spec.user.is_some() {
             return Ok(None);
         }
         Ok(match self.ask(&Request::Fingerprint, &mut io::sink()).await? {

@@ -12,6 +12,7 @@ mod visit;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 pub use conclusion::{Conclusion, conclude};
 pub use steps::{Installer, advance};
@@ -40,6 +41,8 @@ pub struct Resources {
     pub replay: Option<PathBuf>,
     sources: Sources,
     spares: Spares,
+    /// For each agent, whether its last round was so short that the checks' sandbox should start beside it.
+    is_quick: Vec<AtomicBool>,
     /// Each task's id, and the form of it that file names are searched for.
     task_ids: Vec<(String, String)>,
 }
@@ -60,6 +63,7 @@ impl Resources {
         Ok(Self {
             sources: Sources::new(&cache, &plan),
             spares: Spares::default(),
+            is_quick: plan.agents.iter().map(|_| false.into()).collect(),
             task_ids,
             plan,
             engine,

@@ -3,9 +3,10 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
-use std::time::Instant;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture, join};
 
 use super::conclusion::{result_of, shortfall};
 use super::round::Round;
@@ -22,6 +23,9 @@ use crate::sandbox::Sandbox;
 use crate::store::{Handover, Judged, Mask, Next, PATCH, TRANSCRIPT, TrialFolder};
 use crate::verify;
 use crate::workspace::{Captured, Patch};
+
+/// Beside a longer round, the start of a sandbox is not worth hiding.
+const QUICK_ROUND: Duration = Duration::from_secs(2);
 
 /// Gives the trial's agent, installed. It is asked only when the agent has to run.
 pub type Installer<'a> = dyn Fn() -> BoxFuture<'a, Result<&'a Installed>> + Sync + 'a;
@@ -67,10 +71,12 @@ impl Steps<'_, '_> {
             let work = match (self.folder.checkpoint.next, self.installer) {
                 (Next::Finish, _) => return Ok(()),
                 (Next::Agent, None) => return Err(Problem::new("it has no patch to verify")),
-                (Next::Agent, Some(installer)) => match self.run_agent(installer).await? {
-                    None => continue,
-                    work => work,
-                },
+                (Next::Agent, Some(installer)) => {
+                    match self.run_agent_beside_next_sandbox(installer).await? {
+                        None => continue,
+                        work => work,
+                    }
+                }
                 (Next::Verify, Some(_)) if self.lived_in_container() => {
                     self.folder.reject_work()?;
                     continue;
@@ -89,6 +95,15 @@ impl Steps<'_, '_> {
                 }
             }
         }
+    }
+
+    async fn run_agent_beside_next_sandbox(&mut self, installer: &Installer<'_>) -> Result<Option<Work>> {
+        let Prepared { task, workspace, .. } = self.prepared;
+        let is_worth_it = self.resources.is_quick[self.trial.agent].load(Ordering::Relaxed)
+            && task.state == State::Repository
+            && verify::run_checks(task).next().is_some();
+        let ahead = OptionFuture::from(is_worth_it.then(|| Box::pin(workspace.start_ahead())));
+        join(Box::pin(self.run_agent(installer)), ahead).await.0
     }
 
     /// Steps 2 and 3. None if earlier rounds have spent the budget.
@@ -137,6 +152,9 @@ impl Steps<'_, '_> {
                 Patch::default()
             }
         };
+        // An empty patch is never run.
+        let is_quick = self.clock.elapsed() < QUICK_ROUND && !patch.files.is_empty() && !sandbox.is_scarce();
+        resources.is_quick[trial.agent].store(is_quick, Ordering::Relaxed);
         if prepared.task.state == State::Repository {
             match strays::save(&round, &patch, &mut sandbox).await {
                 Ok(strays) => facts.agent.strays = strays,

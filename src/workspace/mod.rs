@@ -1,5 +1,6 @@
 //! The baseline, the clone and the diff. Only this folder makes patches.
 
+mod ahead;
 mod capture;
 mod clone;
 mod diff;
@@ -38,6 +39,7 @@ use crate::error::{Context, Result, blocking};
 use crate::event::Events;
 use crate::manifest::{Network, State, Task};
 use crate::sandbox::{self, Engine, Sandbox, Spec};
+use ahead::Ahead;
 use ignored::Ignored;
 use tree::Tree;
 
@@ -51,6 +53,7 @@ pub struct Workspace {
     engine: Arc<dyn Engine>,
     cache: Cache,
     ignored: Arc<Ignored>,
+    ahead: Ahead,
 }
 
 impl Workspace {
@@ -95,6 +98,7 @@ impl Workspace {
             engine: engine.clone(),
             cache,
             ignored,
+            ahead: Ahead::default(),
         };
         if let Some(hidden) = &task.hidden {
             workspace.hidden = workspace.load(hidden).await.context(|| "cannot use `hidden`")?;
@@ -122,7 +126,10 @@ impl Workspace {
 
     /// A fresh sandbox on the baseline plus `patch`.
     pub async fn start(&self, patch: &Patch) -> Result<Sandbox> {
-        let mut sandbox = Sandbox::start(self.engine(), &self.spec).await?;
+        let mut sandbox = match self.ahead.take() {
+            Some(sandbox) => sandbox,
+            None => Sandbox::start(self.engine(), &self.spec).await?,
+        };
         patch.apply(&mut sandbox).await?;
         Ok(sandbox)
     }
