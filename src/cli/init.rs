@@ -14,12 +14,13 @@ use crate::error::{Context, Problem, Result, blocking_here};
 use crate::event::{Event, Step};
 use crate::facts::{CommandRun, Outcome};
 use crate::judge::some;
-use crate::manifest;
+use crate::manifest::{self, DEFAULT_FILE as MANIFEST};
 use crate::stack::recipe::{self, Recipe, Survey, in_folder};
 use crate::trial::{self, Resources};
+use crate::verify::chain;
+use crate::workspace::Patch;
 use crate::workspace::existing::{Repository, kept_files};
 
-pub const MANIFEST: &str = "veridiff.yaml";
 const TEMPLATE: &str = include_str!("init.yaml");
 /// The line of the template that the settings take the place of.
 const SETTINGS: &str = "  # SETTINGS\n";
@@ -193,7 +194,8 @@ impl Draft {
         resources.shutdown().await;
         let Some(prepared) = prepared.transpose()? else { return Ok(None) };
         let mut problems = prepared.baseline().unrunnable(task);
-        for ((run, command), is_red) in prepared.baseline().runs().zip(&self.commands).zip(&mut self.are_red)
+        let checks = self.commands.iter().zip(&task.checks);
+        for ((run, (command, check)), is_red) in prepared.baseline().runs().zip(checks).zip(&mut self.are_red)
         {
             *is_red = run.report.as_ref().is_some_and(|report| report.failed > 0);
             let is_explained = *is_red && run.report.iter().all(|report| report.unloaded.is_empty());
@@ -202,6 +204,12 @@ impl Draft {
                 problems.push(problem.help(
                     "every task would have to mend that; commit its fix, narrow the check, or remove it",
                 ));
+            }
+            let nothing = Patch::default();
+            if *is_red && blocking_here(|| chain(task, check, prepared.tree(), &nothing)).has_later_steps {
+                let problem =
+                    format!("`{command}` has more steps, which its red tests may keep from running");
+                problems.push(Problem::new(problem).help("give each step a check of its own"));
             }
             tally(run).inspect(|tally| terminal::note(terminal::safe_line(tally)));
         }

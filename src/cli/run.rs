@@ -13,15 +13,13 @@ use crate::batch;
 use crate::cache::Cache;
 use crate::error::{Problem, Result};
 use crate::exchange::bundle;
-use crate::manifest::{self, Plan};
+use crate::manifest::{self, DEFAULT_FILE, Plan};
 use crate::store::{Options, Run, Writer};
-
-const DEFAULT_MANIFEST: &str = "veridiff.yaml";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A manifest, or a bundle
-    #[arg(default_value = DEFAULT_MANIFEST)]
+    #[arg(default_value = DEFAULT_FILE)]
     manifest: PathBuf,
     /// Run this one task with the manifest's `defaults`, in place of its tasks
     #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["task", "failed_in"])]
@@ -96,8 +94,8 @@ pub async fn run(mut args: Args) -> Result<Exit> {
 }
 
 async fn plan(args: &Args) -> Result<Plan> {
-    if args.manifest.as_os_str() == DEFAULT_MANIFEST && !args.manifest.exists() {
-        return Err(Problem::new(format!("there is no {DEFAULT_MANIFEST} in this folder"))
+    if args.manifest.as_os_str() == DEFAULT_FILE && !args.manifest.exists() {
+        return Err(Problem::new(format!("there is no {DEFAULT_FILE} in this folder"))
             .help("name a manifest, or write one with `veridiff init`"));
     }
     if args.prompt.as_ref().is_some_and(|prompt| prompt.trim().is_empty()) {

@@ -46,6 +46,8 @@ pub struct Unchecked {
     pub paths: Vec<String>,
     /// The steps behind a red one that do not work when they run apart.
     pub steps: Vec<String>,
+    /// The checks in which a failure, if they have one, may hide another.
+    pub opaque: Vec<String>,
 }
 
 impl Unchecked {

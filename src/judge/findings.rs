@@ -21,7 +21,7 @@ pub fn findings(case: &Case) -> Vec<Finding> {
         (Code::SessionReuse, session_reuse(facts)),
         (Code::Flaky, flaky(&facts.verification)),
         (Code::SecretInPatch, secret_in_patch(facts)),
-        (Code::NotChecked, taskless::not_checked(&facts.unchecked)),
+        (Code::NotChecked, taskless::not_checked(facts)),
         (
             Code::ServiceEnded,
             facts.agent.lost_service.as_ref().map(|how| format!("as the agent worked, {how}")),

@@ -1,12 +1,14 @@
 //! Work that comes with no task, as `check` judges it. Nothing was asked for, so what was red may stay
 //! red. What turns green must do so honestly.
 
+use std::collections::BTreeSet;
+
 use super::describe::remedy;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
 use super::{Role, blocked};
-use crate::facts::{CommandRun, Kind, Outcome, Runs, Unchecked, Verification};
+use crate::facts::{CommandRun, Facts, Kind, Outcome, Runs, Unchecked, Verification};
 
 /// Takes their role from the items of one check that were red and still are.
 pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
@@ -64,7 +66,8 @@ pub fn was_as_red(earlier: &CommandRun, runs: &Runs) -> bool {
         && red.all(|test| fails_in(earlier, test) || !fails_in(runs.whole(), test))
 }
 
-pub fn not_checked(Unchecked { commits_since, projects, paths, steps }: &Unchecked) -> Option<String> {
+pub fn not_checked(facts: &Facts) -> Option<String> {
+    let Unchecked { commits_since, projects, paths, steps, opaque } = &facts.unchecked;
     let commits = commits_since.as_ref().map(|fork| {
         format!("this branch's commits, as only what is uncommitted was judged (--base {fork:.10} adds them)")
     });
@@ -77,7 +80,15 @@ pub fn not_checked(Unchecked { commits_since, projects, paths, steps }: &Uncheck
             some(steps.iter().map(|it| format!("`{it}`")))
         )
     });
-    [commits, projects, paths, steps]
+    let hiding = facts.verification.runs().filter(|(check, runs)| {
+        let stays_red = !runs.baseline.succeeded() && !runs.whole().succeeded();
+        stays_red && (opaque.contains(&check.name) || passes_nothing(runs))
+    });
+    let hiding = some(hiding.map(|(check, _)| format!("`{}`", clip(&check.name, 80))));
+    let hiding = (!hiding.is_empty()).then(|| {
+        format!("what else may fail in {hiding}, behind a failure that was there before (give each step its own --run)")
+    });
+    [commits, projects, paths, steps, hiding]
         .into_iter()
         .flatten()
         .reduce(|first, second| format!("{first}; {second}"))
@@ -140,8 +151,7 @@ pub fn still_failing(case: &Case) -> Option<String> {
 }
 
 pub fn success(case: &Case) -> String {
-    let verification = &case.facts.verification;
-    let passing = verification.runs().map(|(_, runs)| passed(runs.whole())).sum();
+    let passing = passing(&case.facts.verification);
     let held = match passing {
         0 => "Nothing broke".into(),
         _ => format!("Nothing broke ({} passing)", count(passing, "test")),
@@ -156,6 +166,22 @@ pub fn success(case: &Case) -> String {
     } else {
         held
     }
+}
+
+/// The parts of a check follow it and bear its name. A test that several of them run is one test.
+fn passing(verification: &Verification) -> usize {
+    let mut checks = Vec::<(&str, BTreeSet<_>, usize)>::new();
+    for (check, runs) in verification.runs() {
+        if checks.last().is_none_or(|(whole, ..)| !check.name.contains(whole)) {
+            checks.push((&check.name, BTreeSet::new(), 0));
+        }
+        if let (Some((_, named, unnamed)), Some(report)) = (checks.last_mut(), &runs.whole().report) {
+            named.extend(report.named(Outcome::Passed));
+            let without_name = passed(runs.whole()).saturating_sub(report.named(Outcome::Passed).count());
+            *unnamed = without_name.max(*unnamed);
+        }
+    }
+    checks.iter().map(|(_, named, unnamed)| named.len() + unnamed).sum()
 }
 
 fn changes_source(case: &Case) -> bool {

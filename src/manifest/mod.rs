@@ -39,3 +39,5 @@ pub use suggest::did_you_mean;
 pub use test_names::TestNames;
 pub use units::{duration as parse_duration, size as parse_size};
 pub use yaml::to_yaml;
+
+pub const DEFAULT_FILE: &str = "veridiff.yaml";

@@ -8,6 +8,8 @@ use super::settings::paragraphs;
 use super::{Claim, Place, Settings, Stack, among, expects_tests, sounds_like_a_check, words};
 use crate::shell::Step;
 
+const UNKNOWN: &str = "${unknown}";
+
 pub struct Make;
 
 impl Stack for Make {
@@ -39,18 +41,11 @@ impl Stack for Make {
     }
 
     fn delegate(&self, step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
-        // These options lead to another file.
-        let is_here =
-            !step.texts().any(|word| ["-C", "-f", "--d", "--f"].iter().any(|it| word.starts_with(it)));
-        if step.program() != "make" || !is_here || !expects_tests(step) {
-            return None;
-        }
-        let text = ["GNUmakefile", "makefile", "Makefile"].into_iter().find_map(read)?.replace("\\\n", " ");
-        let mut makefile = Makefile::of(&text);
-        makefile.variables.extend(step.texts().filter_map(|word| word.split_once('=')));
-        let mut script = String::new();
-        step.texts().skip(1).for_each(|target| makefile.write(target, 0, &mut script));
-        Some(script).filter(|script| !script.is_empty())
+        script_of(step, read).map(|script| script.text)
+    }
+
+    fn delegates_all(&self, step: &Step, read: &dyn Fn(&str) -> Option<String>) -> bool {
+        script_of(step, read).is_none_or(|script| !script.has_gaps)
     }
 
     fn settings(&self, name: &str, steps: &[Step]) -> Option<Settings> {
@@ -58,6 +53,29 @@ impl Stack for Make {
             among("Makefile makefile GNUmakefile", name) && steps.iter().any(|step| step.program() == "make");
         is_run.then_some(Settings::Text(make_rules))
     }
+}
+
+/// The recipes that a step runs, as shell text.
+#[derive(Default)]
+struct Script {
+    text: String,
+    has_gaps: bool,
+}
+
+fn script_of(step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<Script> {
+    // These options lead to another file.
+    let is_here = !step.texts().any(|word| ["-C", "-f", "--d", "--f"].iter().any(|it| word.starts_with(it)));
+    if step.program() != "make" || !is_here || !expects_tests(step) {
+        return None;
+    }
+    let text = ["GNUmakefile", "makefile", "Makefile"].into_iter().find_map(read)?.replace("\\\n", " ");
+    let mut makefile = Makefile::of(&text);
+    makefile.variables.extend(step.texts().filter_map(|word| word.split_once('=')));
+    let mut script = Script::default();
+    let targets = step.texts().skip(1).filter(|word| !word.starts_with('-') && !word.contains('='));
+    targets.for_each(|target| makefile.write(target, 0, &mut script));
+    script.has_gaps |= script.text.contains(UNKNOWN);
+    Some(script).filter(|script| !script.text.is_empty())
 }
 
 /// Plain rules and plain variables, which is enough to see the runner behind most `test` targets.
@@ -97,7 +115,8 @@ impl<'a> Makefile<'a> {
         makefile
     }
 
-    fn write(&mut self, target: &'a str, depth: usize, script: &mut String) {
+    fn write(&mut self, target: &'a str, depth: usize, script: &mut Script) {
+        script.has_gaps |= depth > Self::DEEPEST || !self.rules.contains_key(target);
         if depth > Self::DEEPEST || !self.written.insert(target) {
             return;
         }
@@ -108,10 +127,11 @@ impl<'a> Makefile<'a> {
             ["$@", "$<", "$^"].iter().any(|it| command.contains(it))
                 && !crate::shell::parse(command).iter().any(super::runs_tests)
         };
+        script.has_gaps |= recipe.iter().any(|command| builds(command));
         for command in recipe.into_iter().filter(|command| !builds(command)) {
-            script.push('(');
-            self.expand(command, 0, script);
-            script.push_str("\n)\n");
+            script.text.push('(');
+            self.expand(command, 0, &mut script.text);
+            script.text.push_str("\n)\n");
         }
     }
 
@@ -128,7 +148,7 @@ impl<'a> Makefile<'a> {
                     script.extend(value.is_empty().then_some(' '));
                     self.expand(value, depth + 1, script);
                 }
-                Some(None) => script.push_str("${unknown}"),
+                Some(None) => script.push_str(UNKNOWN),
                 None => script.push('$'),
             }
         }

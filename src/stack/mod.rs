@@ -32,7 +32,7 @@ pub use self::place::{Place, among, points_at_tests, sounds_like_a_check, words}
 pub use self::report::{from_output, review};
 pub use self::settings::{Settings, ini_sections};
 pub use self::symptoms::{Project, Symptom, complaint, has_word, may_hide_a_library, symptoms};
-pub use self::tasks::expects_tests;
+pub use self::tasks::{expects_tests, only_runs_tests};
 use crate::facts::TestReport;
 use crate::shell::{self, Step, Word};
 
@@ -79,6 +79,11 @@ trait Stack: Sync + language::Language + idioms::Idioms {
     /// The shell text that the step runs by name, as `npm test` does. `read` gives a file beside it.
     fn delegate(&self, _step: &Step, _read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
         None
+    }
+
+    /// Whether that text is all that the step runs.
+    fn delegates_all(&self, _step: &Step, _read: &dyn Fn(&str) -> Option<String>) -> bool {
+        true
     }
 
     /// The folder in a project that such shell text finds its programs in.
@@ -148,6 +153,10 @@ pub fn settings(name: &str, steps: &[Step]) -> Option<Settings> {
 
 pub fn delegate(step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
     ALL.iter().find_map(|stack| stack.delegate(step, read))
+}
+
+pub fn delegates_all(step: &Step, read: &dyn Fn(&str) -> Option<String>) -> bool {
+    ALL.iter().all(|stack| stack.delegates_all(step, read))
 }
 
 pub fn local_programs() -> impl Iterator<Item = &'static str> {

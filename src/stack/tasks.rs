@@ -4,7 +4,9 @@ use super::{among, runs_tests, sounds_like_a_check, words};
 use crate::shell::{Step, Word};
 
 /// These run tests whatever their arguments.
-const RUNNERS: &str = "tox nox bats prove ctest rspec phpunit tap tape nosetests nose2 gotestsum";
+const RUNNERS: &str = "bats prove ctest rspec phpunit tap tape nosetests nose2 gotestsum";
+/// So do these, among whatever else their settings list.
+const SESSION_RUNNERS: &str = "tox nox";
 /// These run tests when an argument says so.
 const TASK_RUNNERS: &str = "make gmake just task npm yarn pnpm bun deno turbo nx lerna rake mix dotnet swift \
     sbt ant bazel meson ninja composer hatch pdm";
@@ -24,11 +26,18 @@ pub fn expects_tests(step: &Step) -> bool {
     let is_script = started.contains(['/', '.']) && !started.contains(char::is_whitespace);
     runs_tests(step)
         || among(RUNNERS, name)
+        || among(SESSION_RUNNERS, name)
         || (is_script && name != "test" && is_test(started))
         || (name == "test" && started.contains('/') && !started.starts_with('/'))
         || name.ends_with(".t")
         || (name == "java"
             && rest.any(|word| word.contains("org.junit.") || word.contains("platform-console")))
+}
+
+/// Whether it starts a test runner itself, and so nothing but tests.
+pub fn only_runs_tests(step: &Step) -> bool {
+    let names = |programs| step.texts().any(|word| among(programs, crate::shell::file_name(word)));
+    (runs_tests(step) || names(RUNNERS)) && !names(SESSION_RUNNERS)
 }
 
 /// A script such as `check.sh` promises no tests, but if it prints TAP, that is its report.

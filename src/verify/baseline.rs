@@ -189,7 +189,9 @@ impl Baseline {
         }
         let evidence = self.evidence(task, self.files.clone()).into_iter();
         let checks = evidence.map(|evidence| CheckFacts { name: String::new(), required: false, evidence });
+        // Under `untested: hold`, the agent's own test is the goal.
         if warnings.is_empty()
+            && !task.hold_untested
             && !judge::has_goal(&Verification { checks: checks.collect(), ..Verification::default() })
         {
             let warning = Problem::new(

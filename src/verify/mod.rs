@@ -9,6 +9,7 @@ mod first_runs;
 mod gates;
 mod inert;
 mod obstacles;
+mod outline;
 mod output;
 mod programs;
 mod remembered;
@@ -21,7 +22,7 @@ use std::sync::Arc;
 
 use self::anatomy::{Anatomy, TaskFiles};
 pub use self::baseline::{Baseline, baseline};
-pub use self::chains::later_steps;
+pub use self::chains::{Chain, chain};
 use self::commands::{Tree, TreeRun};
 pub use self::commands::{log_name, run_checks};
 use self::files::{FileCheck, View};

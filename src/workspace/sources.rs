@@ -287,7 +287,9 @@ async fn resolve(repository: &Path, rev: Option<&str>, events: &Events) -> Resul
     blocking(move || {
         let commit = clone::resolve(&path, rev.as_deref())
             .map_err(|problem| problem.help("check `rev`, or commit the repository's files first"))?;
-        let status = || Git::as_user(&path).args(["status", "--porcelain"]).run();
+        // The manifest is read as it is on disk, and is not for the agent.
+        let but_the_manifest = format!(":(exclude,glob)**/{}", crate::manifest::DEFAULT_FILE);
+        let status = || Git::as_user(&path).args(["status", "--porcelain", "--", &but_the_manifest]).run();
         if rev.is_none_or(|rev| rev == "HEAD") && status().is_ok_and(|changes| !changes.is_empty()) {
             let warning = format!("{} has uncommitted changes, which are left out", path.display());
             events.warn(Problem::new(warning).help("commit them if the agent should see them"));

@@ -156,6 +156,53 @@ fn everyday_scripts_go_on_past_a_red_suite() {
 }
 
 #[test]
+fn a_linter_behind_a_red_suite_counts_wherever_it_stands() {
+    let scripts = [
+        "set -e\nfor it in fare tip; do ! grep -q TODO $it.py || exit 1; RUN test_$it; done\n",
+        "set -e\nlint() { grep -qv TODO tip.py; }\nall() { RUN test_fare test_tip; lint; }\nall\n",
+        "set -e\nfor it in fare tip; do sh one.sh $it; done\n",
+        "RUN test_fare test_tip && [ \"$(grep -c TODO tip.py)\" = 0 ]\n",
+    ];
+    for script in scripts {
+        let (repo, flags) = (two_suites("ci.sh", script), ["--setup", "", "--run", "sh ci.sh"]);
+        repo.commit(&[("one.sh", "grep -qv TODO $1.py && /usr/bin/python3 -m unittest test_$1\n")]);
+        let result = repo.write("tip.py", "TIP = 1  # one\n").result(&flags, "complete");
+        assert!(result["reason"].as_str().unwrap().contains("(2 tests passing)"), "{result:#}");
+        assert!(!each(&result["findings"], "code").contains(&"not-checked"), "{result:#}");
+        repo.write("tip.py", "TIP = 1  # TODO\n").check(&flags).assert(1, &["(in sh ci.sh)"]);
+    }
+}
+
+#[test]
+fn what_a_red_step_may_still_hide_is_said() {
+    let starter =
+        "import subprocess as s\ns.run('RUN test_fare -v && grep -qv TODO tip.py', shell=True, check=True)\n";
+    let rows = [
+        ("ci.py", starter, "/usr/bin/python3 ci.py"),
+        ("run_tests.py", starter, "/usr/bin/python3 run_tests.py"),
+        ("ci.sh", "set -e\nRUN test_tip\ngrep -q absent fare.py\ngrep -qv TODO tip.py\n", "sh ci.sh"),
+        (
+            "Makefile",
+            "test: unit lint-tip\nunit:\n\tRUN test_fare\nlint-%:\n\tgrep -qv TODO $*.py\n",
+            "make test",
+        ),
+    ];
+    for (file, text, command) in rows {
+        let repo = two_suites(file, text);
+        repo.write("tip.py", "TIP = 1  # TODO\n");
+        repo.check(&["--setup", "", "--run", command])
+            .assert(0, &["not-checked: what else may fail", command]);
+    }
+}
+
+#[test]
+fn init_warns_of_the_steps_behind_a_red_suite() {
+    let repo = two_suites("Makefile", TWO_LINES);
+    repo.veridiff(&["init", "--run", "make test"]).assert(0, &["has more steps", "Mend it"]);
+    repo.veridiff(&["init", "one.yaml", UNITTEST[0], UNITTEST[1]]).assert(0, &["It runs as it is"]);
+}
+
+#[test]
 fn the_steps_behind_a_red_suite_are_those_of_each_tree() {
     let (repo, flags) = (two_suites("Makefile", TWO_LINES), ["--setup", "", "--run", "make test"]);
     let makefile = fs::read_to_string(repo.path("Makefile")).unwrap();

@@ -112,6 +112,9 @@ fn init_writes_a_manifest_that_runs_and_leaves_out_red_tests() {
         ["test_changes: accept", "untested: hold", "goals: []"].iter().all(|line| manifest.contains(line))
     );
     repo.veridiff(&["run", "veridiff.yaml"]).assert(0, &["complete"]);
+    let first = repo.veridiff(&["run", "--prompt", "Say hello."]);
+    assert!(first.code == 0 && !first.stderr.contains("warning"), "{}", first.stderr);
+    repo.write("notes.md", "Later.\n").veridiff(&["run"]).assert(0, &["has uncommitted changes"]);
     repo.veridiff(&["init", "lint.yaml", "--run", "echo 'a: b'; false"])
         .assert(0, &["fails today: a: b", "Mend it"]);
 }

@@ -21,7 +21,7 @@ use crate::sandbox;
 use crate::secrets::Secrets;
 use crate::store::{Options, Record, Writer};
 use crate::trial::{self, Conclusion, Resources, existing};
-use crate::verify::{later_steps, run_checks};
+use crate::verify::{Chain, chain, run_checks};
 
 /// The folder of the cache that holds the evidence of checks with no `--out`.
 const KEPT: &str = "checks";
@@ -86,7 +86,7 @@ impl Judging<'_> {
     /// Whether all that is excused was red at the base of `branch` too.
     async fn were_as_red(&self, branch: &Ready, judged: &Judged) -> Result<Option<bool>> {
         let red = judged.excused().into_iter().map(|(name, _)| name.into()).collect();
-        let plan = blocking_here(|| taken_apart(branch, &Apart { red, ..Apart::default() }));
+        let plan = taken_apart(branch, &chains(branch), &Apart { red, ..Apart::default() });
         let (resources, logs) = (self.open(plan).await?, self.cache.scratch()?);
         let task = &resources.plan.tasks[0];
         let prepared = tokio::select! {
@@ -108,11 +108,15 @@ impl Judging<'_> {
             .unwrap_or_default();
         let is_own = |name: &str| ready.settings.plan.tasks[0].checks.iter().any(|check| check.name == name);
         let names = |plan: &Plan| plan.tasks[0].checks.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
-        let mut plan = blocking_here(|| taken_apart(ready, &apart));
+        let chains = chains(ready);
+        let opaque: Vec<_> = chains.iter().flat_map(|chain| chain.opaque.clone()).collect();
+        let mut plan = taken_apart(ready, &chains, &apart);
         // `apart` only grows, so this ends.
         loop {
             let tried = names(&plan);
-            let Some(judged) = self.once(ready, plan, &apart.dead).await? else { return Ok(None) };
+            let (steps, opaque) = (apart.dead.iter().cloned().collect(), opaque.clone());
+            let unchecked = Unchecked { steps, opaque, ..ready.settings.unchecked.clone() };
+            let Some(judged) = self.once(ready, plan, unchecked).await? else { return Ok(None) };
             for (check, runs) in judged.conclusion.facts.verification.runs() {
                 if is_own(&check.name) {
                     apart.red.extend(runs.baseline.is_red().then(|| check.name.clone()));
@@ -121,7 +125,7 @@ impl Judging<'_> {
                     apart.dead.insert(check.name.clone());
                 }
             }
-            plan = blocking_here(|| taken_apart(ready, &apart));
+            plan = taken_apart(ready, &chains, &apart);
             if names(&plan) == tried {
                 return Ok(Some(judged));
             }
@@ -154,7 +158,7 @@ impl Judging<'_> {
         Resources::new(plan, engine, self.cache.clone(), events, None)
     }
 
-    async fn once(&self, ready: &Ready, plan: Plan, dead: &BTreeSet<String>) -> Result<Option<Judged>> {
+    async fn once(&self, ready: &Ready, plan: Plan, unchecked: Unchecked) -> Result<Option<Judged>> {
         let resources = self.open(plan).await?;
         let plan = Arc::clone(&resources.plan);
         let record = Record::new(plan.clone(), resources.engine.kind().as_str().into(), Options::default());
@@ -162,8 +166,6 @@ impl Judging<'_> {
         let writer = blocking_here(|| Writer::create(&out, record))?;
         logging::keep_in(&writer.run.path)?;
         let trial = batch::trials_of(&plan, 0).next().ok_or_else(|| Problem::new("there is no trial"))?;
-        let unchecked =
-            Unchecked { steps: dead.iter().cloned().collect(), ..ready.settings.unchecked.clone() };
         let judging = existing::judge(&resources, &writer, &trial, &ready.patch, &ready.tree, unchecked);
         let judging = resources.events.reporting(&trial.id, judging);
         let sweeping = tokio::time::timeout(sandbox::patience(), resources.engine.sweep());
@@ -182,17 +184,18 @@ impl Judging<'_> {
     }
 }
 
-/// The plan, with the later steps of each red check right behind it.
-fn taken_apart(ready: &Ready, Apart { red, dead }: &Apart) -> Plan {
-    let mut plan = ready.settings.plan.clone();
+/// One for each check.
+fn chains(ready: &Ready) -> Vec<Chain> {
     let task = &ready.settings.plan.tasks[0];
-    let checks = task.checks.iter().flat_map(|check| {
-        let later = if red.contains(&check.name) {
-            later_steps(task, check, &ready.tree, &ready.patch)
-        } else {
-            Vec::new()
-        };
-        std::iter::once(check.clone()).chain(later.into_iter().filter(|step| !dead.contains(&step.name)))
+    blocking_here(|| task.checks.iter().map(|check| chain(task, check, &ready.tree, &ready.patch)).collect())
+}
+
+/// The plan, with the later steps of each red check right behind it.
+fn taken_apart(ready: &Ready, chains: &[Chain], Apart { red, dead }: &Apart) -> Plan {
+    let mut plan = ready.settings.plan.clone();
+    let checks = ready.settings.plan.tasks[0].checks.iter().zip(chains).flat_map(|(check, chain)| {
+        let later = chain.later.iter().filter(|step| red.contains(&check.name) && !dead.contains(&step.name));
+        std::iter::once(check).chain(later).cloned()
     });
     plan.tasks[0].checks = checks.collect();
     plan

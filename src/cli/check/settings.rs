@@ -7,10 +7,9 @@ use serde_json::{Map, Value, json};
 use super::Args;
 use super::projects::{self, Projects};
 use super::work::Work;
-use crate::cli::init::MANIFEST;
 use crate::error::{Problem, Result};
 use crate::facts::Unchecked;
-use crate::manifest::{self, AgentKind, CheckKind, ImageSource, Plan, State, Task};
+use crate::manifest::{self, AgentKind, CheckKind, DEFAULT_FILE as MANIFEST, ImageSource, Plan, State, Task};
 use crate::sandbox::require_tool;
 use crate::shell;
 use crate::stack::recipe::{self, Recipe, in_folder};
@@ -93,7 +92,7 @@ impl Written {
             commits_since: work.left_out.as_ref().map(|fork| fork.commit.clone()),
             projects: untested.iter().map(Recipe::title).collect(),
             paths: changed.iter().filter(is_outside).cloned().collect(),
-            steps: Vec::new(),
+            ..Unchecked::default()
         };
         recipes.iter_mut().chain(&mut patched).for_each(|recipe| recipe.folder = way(&start, &recipe.folder));
         let folder = if start.is_empty() { folder } else { "" };

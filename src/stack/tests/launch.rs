@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::manifest::Command;
 use crate::shell::parse;
-use crate::stack::{Launch, delegate, expects_tests};
+use crate::stack::{Launch, delegate, expects_tests, only_runs_tests};
 
 #[test]
 fn only_a_runner_whose_output_nothing_reads_is_rewritten() {
@@ -46,6 +46,17 @@ fn a_test_task_is_told_from_other_commands() {
         python3 -c 'import a.test', ruff check tests";
     tasks.split(", ").for_each(|command| assert!(expects(command), "{command}"));
     others.split(", ").for_each(|command| assert!(!expects(command), "{command}"));
+}
+
+#[test]
+fn a_program_that_starts_a_runner_may_start_more() {
+    let is_plain = |command| only_runs_tests(&parse(command)[0]);
+    "pytest -q, uv run pytest, cargo test, bats tests"
+        .split(", ")
+        .for_each(|it| assert!(is_plain(it), "{it}"));
+    "tox, uvx nox -s pytest, just test, python run_tests.py"
+        .split(", ")
+        .for_each(|it| assert!(!is_plain(it), "{it}"));
 }
 
 #[test]
