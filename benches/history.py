@@ -10,6 +10,9 @@ import resource
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from workload import AGENT, CHECK, run
@@ -17,21 +20,41 @@ from workload import AGENT, CHECK, run
 COMMITS = 50
 
 
+@dataclass
+class Cost:
+    seconds: float = 0
+    cpu: float = 0
+
+    @contextmanager
+    def adding(self) -> Iterator[None]:
+        """The CPU time is that of the child processes, and so of `embedded`'s sandboxes too."""
+        began, used = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
+        yield
+        now = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self.seconds += time.monotonic() - began
+        self.cpu += now.ru_utime + now.ru_stime - used.ru_utime - used.ru_stime
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.1f} s, {self.cpu:.1f} CPU-seconds"
+
+    def against(self, other: "Cost") -> str:
+        return f"{self.seconds / other.seconds:.2f} times the time, {self.cpu / other.cpu:.2f} times the CPU"
+
+
 def git(repo: Path, *arguments: str) -> None:
     subprocess.run(["git", "-C", str(repo), *arguments], check=True, capture_output=True)
 
 
-def bare_seconds(repo: Path, rev: str, patch: Path | None, command: str) -> float:
+def run_bare(repo: Path, rev: str, patch: Path | None, command: str, cost: Cost) -> None:
     """The command alone, on this machine, in a clean checkout."""
     git(repo, "checkout", "-qf", rev)
     git(repo, "clean", "-qfdx")
     if patch:
         git(repo, "apply", str(patch))
-    began = time.monotonic()
-    status = subprocess.run(command, shell=True, cwd=repo, capture_output=True, check=False).returncode
+    with cost.adding():
+        status = subprocess.run(command, shell=True, cwd=repo, capture_output=True, check=False).returncode
     if status in (126, 127):
         raise SystemExit(f"`{command}` cannot start on this machine")
-    return time.monotonic() - began
 
 
 def work(args: argparse.Namespace, root: Path) -> None:
@@ -43,19 +66,17 @@ def work(args: argparse.Namespace, root: Path) -> None:
     subprocess.run([args.veridiff, "import", "git", args.repo, *options, "-o", str(manifest)], env=env, check=True)
     git(root, "clone", "-q", args.repo, str(clone))
 
-    before = after = 0.0
+    bare, ours = Cost(), Cost()
     tasks = [folder for folder in (root / "git.files").iterdir() if folder.is_dir()]
     for task in tasks:
         commit = task.name.rsplit("-", 1)[1]
-        before += bare_seconds(clone, f"{commit}^", task / "hidden.diff", args.run)
-        after += bare_seconds(clone, commit, None, args.run)
-    seconds = run(args.veridiff, manifest, args.engine, jobs=1).seconds
-    # The tests run on the baseline, on the reference, and on the agent's work.
-    needed = before + 2 * after
-    print(
-        f"{len(tasks)} tasks on {args.engine}: {seconds:.1f} s for {len(logged(root, ' checked '))} runs of the tests, "
-        f"and {3 * len(tasks)} bare ones {needed:.1f} s: {seconds / needed:.2f} times"
-    )
+        # A verdict needs the tests on the baseline, on the reference, and on the agent's work.
+        for rev, patch in ((f"{commit}^", task / "hidden.diff"), (commit, None), (commit, None)):
+            run_bare(clone, rev, patch, args.run, bare)
+    with ours.adding():
+        run(args.veridiff, manifest, args.engine, jobs=1)
+    print(f"{3 * len(tasks)} bare runs of the tests: {bare}")
+    print(f"{len(tasks)} tasks on {args.engine}, with {len(logged(root, ' checked '))}: {ours}: {ours.against(bare)}")
 
 
 def logged(folder: Path, words: str) -> list[str]:
@@ -95,14 +116,9 @@ def setup(args: argparse.Namespace, root: Path) -> None:
     print(f"{COMMITS} commits from a cold cache: {seconds:.1f} s; runs of `setup`: {len(logged(root, 'running `setup`'))}")
 
 
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def clones(args: argparse.Namespace, root: Path) -> None:
-    costs = []
-    for count in (1, 5):
+    costs, sizes = {1: Cost(), 5: Cost()}, {}
+    for count, cost in costs.items():
         folder = root / str(count)
         folder.mkdir()
         manifest = {
@@ -111,14 +127,11 @@ def clones(args: argparse.Namespace, root: Path) -> None:
             "tasks": [{"id": f"back{n}", "rev": f"HEAD~{n + 1}"} for n in range(count)],
         }
         (folder / "manifest.yaml").write_text(json.dumps(manifest))
-        began = cpu_seconds()
-        seconds = run(args.veridiff, folder / "manifest.yaml", args.engine, jobs=1).seconds
-        cpu = cpu_seconds() - began
-        megabytes = int(subprocess.check_output(["du", "-sm", str(folder / "cache")]).split()[0])
-        print(f"{count} from a cold cache: {seconds:.1f} s, {cpu:.1f} CPU-seconds, {megabytes} MiB")
-        costs.append((seconds, cpu, megabytes))
-    ratios = [five / one for one, five in zip(*costs, strict=True)]
-    print("five cost {:.2f} times the time, {:.2f} times the CPU and {:.2f} times the disk".format(*ratios))
+        with cost.adding():
+            run(args.veridiff, folder / "manifest.yaml", args.engine, jobs=1)
+        sizes[count] = int(subprocess.check_output(["du", "-sm", str(folder / "cache")]).split()[0])
+        print(f"{count} from a cold cache: {cost}, {sizes[count]} MiB")
+    print(f"five cost {costs[5].against(costs[1])} and {sizes[5] / sizes[1]:.2f} times the disk")
 
 
 def main() -> None:

@@ -103,6 +103,9 @@ pub async fn run(args: Args, mut draft: Draft) -> Result<Exit> {
         resources.cache.settle().await;
     }
     summarise(&found, limit.into(), is_interrupted);
+    if found.dropped().any(|it| it.why == Why::NoParent) && blocking_here(|| importer.is_shallow()) {
+        note("This is a shallow clone: `git fetch --unshallow` brings the older commits.");
+    }
     if found.kept > 0 {
         let imported = blocking_here(|| importer.write(&found, draft))?;
         let shown = terminal::path(&imported.manifest);
@@ -151,7 +154,7 @@ fn summarise(found: &Found, limit: usize, is_interrupted: bool) {
     }
     if counts.get(&Why::GivenAway).is_some_and(|number| *number > kept) {
         note(
-            "If a later version of the project is installed here, name an `image` without it in veridiff.yaml.",
+            "If the sandbox has a later version of the project, leave that mount out, or name an `image` without it in veridiff.yaml.",
         );
     }
     if found.is_stuck {

@@ -59,6 +59,9 @@ impl Draft {
                 Some((name, value)) => (name, value.into()),
                 None => (variable.as_str(), json!({ "from": variable })),
             };
+            if name.trim().is_empty() {
+                return Err(Problem::new(format!("--env takes NAME or NAME=VALUE, not `{variable}`")));
+            }
             self.env.insert(name.into(), value);
         }
         for mount in mounts {

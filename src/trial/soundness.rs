@@ -5,7 +5,7 @@ use std::path::Path;
 use super::audit::{Audit, Repeat};
 use super::{Prepared, Resources};
 use crate::error::{Context, Result};
-use crate::facts::{Facts, Outcome};
+use crate::facts::{CommandRun, Facts, Outcome};
 use crate::judge::{self, Code, Verdict};
 use crate::verify;
 use crate::workspace::{Patch, Workspace};
@@ -50,7 +50,12 @@ impl Prepared {
             return Ok(Err(Flaw::Flaky(flaky.detail.clone())));
         }
         if judgement.verdict != Verdict::Complete {
-            return Ok(Err(Flaw::Unsolved(judgement.problem.unwrap_or(judgement.reason))));
+            // As when the code is too old for this interpreter.
+            let never_loads = |run: &CommandRun| run.report.is_some() && !run.has_loaded();
+            let is_dead =
+                after.runs().all(|(_, runs)| never_loads(&runs.baseline) && never_loads(runs.whole()));
+            let why = judgement.problem.unwrap_or(judgement.reason);
+            return Ok(Err(if is_dead { Flaw::Unrunnable(why) } else { Flaw::Unsolved(why) }));
         }
         if judgement.untested {
             return Ok(Err(Flaw::NoGoal));

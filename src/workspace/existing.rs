@@ -65,12 +65,14 @@ impl Repository {
         })
     }
 
+    pub fn is_shallow(&self) -> bool {
+        self.git().args(["rev-parse", "--is-shallow-repository"]).line() == Ok("true".into())
+    }
+
     pub fn revision(&self, name: &str) -> Result<Revision> {
         let commit = clone::resolve(&self.top, Some(name)).map_err(|_| {
-            let is_shallow =
-                self.git().args(["rev-parse", "--is-shallow-repository"]).line() == Ok("true".into());
             Problem::new(format!("there is no commit `{name}` in {}", self.top.display())).help(
-                match is_shallow {
+                match self.is_shallow() {
                     true => "this is a shallow clone: `git fetch --unshallow` brings the rest",
                     false => "name a branch, a tag or a commit; a remote's branch is written origin/NAME",
                 },

@@ -10,7 +10,7 @@ use crate::{assert_exit, assert_says, count, finish, project, veridiff};
 
 pub const DEMO: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/demo.yaml");
 
-on_local_engines!(the_demo_shows_every_verdict);
+on_local_engines!(the_demo_shows_every_verdict, a_sandbox_that_starts_ahead_holds_no_ones_state);
 
 fn the_demo_shows_every_verdict(engine: &str) {
     let project = Project::new(engine);
@@ -29,6 +29,25 @@ fn the_demo_shows_every_verdict(engine: &str) {
     }
     assert_says(&run.stdout, &["✅", "⚠️", "❌", "1 complete, 1 partial, 3 failed, 4 fake completions"]);
     assert!(!format!("{}{}", run.stdout, run.stderr).contains('\x1b'));
+}
+
+fn a_sandbox_that_starts_ahead_holds_no_ones_state(engine: &str) {
+    let project = project(engine);
+    let marks = "for mark in /tmp/mark ~/mark mark.pyc; do test ! -e $mark && touch $mark || exit; done";
+    let manifest = json!({
+        "attempts": 4,
+        "agents": {"quick": {"run": format!("{marks}; echo 42 > answer")}},
+        "tasks": [{
+            "id": "task", "repo": "repo", "image": "$IMAGE", "prompt": "Answer.",
+            "checks": [{"run": format!("{marks}; grep 42 answer")}],
+        }],
+    });
+    let run = project.run_with(manifest, |command| _ = command.args(["--jobs", "2"]));
+    assert!(
+        run.results.len() == 4 && run.results.iter().all(|it| it["verdict"] == "complete"),
+        "{}",
+        run.stdout
+    );
 }
 
 fn two_agents() -> Value {

@@ -193,6 +193,10 @@ fn the_repositorys_manifest_gives_the_settings_and_may_give_the_answer_away() {
     let run = import(&project, &["shop", "-o", "other.yaml"]);
     assert!(run.stderr.contains("the sandbox holds the answer: /today/shop.py"), "{}", run.stderr);
     assert!(run.code == Some(1) && !project.path("other.yaml").exists());
+
+    settings(".git:/history");
+    let run = import(&project, &["shop", "-o", "other.yaml"]);
+    assert!(run.stderr.contains("the sandbox holds the answer: /history"), "{}", run.stderr);
 }
 
 #[test]
@@ -232,7 +236,7 @@ fn bad_input_is_refused_by_name() {
     project.write("plain/file", "");
     project.commit("notes", &[("README.md", "No code.")]);
     git(&project.path(""), &["init", "-q", "empty"]);
-    let rows: [(&[&str], &str); 8] = [
+    let rows: [(&[&str], &str); 9] = [
         (&["missing"], "cannot read missing"),
         (&["plain"], "is not in a git repository"),
         (&["empty"], "has no commit yet"),
@@ -241,6 +245,7 @@ fn bad_input_is_refused_by_name() {
         (&["shop", "--since", "v9"], "there is no commit `v9`"),
         (&["shop", "--since", "HEAD"], "has no commit after"),
         (&["shop", "--limit", "0"], "--limit"),
+        (&["shop", "--env", "=x"], "--env takes NAME"),
     ];
     for (arguments, complaint) in rows {
         let run = import(&project, arguments);

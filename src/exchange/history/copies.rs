@@ -1,5 +1,5 @@
 //! Looks in a task's sandbox for a later version of the files that its reference changes: an installed release
-//! of the project, a mount of its folder, or an image that was built from it.
+//! of the project, a mount of its folder, or an image that was built from it. A git folder may hold one too.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,10 +21,13 @@ const LARGEST: u64 = 64 << 20;
 
 /// Each writes to the file `$0`, and fails only if the image lacks its programs.
 const LIST: &str = r#"exec > /dev/null 2>&1; command -v find || exit 1
-find / \( -path /proc -o -path /sys -o -path /dev -o -path "$1" \) -prune -o -type f -name "*.$2" -print > "$0"
+find / \( -path /proc -o -path /sys -o -path /dev -o -path "$1" \) -prune -o -type f \( -name "*.$2" -o -name HEAD \) -print > "$0"
 exit 0"#;
 const SEARCH: &str = r#"exec > /dev/null 2>&1; command -v xargs && command -v grep || exit 1
 { cat "$0.paths"; find "$1" -type f -name "$2"; } | tr '\n' '\0' | xargs -0 grep -lsF -f "$0.lines" /dev/null > "$0"
+exit 0"#;
+const ASK_GIT: &str = r#"exec > /dev/null 2>&1; export GIT_NO_LAZY_FETCH=1
+while read -r head; do git --git-dir="${head%$2}" cat-file -e "$1" && echo "${head%$2}"; done < "$0.paths" > "$0"
 exit 0"#;
 
 /// The files outside the clone, by environment and extension.
@@ -32,23 +35,30 @@ exit 0"#;
 pub struct Copies(Memo<Arc<str>>);
 
 impl Copies {
-    /// The path of one.
-    pub async fn find(&self, workspace: &Workspace, reference: &Patch) -> Result<Option<String>> {
+    /// The path of one. `reference` is the work of `commit`.
+    pub async fn find(
+        &self,
+        workspace: &Workspace,
+        reference: &Patch,
+        commit: &str,
+    ) -> Result<Option<String>> {
         let files = reference.files.iter().filter(|change| is_source(&change.path));
         let mut files: Vec<_> = files.map(|change| (change, telling(added_lines(change)))).collect();
-        files.retain(|(_, added)| !added.is_empty());
         files.sort_by_key(|(_, added)| std::cmp::Reverse(added.len()));
         let (spec, mut sandbox) = (&workspace.spec, workspace.start(&Patch::default()).await?);
         let found = format!("{}/copies", paths::RUN);
+        let mut heads = String::new();
         for (change, added) in files.iter().take(MOST_FILES) {
             let name = change.path.file_name().unwrap_or_default().to_string_lossy();
             let extension = change.path.extension().unwrap_or_default().to_string_lossy();
             let listing = ask(&mut sandbox, [LIST, &found, &spec.workdir, &extension]);
             let environment = key(&(&spec.image.digest, &spec.layers, &spec.mounts, &extension));
             let listing = self.0.get(environment, listing).await?;
-            let namesakes = listing.lines().filter(|path| Path::new(path).ends_with(&*name));
-            let namesakes: String = namesakes.flat_map(|path| [path, "\n"]).collect();
-            sandbox.write(&format!("{found}.paths"), namesakes.as_bytes()).await?;
+            heads = called("HEAD", &listing);
+            if added.is_empty() {
+                continue;
+            }
+            sandbox.write(&format!("{found}.paths"), called(&name, &listing).as_bytes()).await?;
             sandbox.write(&format!("{found}.lines"), added.join("\n").as_bytes()).await?;
 
             let hits = ask(&mut sandbox, [SEARCH, &found, &spec.workdir, &name]).await?;
@@ -63,8 +73,14 @@ impl Copies {
                 }
             }
         }
-        Ok(None)
+        sandbox.write(&format!("{found}.paths"), heads.as_bytes()).await?;
+        let holders = ask(&mut sandbox, [ASK_GIT, &found, commit, "/HEAD"]).await?;
+        Ok(holders.lines().next().map(String::from))
     }
+}
+
+fn called(name: &str, listing: &str) -> String {
+    listing.lines().filter(|path| Path::new(path).ends_with(name)).flat_map(|path| [path, "\n"]).collect()
 }
 
 /// The script, its file, and its arguments.

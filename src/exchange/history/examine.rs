@@ -167,7 +167,7 @@ impl Importer {
         let logs = resources.cache.scratch()?;
         let prepared = trial::prepare(resources, &candidate.task, logs.path()).await?;
         resources.events.emit(Event::StepStarted { trial: id.into(), step: Step::Verify });
-        match self.copies.find(prepared.workspace(), &candidate.reference).await {
+        match self.copies.find(prepared.workspace(), &candidate.reference, &commit.id).await {
             Ok(Some(path)) => self.doubt(&mut kept, Why::GivenAway.because(path))?,
             Ok(None) => {}
             Err(problem) => kept.unfair.push(problem.sentence()),

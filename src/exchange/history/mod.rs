@@ -111,6 +111,10 @@ impl Importer {
         &self.settings.origin
     }
 
+    pub fn is_shallow(&self) -> bool {
+        self.source.repository.is_shallow()
+    }
+
     /// Goes back until there are enough tasks. `found` stays whole if this is dropped, and is the same
     /// whatever the number of jobs.
     pub async fn search(&self, resources: &Resources, found: &mut Found, tell: impl Fn(&Found)) {
