@@ -16,11 +16,12 @@ use crate::sandbox::{self, EngineKind};
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The manifest to pack
     manifest: PathBuf,
     /// The file to write
     #[arg(long, short, alias = "out", value_name = "FILE")]
     output: PathBuf,
-    /// The engine that runs each `setup`. The bundle runs on any
+    /// The engine that runs each `setup`. The bundle runs on docker and embedded alike
     #[arg(long, env = "VERIDIFF_ENGINE")]
     engine: Option<EngineKind>,
     #[command(flatten)]

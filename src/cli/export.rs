@@ -43,11 +43,15 @@ enum Format {
 
 #[derive(clap::Args)]
 struct Trials {
+    /// A run folder
     run: PathBuf,
+    /// Only the tasks whose id matches
     #[arg(long, value_name = "GLOB")]
     task: Option<Glob>,
+    /// Only the agents whose name matches
     #[arg(long, value_name = "GLOB")]
     agent: Option<Glob>,
+    /// Only the models whose name matches
     #[arg(long, value_name = "GLOB")]
     model: Option<Glob>,
     /// Default: the first for swebench, all for atif

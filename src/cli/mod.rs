@@ -77,7 +77,7 @@ enum Command {
     Report(report::Args),
     /// Pack a manifest and all that it needs into one file that runs with no network
     Bundle(bundle::Args),
-    /// Make a manifest from SWE-bench rows or Harbor tasks
+    /// Make a manifest from a git history, SWE-bench rows or Harbor tasks
     Import(import::Args),
     /// Write a run as SWE-bench predictions or ATIF trajectories
     Export(export::Args),
