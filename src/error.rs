@@ -52,7 +52,7 @@ impl Problem {
     /// Cause and remedy on one line, for a result's `reason`.
     pub fn sentence(&self) -> String {
         match &self.help {
-            Some(help) => format!("{}; {help}", self.message),
+            Some(help) => format!("{}; {help}", self.message.trim_end_matches('.')),
             None => self.message.clone(),
         }
     }

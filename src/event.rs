@@ -20,6 +20,8 @@ pub enum Step {
     /// Of the agent.
     Install,
     Agent,
+    /// For its model, after which its agent starts again.
+    Wait,
     Capture,
     Verify,
     Deliver,

@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio::time::sleep;
 
 use super::Batch;
-use crate::event::{Event, Events};
+use crate::event::{Event, Events, Step};
 use crate::gateway::{Availability, Patience};
 use crate::manifest::CheckKind;
 use crate::trial::Trial;
@@ -84,6 +84,9 @@ impl Batch {
     /// Whether the trial's model has been down since `before`, and is back. Waits to know.
     pub(super) async fn model_came_back(&self, trial: &Trial, before: Availability) -> bool {
         let (Some(mut model), Some(name)) = (self.watch_model(trial), &trial.model) else { return false };
+        if model.borrow().is_probed {
+            self.resources.events.emit(Event::StepStarted { trial: trial.id.clone(), step: Step::Wait });
+        }
         let now = model.wait_for(|now| !now.is_probed).await.map_or(before, |now| *now);
         now.was_paused_since(before) && self.resources.gateway.refused(name).is_none()
     }

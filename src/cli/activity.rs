@@ -115,6 +115,7 @@ impl Status {
             Step::Baseline => "preparing",
             Step::Install => "installing",
             Step::Agent => "working",
+            Step::Wait => "waiting",
             Step::Capture => "capturing",
             Step::Verify => "verifying",
             Step::Deliver => "delivering",

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::call::ask;
-use super::conversation::{Message, Request, Speaker, StopReason};
+use super::conversation::{Failure, FailureKind, Message, Request, Speaker, StopReason};
 use super::outgoing::Form;
 use super::refusal::excerpt;
 use super::relay::gather;
@@ -133,7 +133,10 @@ impl Gateway {
         billing.has_ended = true;
         let reply = reply.ok_or_else(|| {
             let timeout = humantime::format_duration(timeout);
-            Problem::new(format!("model `{model}` gave no review within the check's timeout of {timeout}"))
+            let what = format!("gave no review within the check's timeout of {timeout}");
+            // If it is down, the other trials that it reviews are to wait for it.
+            account.provider.suspect(Failure::new(FailureKind::Unavailable, 504, &what).into());
+            Problem::new(format!("model `{model}` {what}"))
         })?;
         let reply =
             reply.map_err(|failure| seen.error.unwrap_or_else(|| account.provider.problem(&failure)))?;

@@ -15,7 +15,7 @@ use super::replay::Recording;
 use super::serve::Server;
 use super::transcript::Recorder;
 use crate::error::Result;
-use crate::event::Reporter;
+use crate::event::{self, Activity, Reporter};
 use crate::facts::{CutOff, Usage};
 use crate::guest::clock::Stopwatch;
 use crate::manifest::{Budget, Injected};
@@ -163,6 +163,7 @@ impl Session {
         let _ = tokio::time::timeout(USAGE_PATIENCE, streams.wait()).await;
         let mut seen = self.account.ledger().finish(limit);
         if let Some(suspicion) = seen.suspicion.take() {
+            event::report(|| Activity::Awaiting("asking whether the provider is down".into()));
             let started = Instant::now();
             let is_down = self.account.provider.was_down_since(before).await;
             self.account.ledger().waited += started.elapsed();

@@ -268,6 +268,19 @@ fn a_paused_reviewer_holds_up_no_other_task() {
 }
 
 #[test]
+fn a_reviewer_that_hangs_is_probed_and_paused() {
+    let server = ModelServer::start(CHAT, |request| match request.is_probe() {
+        true => Answer::error(503, "down"),
+        false => Answer::endless(": keep-alive\n\n"),
+    });
+    let mut manifest = manifest(server.model(), &[("first", "solve()"), ("second", "solve()")]);
+    manifest["tasks"][0]["checks"] = json!([{"review": "Right?", "model": "m", "timeout": "1s"}]);
+    let (_project, run) = run(&manifest, &["--jobs", "1", "--wait", "2s"]);
+    assert_reason(&run, "first", "error", "timeout of 1s");
+    assert!(run.stderr.contains("Waiting for model `m`"), "{}", run.stderr);
+}
+
+#[test]
 fn a_quota_that_resets_long_after_the_wait_is_not_waited_for() {
     let server = down_for(600, quota(Duration::from_secs(5 * 86_400)).0);
     let (_project, run) = run(&manifest(server.model(), &[("agent", "ask(); ask()")]), &[]);
