@@ -111,6 +111,9 @@ fn a_missing_program_names_tools_and_doctor_finds_it_first() {
         assert!(seen.code == Some(1) && seen.stdout.contains("add `tools: [lang]`"), "{}", seen.stdout);
     }
 
+    let served = run(json!({"services": {"db": {"run": "lang", "port": 4000}}, "checks": [{"run": "true"}]}));
+    assert!(served.stdout.contains("add `tools: [lang]`"), "{}", served.stdout);
+
     let named = run(json!({"tools": "lang", "env": {"MORE": "$PATH:/more"}, "checks": [{"run": "lang"}]}));
     named.assert_verdict("task", "complete");
     for warning in ["`$PATH`, which is not expanded", "lacks the lang that the project asks for"] {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::io::DuplexStream;
 use tokio::sync::{Mutex, mpsc};
 
-use super::setup::last_words;
+use super::setup::{last_words, missing_tool};
 use super::{Engine, Exec, Sandbox, Spec, paths};
 use crate::error::{Context, Problem, Result};
 use crate::event::{self, Activity};
@@ -153,7 +153,8 @@ impl Sandbox {
             }
             pause = LONGEST_PAUSE.min(pause * 3 / 2);
         };
-        Err(failure(service, &what, self.save_log(&output, log).await?, log))
+        let problem = failure(service, &what, self.save_log(&output, log).await?, log);
+        Err(Problem { help: missing_tool(&self.spec, &output).or(problem.help), ..problem })
     }
 
     async fn state(&mut self, service: &Service) -> Result<State> {

@@ -14,7 +14,7 @@ use super::blot::Blots;
 use super::host_settings::HostSettings;
 use super::{Ended, Engine, EngineKind, Exec, Sandbox, Spec, suggest_tool};
 use crate::cache::{Cache, Memo, key, link_tree, walk};
-use crate::error::{Problem, Result, blocking};
+use crate::error::{Problem, Result, blocking, blocking_here};
 use crate::event::{self, Activity};
 use crate::facts::Exit;
 use crate::guest::layer;
@@ -135,8 +135,7 @@ impl Setup {
         }
         // The file is masked, and the output is not.
         let log = tokio::fs::read(log).await?;
-        let missing = missing_program(&log).filter(|_| spec.image.source == ImageSource::Host);
-        let help = blocking(move || Ok(missing.and_then(|name| suggest_tool(&name)))).await?;
+        let help = missing_tool(spec, &log);
         Err(Problem::new(format!("`setup` {}{}", ended.exit, last_words(&log)))
             .help(help.unwrap_or("mend `setup` or the image".into()))
             .log(log))
@@ -184,6 +183,12 @@ pub async fn state_of(mount: &Path) -> Result<String> {
 }
 
 /// The last program that a shell, `env` or make said it could not find.
+/// The help line, if `log` misses a program that `tools` would bring.
+pub(super) fn missing_tool(spec: &Spec, log: &[u8]) -> Option<String> {
+    let name = missing_program(log).filter(|_| spec.image.source == ImageSource::Host)?;
+    blocking_here(|| suggest_tool(&name))
+}
+
 fn missing_program(log: &[u8]) -> Option<String> {
     static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?m): ['‘]?([\w.+-]+)['’]?: (?:(?:command )?not found|No such file or directory)$")

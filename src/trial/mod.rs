@@ -142,8 +142,10 @@ impl Prepared {
 
 /// Step 1, once for each task.
 pub async fn prepare(resources: &Resources, task: &Task, logs: &Path) -> Result<Prepared> {
-    if let ImageSource::Named(name) = &task.image {
-        event::report(|| Activity::Awaiting(format!("image {name}")));
+    match &task.image {
+        ImageSource::Host => {}
+        ImageSource::Named(name) => event::report(|| Activity::Awaiting(format!("image {name}"))),
+        _ => event::report(|| Activity::Awaiting("the task's image".into())),
     }
     let workspace =
         Workspace::prepare(&resources.engine, &resources.sources, task, &resources.events).await?;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -63,7 +64,15 @@ pub struct Diff {
 
 impl Diff {
     pub fn read(path: &Path, cache: &Cache) -> Result<Self, Unusable> {
-        let file = fs::File::open(path).context(|| path.display()).map_err(Unusable::Broken)?;
+        let mut file =
+            BufReader::new(fs::File::open(path).context(|| path.display()).map_err(Unusable::Broken)?);
+        let start = file.fill_buf().context(|| path.display()).map_err(Unusable::Broken)?;
+        // PowerShell's `>` writes that, and has by then spoilt what was not ASCII.
+        if encoding_rs::Encoding::for_bom(start).is_some_and(|(it, _)| it != encoding_rs::UTF_8) {
+            return Err(Unusable::Misfit(Problem::new(
+                "it is UTF-16; `git diff --output FILE` writes a diff",
+            )));
+        }
         let scratch = Arc::new(cache.scratch().map_err(Unusable::Broken)?);
         let parts = parts::split(file, scratch.path())?.into_iter().map(|part| {
             let names = names_in(&part, scratch.path())?;

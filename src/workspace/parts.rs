@@ -23,8 +23,7 @@ pub struct Part {
 }
 
 /// Writes the parts into `folder`.
-pub fn split(diff: File, folder: &Path) -> io::Result<Vec<Part>> {
-    let mut input = BufReader::new(diff);
+pub fn split(mut input: BufReader<File>, folder: &Path) -> io::Result<Vec<Part>> {
     if input.fill_buf()?.starts_with("\u{feff}".as_bytes()) {
         input.consume(3);
     }

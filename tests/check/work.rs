@@ -92,6 +92,7 @@ fn bad_input_is_named_and_nothing_is_judged() {
     repo.0.write("empty.diff", "");
     repo.0.write("prose.diff", "I fixed it.\n");
     repo.0.write("misfit.diff", "--- a/shop.sh\n+++ b/shop.sh\n@@ -1 +1 @@\n-other\n+lines\n");
+    fs::write(repo.0.path("wide.diff"), b"\xff\xfed\0i\0f\0f\0").unwrap();
     git(&repo.0.path(""), &["init", "-q", "unborn"]);
     repo.write("__pycache__/a.pyc", "");
     let rows: &[(&[&str], &str)] = &[
@@ -105,6 +106,8 @@ fn bad_input_is_named_and_nothing_is_judged() {
         (&["--head=--all"], "there is no commit `--all`"),
         (&["--patch", "../misfit.diff"], "misfit.diff does not apply to HEAD"),
         (&["--patch", "../prose.diff"], "prose.diff does not apply to HEAD"),
+        (&["--patch", "../wide.diff"], "it is UTF-16"),
+        (&["--patch", "../plain"], "../plain: Is a directory"),
         (&["--patch", "../empty.diff"], "nothing changed"),
         (&["--patch", "../missing.diff"], "missing.diff"),
         (&["--run", " "], "it is empty"),
