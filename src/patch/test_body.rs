@@ -29,9 +29,8 @@ pub struct Test {
 
 impl Test {
     pub fn of(name: &str, node: Node, text: &str) -> Self {
-        let leaves = nodes(node).filter(|node| node.child_count() == 0 && !node.kind().ends_with("comment"));
-        let is_layout = |token: &&str| matches!(*token, "\"" | "'" | "," | ";") || *token == name;
-        let tokens = leaves.map(|leaf| &text[leaf.byte_range()]).filter(|token| !is_layout(token));
+        let is_layout = |token: &&str| matches!(*token, "" | "\"" | "'" | "," | ";") || *token == name;
+        let tokens = pieces(node, text).into_iter().filter(|token| !is_layout(token));
         let tokens: Vec<_> = tokens.map(String::from).collect();
         let is_detour = |node: &Node| {
             among("if_statement if_expression try_statement except_clause catch_clause", node.kind())
@@ -72,6 +71,21 @@ impl Test {
             .iter()
             .filter(|token| token.contains(char::is_alphanumeric) && !self.calls.contains(*token))
     }
+}
+
+/// All of a node's text but its comments. The leaves alone will not do: a grammar may name only the escapes of a string.
+fn pieces<'a>(root: Node, text: &'a str) -> Vec<&'a str> {
+    let (mut pieces, mut covered) = (Vec::new(), root.start_byte());
+    for node in nodes(root) {
+        let is_comment = node.kind().ends_with("comment");
+        let is_whole = is_comment || node.child_count() == 0 || node.kind() == "string_content";
+        if is_whole && node.start_byte() >= covered {
+            pieces.push(text[covered..node.start_byte()].trim());
+            pieces.extend((!is_comment).then(|| &text[node.byte_range()]));
+            covered = node.end_byte();
+        }
+    }
+    pieces
 }
 
 fn is_exact(word: &str) -> bool {
@@ -156,6 +170,25 @@ mod tests {
         }
         assert!(!python("assert name() == 'Taxi'").is_weaker_than(&old, &HashSet::new()));
         assert_eq!(old.likeness(&python("assert fare() == 'Cab'")), 0.0);
+    }
+
+    #[test]
+    fn any_change_to_a_value_is_an_edit_and_none_to_a_comment() {
+        let rows = [
+            ("a.py", "def test_a():\n    # NOTE\n    assert f() == 'a\\nVALUE\\n'\n"),
+            ("a.py", "def test_a():\n    # NOTE\n    assert f() == f'{x:VALUE}'\n"),
+            ("a.js", "it('a', () => { /* NOTE */ expect(f()).toBe(`${x}\\nVALUE`) })"),
+            ("a.ts", "it('a', () => { /* NOTE */ expect(f()).toMatch(/\\nVALUE/) })"),
+            ("a.rs", "#[test]\nfn a() { // NOTE\n assert_eq!(f(), \"a\\nVALUE\"); }"),
+            ("a.go", "package a\nfunc TestA(t *testing.T) { // NOTE\n same(t, \"a\\nVALUE\") }"),
+            ("A.java", "class A { @Test void a() { /* NOTE */ assertEquals(\"a\\nVALUE\", f()); } }"),
+        ];
+        for (path, text) in rows {
+            let tokens =
+                |value, note| only_test(path, &text.replace("VALUE", value).replace("NOTE", note)).tokens;
+            assert_ne!(tokens("7", "one"), tokens("8", "one"), "{text}");
+            assert_eq!(tokens("7", "one"), tokens("7", "two"), "{text}");
+        }
     }
 
     #[test]

@@ -18,6 +18,10 @@ pub trait Project {
     fn read(&self, path: &str) -> Option<String>;
     /// Whether the path lies in the clone, there or not.
     fn could_hold(&self, path: &str) -> bool;
+    /// Whether the path lies neither in the clone nor where tests make their own files.
+    fn is_foreign(&self, path: &str) -> bool {
+        !self.could_hold(path) && !path.starts_with("/tmp/")
+    }
     /// Whether the prompt, or a check for files, names it.
     fn asks_for(&self, name: &str) -> bool;
 }

@@ -269,6 +269,9 @@ fn what_a_test_lacks_outside_the_project_is_an_obstacle_and_noise_is_none() {
         ("socket.socket(socket.AF_UNIX).connect('/run/db.sock')", "error -fake"),
         ("open('/opt/data/rates.csv')", "error -fake"),
         ("open('rates.csv')", "failed fake"),
+        // In Node's words.
+        ("raise OSError(\"ENOENT: no such file or directory, mkdir '/opt/data'\")", "error -fake"),
+        ("raise OSError(\"ENOENT: no such file or directory, open '/workspace/a'\")", "failed fake"),
         ("import more", "failed fake"),
         ("assert False", "failed fake"),
     ];

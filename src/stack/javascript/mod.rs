@@ -180,6 +180,17 @@ impl Stack for JavaScript {
                 Symptom::Outside(Obstacle::MissingLibrary(name.into()))
             });
         }
+        let absent = between(line, "Error: ENOENT: no such file or directory, ", "\n");
+        if let Some(path) =
+            absent.and_then(|call| between(call, "'", "'")).filter(|it| project.is_foreign(it))
+        {
+            let is_ours = project.asks_for(path);
+            return Some(if is_ours {
+                Symptom::Inside
+            } else {
+                Symptom::Outside(Obstacle::MissingFile(path.into()))
+            });
+        }
         if ["Missing script:", "Could not read package.json", "No test files found"]
             .iter()
             .any(|it| line.contains(it))

@@ -184,9 +184,7 @@ fn lacking<'a>(message: &'a str, project: &dyn Project) -> Option<(&'a str, Obst
     Some(match path.trim_matches([':', ' ', '\'']) {
         // Only a socket's path goes unnamed.
         "" => ("", Obstacle::RefusedConnection),
-        path if !project.could_hold(path) && !path.starts_with("/tmp/") => {
-            (path, Obstacle::MissingFile(path.into()))
-        }
+        path if project.is_foreign(path) => (path, Obstacle::MissingFile(path.into())),
         program if !program.contains(['.', '/']) => (program, Obstacle::MissingProgram(program.into())),
         _ => return None,
     })
