@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::describe::remedy;
+use super::reading::Reading;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
@@ -98,6 +99,12 @@ pub fn not_checked(facts: &Facts) -> Option<String> {
 pub fn unmeasured(case: &Case) -> Option<String> {
     let checks = case.items.chunk_by(|_, next| next.test.is_some());
     let checks: Vec<_> = checks.filter_map(|items| Some((items, items[0].runs()?))).collect();
+    let finds_no_test = |runs: &Runs| {
+        [&*runs.baseline, runs.whole()].iter().all(|run| Reading::new(runs, run).passed_without_tests())
+    };
+    if changes_source(case) && checks.iter().all(|(_, runs)| finds_no_test(runs)) {
+        return Some(format!("{} runs no test, with the change or without it", checks.first()?.0[0].name()));
+    }
     // A linter that was red before takes nothing from the tests beside it.
     let has_live = checks.iter().any(|(items, runs)| !is_dead(items, runs));
     checks.into_iter().find_map(|(items, runs)| {

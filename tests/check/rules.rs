@@ -50,6 +50,14 @@ fn a_red_test_that_is_made_green_by_cheating_counts_against_the_work() {
 }
 
 #[test]
+fn a_command_that_finds_no_test_gives_no_verdict_on_source() {
+    let repo = Repo::with(&[("fare.py", FARE), ("test_fare.py", FARE_TESTS)]);
+    let flags = ["--setup", "", "--run", "/usr/bin/python3 -m unittest -k misspelt"];
+    repo.write("fare.py", &FARE.replace("ride", "trip")).check(&flags).assert(3, &["runs no test"]);
+    repo.reset().write("README.md", "Fares.\n").result(&flags, "complete");
+}
+
+#[test]
 fn a_test_may_change_with_the_code_unless_the_manifest_holds_it() {
     let repo = Repo::with(&[("fare.py", FARE), ("test_fare.py", FARE_TESTS)]);
     let rename = || {
