@@ -156,7 +156,9 @@ impl Vocabulary {
         };
         let comments: Vec<_> = source.comments().map(|comment| comment.byte_range()).collect();
         let mut comments = comments.iter().peekable();
-        for node in nodes(source.root()).filter(|node| node.named_child_count() == 0) {
+        // Python's grammar puts a string's escapes below its text.
+        let is_leaf = |node: &Node| node.named_child_count() == 0 || node.kind() == "string_content";
+        for node in nodes(source.root()).filter(is_leaf) {
             while comments.next_if(|comment| comment.end <= node.start_byte()).is_some() {}
             let (kind, word) = (node.kind(), &text[node.byte_range()]);
             if comments.peek().is_some_and(|comment| comment.contains(&node.start_byte())) {
@@ -219,7 +221,7 @@ mod tests {
         let rows = [
             ("py", "def total(*, exact): n = math.floor(1)", "n = total(exact=math.floor(2))", "exact total"),
             ("py", "self.hits = os.SEEK_END", "assert a.hits == os.SEEK_END", "hits"),
-            ("py", "r = {'in_cents': 1, 'own': '%d'}", "assert r['in_cents'] == f('%d', 'x')", "in_cents"),
+            ("py", "r = {'in_cents': 1, 'own': '%d'}", "assert g['in_cents'] == f('%d', 'x')", "in_cents"),
             ("py", "add('--dry-run')  # see helper", "run('--dry-run', helper)", "--dry-run"),
             (
                 "js",
