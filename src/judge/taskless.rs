@@ -83,7 +83,7 @@ pub fn not_checked(facts: &Facts) -> Option<String> {
     });
     let hiding = facts.verification.runs().filter(|(check, runs)| {
         let stays_red = !runs.baseline.succeeded() && !runs.whole().succeeded();
-        stays_red && (opaque.contains(&check.name) || passes_nothing(runs))
+        facts.verification.taskless && stays_red && (opaque.contains(&check.name) || passes_nothing(runs))
     });
     let hiding = some(hiding.map(|(check, _)| format!("`{}`", clip(&check.name, 80))));
     let hiding = (!hiding.is_empty()).then(|| {
