@@ -28,6 +28,8 @@ pub struct Step {
     pub has_fallback: bool,
     /// It stands after `||`.
     pub is_fallback: bool,
+    /// An `if` or a loop asks for its exit status.
+    pub is_condition: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -134,6 +136,7 @@ struct Place {
     negated: bool,
     has_fallback: bool,
     is_fallback: bool,
+    is_condition: bool,
     quoted: bool,
     depth: usize,
 }
@@ -202,8 +205,13 @@ impl Reader {
                 self.folder = folder;
             }
             _ => {
-                let place = Place { outer_output: place.output, ..place };
-                children.iter().for_each(|child| self.visit(*child, script, place));
+                let body =
+                    node.children(&mut node.walk()).find(|it| matches!(it.kind(), "then" | "do_group"));
+                for child in children {
+                    let is_condition =
+                        place.is_condition || body.is_some_and(|body| child.start_byte() < body.start_byte());
+                    self.visit(child, script, Place { outer_output: place.output, is_condition, ..place });
+                }
             }
         }
     }
@@ -219,9 +227,9 @@ impl Reader {
         };
         let mut words: Vec<_> = node.child_by_field_name("name").map(word).into_iter().collect();
         words.extend(node.children_by_field_name("argument", &mut node.walk()).map(word));
-        let Place { output, negated, has_fallback, is_fallback, .. } = place;
+        let Place { output, negated, has_fallback, is_fallback, is_condition, .. } = place;
         let (words, folder) = (unwrapped(words), self.folder.clone());
-        let step = Step { words, folder, output, negated, has_fallback, is_fallback };
+        let step = Step { words, folder, output, negated, has_fallback, is_fallback, is_condition };
 
         let is_inline =
             |option: &&str| option.starts_with('-') && !option.starts_with("--") && option.ends_with('c');

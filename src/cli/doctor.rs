@@ -1,6 +1,6 @@
 //! `veridiff doctor`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use console::style;
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
-    let plan = args.manifest.as_deref().map_or_else(|| Ok(Plan::empty()), manifest::load)?;
+    let plan = args.manifest.as_deref().map_or_else(|| Ok(Plan::empty()), load)?;
     let mut ready = report("git", git_version());
     if args.manifest.is_some() {
         ready &= report("manifest", variables(&plan));
@@ -64,6 +64,12 @@ pub async fn run(args: Args) -> Result<Exit> {
         None => terminal::print("\nNot ready to run."),
     }
     Ok(if ready && !working.is_empty() { Exit::Success } else { Exit::Incomplete })
+}
+
+/// A manifest with no tasks is tried as `run --prompt` would use it.
+fn load(file: &Path) -> Result<Plan> {
+    manifest::load(file)
+        .or_else(|problem| manifest::load_with(file, None, Some("defaults")).map_err(|_| problem))
 }
 
 fn git_version() -> Result<Vec<String>> {

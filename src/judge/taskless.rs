@@ -107,13 +107,18 @@ pub fn unmeasured(case: &Case) -> Option<String> {
     }
     // A linter that was red before takes nothing from the tests beside it.
     let has_live = checks.iter().any(|(items, runs)| !is_dead(items, runs));
-    checks.into_iter().find_map(|(items, runs)| {
+    let has_live_part = |whole: &str| {
+        checks.iter().any(|(items, runs)| {
+            items[0].check.name.contains(whole) && passed(runs.whole()) > 0 && !is_dead(items, runs)
+        })
+    };
+    checks.iter().find_map(|&(items, runs)| {
         let lost_a_guard = items.iter().any(|item| item.is_unmet() && item.standing == Standing::Blocked);
-        let matters = runs.baseline.expects_tests || !has_live;
+        let is_unhindered = runs.whole().all_obstacles().next().is_none();
+        let only_stops_early = is_unhindered && has_live_part(&items[0].check.name);
+        let matters = (runs.baseline.expects_tests && !only_stops_early) || !has_live;
         // Tests that do run, and are all red, are no reason to doubt a change of docs or tests.
-        let is_harmless = !changes_source(case)
-            && runs.whole().tests_ran() > 0
-            && runs.whole().all_obstacles().next().is_none();
+        let is_harmless = !changes_source(case) && runs.whole().tests_ran() > 0 && is_unhindered;
         (lost_a_guard || (matters && !is_harmless && is_dead(items, runs))).then(|| {
             blocked::explanation(items).unwrap_or_else(|| {
                 let (name, said) = (items[0].name(), clip(&runs.whole().last_line, 200));

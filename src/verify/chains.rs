@@ -2,11 +2,12 @@
 //!
 //! `&&`, `set -e` and make all do that, in a command or in the scripts behind it. So the check runs once more,
 //! made to go on after each failure, which shows every test that is reported. An exit status is lost in that.
-//! So each later suite also gets a command of its own: the check, with `true` in the place of every other suite.
+//! So each of several suites also gets a command of its own: the check, with `true` in the place of every other suite.
 //! The other steps get one more, with no suite at all.
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::ptr;
 
 use sha2::{Digest, Sha256};
 
@@ -14,6 +15,7 @@ use super::files::View;
 use super::outline::{Node, Outline, Role, Script, parts};
 use crate::manifest::{Check, CheckKind, Command, Task};
 use crate::shell::{self, Output, Step};
+use crate::stack::among;
 use crate::workspace::Patch;
 
 #[derive(Default)]
@@ -35,7 +37,7 @@ pub fn chain(task: &Task, check: &Check, tree: &Path, patch: &Patch) -> Chain {
     let either =
         |one: &Command, other: &Command| by_scripts(one.clone(), other.clone(), patch, &read, &task.workdir);
     let mut commands = Vec::new();
-    if before.going_on != *command || after.going_on != *command {
+    if [&before, &after].iter().any(|it| it.may_hide_tests && it.going_on != *command) {
         let name = format!("{} (past its failures)", check.name);
         commands.push((name, either(&before.going_on, &after.going_on), false));
     }
@@ -65,8 +67,8 @@ pub fn chain(task: &Task, check: &Check, tree: &Path, patch: &Patch) -> Chain {
 
 /// A command as one tree's scripts have it.
 struct Apart {
-    /// The command itself, if no test can hide in it.
     going_on: Command,
+    may_hide_tests: bool,
     parts: Vec<Part>,
     /// Something can fail behind its first suite, and in none of its parts.
     is_opaque: bool,
@@ -93,48 +95,69 @@ impl Apart {
             Outline::of(task, &command, view);
         let (suites, others) = parts(&nodes);
         let is_opaque = |node: &Node| node.role != Role::Suite { is_plain: true };
-        let later = suites.iter().skip(1).filter(|suite| !suite.step.is_fallback);
-        let later = later.map(|suite| (suite.step.source(), Some(*suite)));
+        let apart: Vec<_> = suites.iter().filter(|suite| !suite.step.is_fallback).collect();
+        // An only suite has the check's own exit status.
+        let apart = if apart.len() > 1 { apart } else { Vec::new() };
+        let is_whole_opaque = apart.is_empty() && suites.first().is_none_or(|only| is_opaque(only));
+        let apart = apart.into_iter().map(|suite| (suite.step.source(), Some(*suite)));
         let rest = match others[..] {
             [only] => Some(only.step.source()),
             _ => others.first().map(|_| "the steps beside the tests".into()),
         };
         let rest = rest.filter(|_| !suites.is_empty()).map(|name| (name, None));
-        let parts = later.chain(rest).map(|(step, kept)| Part {
+        let parts = apart.chain(rest).map(|(step, kept)| Part {
             step,
             command: outside(keeping(kept, &command, &nodes)),
             is_suite: kept.is_some(),
             is_opaque: kept.is_none_or(is_opaque),
         });
         Self {
-            going_on: if may_hide_tests { outside(going_on(&command, &nodes)) } else { whole.clone() },
+            going_on: outside(going_on(&command, &nodes)),
+            may_hide_tests,
             parts: parts.collect(),
-            is_opaque: has_gaps || suites.first().is_none_or(|first| is_opaque(first)),
+            is_opaque: has_gaps || is_whole_opaque,
             has_later_steps,
             read,
         }
     }
 }
 
-/// `command`, with `true` in the place of every suite but the `kept` one.
+/// `command`, with `true` in the place of every suite but the `kept` one, which no earlier step stops.
 fn keeping(kept: Option<&Node>, command: &Command, nodes: &[Node]) -> Command {
-    let changes = nodes.iter().filter_map(|node| match (node.role, &node.script) {
+    let holds_kept =
+        |at: usize| parts(&nodes[at..]).0.iter().any(|it| kept.is_some_and(|kept| ptr::eq(kept, *it)));
+    let changes = nodes.iter().enumerate().filter_map(|(at, node)| match (node.role, &node.script) {
         (Role::Several, Some(script)) => {
             let inner = keeping(kept, &Command::Shell(script.text.clone()), &script.nodes);
             Some((&node.step.words[script.word], inline(script, &inner.text())))
         }
-        (Role::Suite { .. }, _) if !kept.is_some_and(|kept| std::ptr::eq(kept, node)) => {
+        (Role::Suite { .. }, _) if !kept.is_some_and(|kept| ptr::eq(kept, node)) => {
             Some((&node.step.words[0], "true".into()))
+        }
+        (Role::Other, _) if only_stops(command, nodes, at) && holds_kept(at) => {
+            node.step.words.last().map(|last| (last, format!("{} || true", last.written)))
         }
         _ => None,
     });
     rewrite(command, changes.collect())
 }
 
+/// Whether all that the failure of this step does is to stop what follows. It may also choose what follows,
+/// or be that of a function with tests in it.
+fn only_stops(command: &Command, nodes: &[Node], at: usize) -> bool {
+    let step = &nodes[at].step;
+    let ends_next =
+        nodes.get(at + 1).is_some_and(|next| among("exit return break continue", next.step.program()));
+    let is_function = command.text().replace(' ', "").contains(&format!("{}()", step.program()));
+    !(step.negated || step.has_fallback || step.is_condition || ends_next || is_function)
+        && step.output <= Output::Viewed
+}
+
 /// `command`, in which no failure keeps a later step from starting.
 fn going_on(command: &Command, nodes: &[Node]) -> Command {
     let mut changes = Vec::new();
-    for Node { step, role, script } in nodes.iter().filter(|node| node.step.output != Output::Read) {
+    let unread = nodes.iter().enumerate().filter(|(_, node)| node.step.output != Output::Read);
+    for (at, Node { step, role, script }) in unread {
         let mut words: Vec<_> = step.words.iter().map(|word| word.written.clone()).collect();
         let last = words.len() - 1;
         match (step.program(), script) {
@@ -154,7 +177,8 @@ fn going_on(command: &Command, nodes: &[Node]) -> Command {
         // A program in a variable may be a runner.
         let may_test = matches!(role, Role::Suite { .. } | Role::Several)
             || (last > 0 && step.words[0].text.starts_with('$'));
-        if may_test && step.program() != "make" && !step.negated && step.output <= Output::Viewed {
+        let may_stop = may_test || (*role == Role::Other && only_stops(command, nodes, at));
+        if may_stop && step.program() != "make" && !step.negated && step.output <= Output::Viewed {
             words[last] += " || true";
         }
         changes.extend(step.words.iter().zip(words).filter(|(old, new)| old.written != *new));

@@ -122,8 +122,11 @@ impl Walk<'_> {
             [] => Role::Chore,
             // Such a script is that suite, and runs as it is.
             [only] if others.is_empty() => only.role,
+            // A sourced file shares the shell, so it can only be left out whole.
+            _ if is_sourcing(&step) => Role::Suite { is_plain: false },
             _ => Role::Several,
         };
+        let script = script.filter(|_| !is_sourcing(&step));
         self.has_met_suite |= matches!(role, Role::Suite { .. });
         Node { step, role, script }
     }
@@ -142,6 +145,10 @@ impl Walk<'_> {
                 let folders: String = stack::local_programs().map(|it| format!("$PWD/{it}:")).collect();
                 let before = format!("env \"PATH={folders}$PATH\" sh -e");
                 Script { text, nodes: Vec::new(), word: 0, before, after: String::new() }
+            }
+            None if is_sourcing(step) => {
+                let text = read(step.texts().nth(1)?)?;
+                Script { text, nodes: Vec::new(), word: 0, before: String::new(), after: String::new() }
             }
             None => {
                 let word = step.texts().skip(1).position(|word| !word.starts_with('-'));
@@ -168,7 +175,11 @@ impl Walk<'_> {
 
 /// Before the tests such a step prepares for them. Behind them it may be a check.
 fn may_judge(step: &Step) -> bool {
-    !step.is_fallback && (step.output == Output::Read || among(". source test", step.program()))
+    !step.is_fallback && (step.output == Output::Read || step.program() == "test" || is_sourcing(step))
+}
+
+fn is_sourcing(step: &Step) -> bool {
+    among(". source", step.program())
 }
 
 fn is_telling(step: &Step) -> bool {

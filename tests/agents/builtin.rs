@@ -126,3 +126,14 @@ fn it_needs_nothing_of_the_image_but_a_shell() {
     manifest["defaults"] = json!({"image": "test/busybox:1"});
     project("docker").run(manifest).assert_verdict("builtin", "complete");
 }
+
+#[test]
+fn replies_that_only_ever_reach_their_token_limit_end_it() {
+    let choice = json!({"message": {"role": "assistant", "content": "Let me"}, "finish_reason": "length"});
+    let server = in_turn(CHAT, vec![Answer::raw(200, &json!({"choices": [choice]}).to_string())]);
+    let mut model = server.model();
+    model["params"] = json!({"stream": false});
+    let run = run(model);
+    run.assert_verdict("builtin", "failed");
+    assert_eq!((server.requests().len(), &run.result("builtin")["fake_completion"]), (5, &json!(false)));
+}

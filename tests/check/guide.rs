@@ -92,7 +92,9 @@ fn each_stacks_recipe_is_a_valid_manifest() {
 #[ignore = "needs Redis"]
 fn the_database_answers() {
     let repo = Repo::with(&[("veridiff.yaml", first_block("A database"))]);
-    repo.write("notes.md", "Notes.\n").result(&[], "complete");
+    let path = format!("{}:/usr/bin:/bin", services().join("databases/redis/bin").display());
+    let mut check = repo.write("notes.md", "Notes.\n").command(&["check"]);
+    Said::from(check.env("PATH", path).output().unwrap()).assert(0, &["complete"]);
 }
 
 #[test]

@@ -182,6 +182,38 @@ fn a_linter_behind_a_red_suite_counts_wherever_it_stands() {
 }
 
 #[test]
+fn a_suite_that_names_no_test_counts_before_and_behind_what_is_red() {
+    let scripts = [
+        "rc=0\nsh tip_test.sh || rc=1\nRUN test_fare || rc=1\nexit $rc\n",
+        "set -e\n. ./unit.sh\nsh tip_test.sh\n",
+        "set -e\nRUN test_fare\ngrep -q absent fare.py\nsh tip_test.sh\n",
+        "RUN test_fare && grep -q absent fare.py && RUN test_tip\n",
+        "set -e\nRUN test_fare\nif grep -q absent fare.py; then echo old; else sh tip_test.sh; fi\n",
+    ];
+    for script in scripts {
+        let (repo, flags) = (two_suites("ci.sh", script), ["--setup", "", "--run", "sh ci.sh"]);
+        repo.commit(&[
+            ("tip_test.sh", "[ \"$(head -1 tip.py)\" = 'TIP = 1' ]\n"),
+            ("unit.sh", "/usr/bin/python3 -m unittest test_fare\n"),
+        ]);
+        repo.write("tip.py", "TIP = 1\nMOST = 9\n").result(&flags, "complete");
+        repo.write("tip.py", "TIP = 2\n").check(&flags).assert(1, &["tip"]);
+    }
+}
+
+#[test]
+fn a_step_behind_a_red_suite_may_go_and_a_red_linter_costs_no_verdict() {
+    let flags = ["--setup", "", "--run", "sh ci.sh"];
+    let repo = two_suites("ci.sh", "set -e\nRUN test_fare\ngrep -q TIP tip.py\n");
+    repo.write("ci.sh", "set -e\n/usr/bin/python3 -m unittest test_fare\n").result(&flags, "complete");
+
+    let repo = two_suites("Makefile", "test: lint\n\tRUN test_tip\nlint:\n\tgrep -q absent fare.py\n");
+    let flags = ["--setup", "", "--run", "make test"];
+    repo.write("tip.py", "TIP = 1\nMOST = 9\n").result(&flags, "complete");
+    repo.write("tip.py", "TIP = 2\n").check(&flags).assert(1, &["test_tip"]);
+}
+
+#[test]
 fn what_a_red_step_may_still_hide_is_said() {
     let starter =
         "import subprocess as s\ns.run('RUN test_fare -v && grep -qv TODO tip.py', shell=True, check=True)\n";

@@ -196,6 +196,13 @@ fn doctor_names_the_engine_that_works() {
     assert_exit(&both, 0);
     assert_says(&both.stdout, &["✅ git", "❌ docker", "Ready to run on the embedded engine"]);
     assert_exit(&doctor(&["--engine", "docker"]), 1);
+
+    project.write("repo/file", "");
+    let only_defaults =
+        project.write("defaults.yaml", "defaults: {repo: repo, checks: [run: no-such-runner]}");
+    let tried = doctor(&[only_defaults.to_str().unwrap(), "--engine", "embedded"]);
+    assert_exit(&tried, 1);
+    assert_says(&tried.stdout, &["no-such-runner"]);
 }
 
 #[test]

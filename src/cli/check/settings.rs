@@ -87,7 +87,8 @@ impl Written {
             let written = args.run.join(" ") + &self.defaults["checks"].to_string();
             untested = projects::beside(&survey, scope, &written, &changed)?;
         }
-        let is_outside = |path: &&String| !recipes.is_empty() && !recipes.iter().any(|it| it.holds(path));
+        let tested = if args.run.is_empty() { &recipes[..] } else { &[] };
+        let is_outside = |path: &&String| !tested.is_empty() && !tested.iter().any(|it| it.holds(path));
         let unchecked = Unchecked {
             commits_since: work.left_out.as_ref().map(|fork| fork.commit.clone()),
             projects: untested.iter().map(Recipe::title).collect(),

@@ -17,6 +17,7 @@ use super::{Context, Ending, Result, exchange_json, log, prompt, text, variable}
 use named_files::NamedFiles;
 use tools::Action;
 
+const MOST_CUT_IN_A_ROW: usize = 5;
 const WITH_TOOLS: &str = "You are a programmer, working alone on the project in the current directory. \
 Use the tools to read it, change it and check your work. \
 When the task is finished, say what you did, without calling a tool.";
@@ -51,6 +52,7 @@ pub fn play(tools: Option<bool>, instructions: Option<&str>) -> Result<Ending> {
             json!({ "role": "user", "content": format!("{}{prompt}", files.preface) }),
         ],
         files,
+        cut_in_a_row: 0,
     };
     loop {
         match conversation.step() {
@@ -68,6 +70,8 @@ struct Conversation {
     calls_tools: Option<bool>,
     messages: Vec<Value>,
     files: NamedFiles,
+    /// Replies that ended at their length limit before any action.
+    cut_in_a_row: usize,
 }
 
 impl Conversation {
@@ -90,6 +94,7 @@ impl Conversation {
             self.messages.push(json!({ "role": "tool", "tool_call_id": call["id"], "content": result }));
         }
         if !calls.is_empty() {
+            self.cut_in_a_row = 0;
             return Ok(None);
         }
 
@@ -100,7 +105,11 @@ impl Conversation {
         for action in actions.iter().filter(|action| !action.is_done()) {
             results.push(action.perform());
         }
-        if actions.is_empty() && cut_short {
+        self.cut_in_a_row = if actions.is_empty() && cut_short { self.cut_in_a_row + 1 } else { 0 };
+        if self.cut_in_a_row == MOST_CUT_IN_A_ROW {
+            return Err(format!("{MOST_CUT_IN_A_ROW} replies in a row ended at their token limit").into());
+        }
+        if self.cut_in_a_row > 0 {
             results.push("Your reply was cut off at its length limit. Reply more briefly.".into());
         }
         if results.is_empty() || has_signalled() {
