@@ -73,7 +73,7 @@ struct Swebench {
     #[arg(long, value_name = "COMMAND")]
     setup: Option<String>,
     /// Runs the tests. The test patch's files go at {tests}, else at the end
-    #[arg(long, value_name = "COMMAND")]
+    #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     test_command: Option<String>,
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Role;
 use super::names::{self, Index};
 use super::reading::Reading;
-use crate::facts::{CommandRun, Naming, Outcome, Runs, TestReport, Verification};
+use crate::facts::{CommandRun, Outcome, Runs, TestReport, Verification};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject<'a> {
@@ -149,19 +149,8 @@ fn assign_named<'a>(runs: &'a Runs, roles: &mut BTreeMap<&'a str, Role>) -> Vec<
         }
     }
 
-    // A name that even `reference` does not report is spelled in a way that cannot be followed.
-    let solved =
-        trees[1].and_then(|run| run.report.as_ref().filter(loaded)).filter(|it| it.naming == Naming::All);
-    let sound = &indexes[..trees[..2].iter().flatten().filter(|run| run.report.is_some()).count()];
-    let is_lost = |name: &&String| solved.is_some() && sound.iter().all(|it| it.find(name).is_empty());
-    let (lost, named): (Vec<_>, Vec<_>) = runs.goals.iter().flatten().partition(is_lost);
-    // Its test is among those that only `reference` passes, so they all stand in for it.
-    let mut goals: Vec<_> =
-        solved.iter().filter(|_| !lost.is_empty()).flat_map(|it| it.named(Outcome::Passed)).collect();
-    goals.retain(|test| {
-        baseline.listed(test) != Some(Outcome::Passed) && roles.get(test) != Some(&Role::Guard)
-    });
-    for name in named {
+    let mut goals = Vec::new();
+    for name in runs.goals.iter().flatten() {
         let tests = find(name);
         if tests.is_empty() {
             unreported.push(Target { subject: Subject::Unreported(name), role: Role::Goal, before: None });
@@ -178,11 +167,5 @@ fn assign_named<'a>(runs: &'a Runs, roles: &mut BTreeMap<&'a str, Role>) -> Vec<
     let fair = |test: &str| baseline.listed(test) != Some(Outcome::Skipped) && !beyond_reference(runs, test);
     let some_fair = goals.iter().any(|test| fair(test));
     roles.extend(goals.into_iter().filter(|test| !some_fair || fair(test)).map(|test| (test, Role::Goal)));
-    let role = if some_fair { Role::Neither } else { Role::Goal };
-    unreported.extend(lost.into_iter().map(|name| Target {
-        subject: Subject::Unreported(name),
-        role,
-        before: None,
-    }));
     unreported
 }

@@ -252,10 +252,14 @@ impl<'a> Table<'a> {
         }
         let is_unproven = |item: &&mut Item| {
             let is_beyond = item.test.is_some_and(|test| beyond_reference(self.runs, test));
+            // The task vouches for a named goal, unless no sound tree has a test of that name.
+            let is_listed =
+                |run| item.test.and_then(|test| Reading::new(self.runs, run).listed(test)).is_some();
+            let is_known = self.runs.reference.as_deref().is_some_and(is_listed) || item.before.is_some();
             item.role == Role::Goal
                 && item.standing == Standing::Failing
                 && is_beyond
-                && self.runs.goals.is_none()
+                && (self.runs.goals.is_none() || !is_known)
         };
         if !self.looks_inert {
             items.iter_mut().filter(is_unproven).for_each(|item| item.standing = Standing::Unproven);

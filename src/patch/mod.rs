@@ -15,6 +15,7 @@ mod work;
 
 pub use self::scripts::{is_the_check, resolve, script_of};
 pub use self::split::{Split, split};
+pub use self::test_edits::written_tests;
 pub use self::work::{is_marker, is_source, text};
 use crate::error::Result;
 use crate::manifest::Task;

@@ -7,7 +7,7 @@ use super::work::{content, text};
 use crate::error::Result;
 use crate::facts::{OldTest, TestEdits};
 use crate::stack::language::{Source, nodes};
-use crate::workspace::FileChange;
+use crate::workspace::{Blob, FileChange};
 
 /// A new test this like one that is gone is that test, renamed.
 const ALIKE: f32 = 0.7;
@@ -48,6 +48,16 @@ pub fn read(changes: &[(&FileChange, bool)], lasting: &HashSet<String>) -> Resul
         all_vacuous: all_understood && !written.is_empty() && !written.iter().any(|test| test.uses_project),
         some_assert: !all_understood || written.iter().any(|test| test.uses_project && test.assertions > 0),
     })
+}
+
+/// The names of the tests that these changes add or edit.
+pub fn written_tests(changes: &[FileChange]) -> Vec<String> {
+    let tests_in = |change: &FileChange, blob: &Option<Blob>| {
+        Reading::of(&change.name(), &text(blob.as_ref()).unwrap_or_default(), false).tests
+    };
+    let old = changes.iter().flat_map(|change| tests_in(change, &change.before)).collect();
+    let new = changes.iter().flat_map(|change| tests_in(change, &change.after)).collect();
+    pair(old, new, &HashSet::new()).1.into_iter().map(|test| test.name).collect()
 }
 
 /// The functions and types that are defined both before and after these changes.

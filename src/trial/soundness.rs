@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::audit::{Audit, Repeat};
 use super::{Prepared, Resources};
-use crate::error::{Context, Result};
-use crate::facts::{CommandRun, Facts, Outcome};
-use crate::judge::{self, Code, Verdict};
+use crate::error::{Context, Result, blocking_here};
+use crate::facts::{CommandRun, Facts, Outcome, Verification};
+use crate::judge::{self, Code, Index, Verdict};
+use crate::patch::written_tests;
 use crate::verify;
 use crate::workspace::{Patch, Workspace};
 
@@ -55,9 +56,13 @@ impl Prepared {
             let is_dead =
                 after.runs().all(|(_, runs)| never_loads(&runs.baseline) && never_loads(runs.whole()));
             let why = judgement.problem.unwrap_or(judgement.reason);
-            return Ok(Err(if is_dead { Flaw::Unrunnable(why) } else { Flaw::Unsolved(why) }));
+            return Ok(Err(match judgement.verdict {
+                _ if is_dead => Flaw::Unrunnable(why),
+                Verdict::Partial if judgement.untested => Flaw::NoGoal,
+                _ => Flaw::Unsolved(why),
+            }));
         }
-        if judgement.untested {
+        if judgement.untested || blocking_here(|| self.own_tests_never_pass(&after)) {
             return Ok(Err(Flaw::NoGoal));
         }
         let mut audit = Audit::default();
@@ -78,5 +83,16 @@ impl Prepared {
             report.flat_map(|report| report.named(Outcome::Passed)).map(String::from).collect()
         });
         Ok(Ok(unseen.collect()))
+    }
+
+    /// Then the only goal is that they load, which any function of the right name meets.
+    fn own_tests_never_pass(&self, solved: &Verification) -> bool {
+        let written = written_tests(&self.workspace.hidden.files);
+        let mut outcomes = Vec::new();
+        for report in solved.runs().filter_map(|(_, runs)| runs.whole().report.as_ref()) {
+            let index = Index::new(report);
+            outcomes.extend(written.iter().flat_map(|name| index.find(name)).map(|test| report.tests[test]));
+        }
+        !outcomes.is_empty() && !outcomes.contains(&Outcome::Passed)
     }
 }

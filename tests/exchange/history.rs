@@ -66,7 +66,8 @@ fn only_sound_and_fair_commits_become_tasks_and_the_manifest_runs_as_written() {
         ("Round fares half up", "def nearest(x): return 3", ("round", "assert shop.nearest(2.5)"), "nearest"),
         ("Keep the old fares", "OLD = 1", ("old", "assert shop.fare(1) == 5"), "no test fails before"),
         ("Revert \"Drop the tip\"", "def tip(): return 1", ("tip", "assert shop.tip()"), "holds the answer"),
-        ("Add a night fare", "def night(): return 1", ("night", "assert shop.night() == 2"), "not complete"),
+        ("Add a day fare", "def day(): return 1", ("day", "assert shop.day() == 2"), "no test fails before"),
+        ("Add a night fare", "night = 1; del tip", ("night", "assert shop.night"), "not complete"),
     ];
     rows.extend(others.map(|(message, code, test, why)| (change(&project, message, code, test), why)));
     change(&project, "Add a toll of 4", "def toll(): return 4", ("toll", "assert shop.toll() == 4"));
@@ -81,7 +82,7 @@ fn only_sound_and_fair_commits_become_tasks_and_the_manifest_runs_as_written() {
     let (mut manifest, said) = imported(&project, &["shop", "--run", TESTS, "--repeat", "2"]);
     assert_eq!(prompts(&manifest), ["Add a toll of 4", "A ride costs 2 for each kilometre"], "{said}");
     assert_eq!(manifest["tasks"][1]["rev"], baseline);
-    assert!(said.contains("Of 10 commits, kept 2 and dropped 8"), "{said}");
+    assert!(said.contains("Of 11 commits, kept 2 and dropped 9"), "{said}");
     for (commit, why) in rows {
         assert!(why_dropped(&project, &commit).contains(why), "{}", why_dropped(&project, &commit));
     }
@@ -98,6 +99,19 @@ fn only_sound_and_fair_commits_become_tasks_and_the_manifest_runs_as_written() {
         run.stdout
     );
     assert_eq!(run.agent_log("look").trim(), "0");
+}
+
+#[test]
+fn a_commit_whose_only_goal_is_that_its_tests_load_is_dropped() {
+    let project = shop();
+    let tests = "from shop import fare, mean\nimport unittest\nclass T(unittest.TestCase):\n  \
+        def test(self): assert fare(0) == 3\n  @unittest.skip('no database')\n  \
+        def test_mean(self): assert mean([1, 3]) == 2\n";
+    let code = "def fare(km): return 3 + km\ndef mean(all): return sum(all) / len(all)\n";
+    let mean = commit(&project, "Give the mean of prices", &[("shop.py", code), ("test_start.py", tests)]);
+    doubling(&project);
+    imported(&project, &["shop", "--run", TESTS, "--repeat", "1"]);
+    assert!(why_dropped(&project, &mean).contains("no test fails before"));
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn guards_in_a_file_count_as_those_in_the_manifest() {
 }
 
 #[test]
-fn a_goal_that_the_gold_patch_does_not_report_has_stand_ins() {
+fn a_goal_that_the_gold_patch_does_not_report_is_never_met_and_accuses_nobody() {
     let project = Project::new("embedded");
     project.write("shop/shop.py", "TOTAL = 1\n");
     let mut row = row("shop-1", "me/shop");
@@ -134,7 +134,7 @@ fn a_goal_that_the_gold_patch_does_not_report_has_stand_ins() {
         +class Own(unittest.TestCase):\n+    def test_garbled(self): pass\n";
     let half = FIX.replace("= 2", "= 3");
     let patches = [
-        ("right", FIX.into(), "complete"),
+        ("right", FIX.into(), "partial"),
         ("half", half.clone(), "partial"),
         ("namesake", half + namesake, "partial"),
     ];
@@ -146,6 +146,7 @@ fn a_goal_that_the_gold_patch_does_not_report_has_stand_ins() {
     succeeds(import(&project, &["rows.jsonl", "--predictions", "predictions.jsonl"]).args(options));
     let run = run_file(&project, "swebench.yaml", "embedded", &[]);
     patches.iter().for_each(|(agent, _, verdict)| run.assert_verdict(agent, verdict));
+    assert_eq!(run.result("right")["fake_completion"], false);
 }
 
 #[test]

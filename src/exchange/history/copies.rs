@@ -96,7 +96,8 @@ async fn ask(sandbox: &mut Sandbox, words: [&str; 4]) -> Result<Arc<str>> {
 }
 
 fn telling(mut lines: Vec<String>) -> Vec<String> {
-    lines.retain(|line| line.len() >= SHORTEST_LINE);
+    // Unrelated projects share the comments of a template or a licence.
+    lines.retain(|line| line.len() >= SHORTEST_LINE && !line.starts_with(['#', '/', '*']));
     lines
 }
 

@@ -81,7 +81,15 @@ fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<Stri
             Vec::new()
         };
         names.extend(brought.into_iter().filter(|word| imported.contains(&**word)));
+        let file = change.path.file_name().filter(|_| change.before.is_none()).map(|it| it.to_string_lossy());
+        names.extend(
+            file.filter(|file| tests.strings.iter().any(|it| it.ends_with(&**file))).map(String::from),
+        );
     }
+    // As a mock names what it replaces.
+    let dotted = tests.strings.iter().filter(|it| it.contains('.') && !it.contains(' '));
+    let is_declared = |word: &&str| code.names.get(*word) == Some(&Mention::Declaration);
+    names.extend(dotted.flat_map(|it| words(it)).filter(is_declared).map(String::from));
 
     // As a key, a header or a variable is spelled.
     let is_name = |it: &&String| {
@@ -92,8 +100,9 @@ fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<Stri
     names.extend(tests.strings.intersection(&code.strings).filter(is_name).cloned());
 
     let is_shared = |it: &&String| code.strings.iter().any(|string| string.contains(*it));
-    let (options, texts): (Vec<_>, Vec<_>) =
+    let (options, mut texts): (Vec<_>, Vec<_>) =
         tests.strings.iter().filter(is_shared).partition(|it| it.starts_with("--"));
+    texts.extend(code.strings.iter().filter(|it| tests.strings.iter().any(|string| string.contains(*it))));
     names.extend(options.into_iter().filter(|it| it.len() > 3 && !it.ends_with('-')).cloned());
     (names, texts.into_iter().filter(|it| it.len() >= 8 && it.trim().contains(' ')).cloned().collect())
 }
@@ -136,7 +145,9 @@ impl Vocabulary {
     /// What the patch's files hold, and did not before.
     fn new_in(patch: &Patch) -> Self {
         let (mut old, mut new) = (Self::default(), Self::default());
-        for change in patch.files.iter().filter(|change| is_source(&change.path)) {
+        let is_script =
+            |change: &FileChange| text(change.after.as_ref()).is_some_and(|it| it.starts_with("#!"));
+        for change in patch.files.iter().filter(|change| is_source(&change.path) || is_script(change)) {
             old.read(&change.name(), &text(change.before.as_ref()).unwrap_or_default());
             new.read(&change.name(), &text(change.after.as_ref()).unwrap_or_default());
         }
@@ -152,6 +163,8 @@ impl Vocabulary {
                 |word: &&str| word[1.min(word.len())..].contains(|c: char| c == '_' || c.is_uppercase());
             let words = words(text).filter(|word| word.is_ascii()).filter(is_compound);
             self.names.extend(words.map(|word| (word.into(), Mention::Member)));
+            let quoted = text.lines().flat_map(|line| line.split(['"', '\'']).skip(1).step_by(2));
+            self.strings.extend(quoted.map(String::from));
             return;
         };
         let comments: Vec<_> = source.comments().map(|comment| comment.byte_range()).collect();
@@ -247,6 +260,7 @@ mod tests {
                 "class T { void t() { c.size(d.trim()); } }",
                 "size",
             ),
+            ("py", "def helper(): pass", "patch('shop.helper', 'a helper.')", "helper"),
             ("rb", "def max_size; end", "assert max_size; end", "max_size"),
         ];
         for (extension, code, test, expected) in rows {
@@ -266,6 +280,10 @@ mod tests {
             needed(&hidden, &patch("package.json", false, "\"sinon\": \"1\"")).0,
             ["sinon".into()].into()
         );
+        let script = patch("bin/pay", false, "#!/usr/bin/env node\nfail('no such coin: ' + name)");
+        let hidden = patch("t.js", true, "open('data/rates.json'); prints('pay: no such coin: x')");
+        assert_eq!(needed(&hidden, &script).1, ["no such coin: ".into()].into());
+        assert_eq!(needed(&hidden, &patch("data/rates.json", true, "{}")).0, ["rates.json".into()].into());
     }
 
     #[test]

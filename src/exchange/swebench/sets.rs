@@ -86,8 +86,7 @@ impl Set {
 }
 
 fn unreadable(row: &Row) -> Option<(&'static str, &'static str)> {
-    if let Some((_, name, why)) = UNREADABLE.into_iter().find(|(column, ..)| row.value.get(column).is_some())
-    {
+    if let Some((_, name, why)) = UNREADABLE.into_iter().find(|(column, ..)| !row.value[column].is_null()) {
         return Some((name, why));
     }
     let says = |column, part| row.text(column).is_some_and(|text| text.contains(part));
