@@ -150,8 +150,10 @@ fn assign_named<'a>(runs: &'a Runs, roles: &mut BTreeMap<&'a str, Role>) -> Vec<
     }
 
     let mut goals = Vec::new();
+    let sound = &indexes[..trees[..2].iter().flatten().filter(|run| run.report.is_some()).count()];
     for name in runs.goals.iter().flatten() {
-        let tests = find(name);
+        let is_unknown = sound.iter().all(|it| it.find(name).is_empty()) && beyond_reference(runs, name);
+        let tests = if is_unknown { Vec::new() } else { find(name) };
         if tests.is_empty() {
             unreported.push(Target { subject: Subject::Unreported(name), role: Role::Goal, before: None });
         }

@@ -218,6 +218,9 @@ impl<'a> Table<'a> {
             Subject::Unreported(_) if target.role == Role::Goal && self.baseline().failure().is_none() => {
                 None
             }
+            Subject::Unreported(name) if target.role == Role::Goal && beyond_reference(self.runs, name) => {
+                None
+            }
             Subject::Unreported(name) => reading.outcome(name),
             Subject::Unnamed => reading.ran_as_many().then_some(Outcome::Passed),
         }
