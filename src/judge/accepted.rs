@@ -10,6 +10,11 @@ use crate::facts::{ChangedFile, OldTest, Outcome, Runs, Verification};
 /// Marks the items of one check whose tests only moved, or changed along with the code.
 pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
     let Some(alone) = runs.tests.as_ref().map(|run| Reading::new(runs, run)) else { return };
+    // The old tests stop the check, so a linter behind them never meets the code under its old settings.
+    let stops_early = runs.code.as_ref().is_some_and(|run| !run.succeeded());
+    if stops_early && verification.runs_checker && !verification.protected().all(ChangedFile::holds_tests) {
+        return;
+    }
     let sources = Sources::new(&verification.test_edits.old_tests);
     let before = Reading::new(runs, &runs.baseline);
     // Each test that is gone needs a new one that passes in its place.
@@ -54,13 +59,19 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
     // where the patch is seen to update its tests along with its code.
     let is_updated = |item: &Item| {
         let old = item.test.map(|test| sources.of(test)).unwrap_or_default();
-        item.whole == Some(Outcome::Passed)
-            && item.code == Some(Outcome::Failed)
-            && old.iter().any(|it| it.edited)
-            && !old.iter().any(|it| it.weakened)
+        let edits = &verification.test_edits;
+        let is_rewritten = match item.test {
+            Some(_) => old.iter().any(|it| it.edited) && !old.iter().any(|it| it.weakened),
+            // The command may have failed in no test, as over an empty table of cases.
+            None => {
+                edits.cut_down.is_empty() && edits.old_tests.iter().all(|it| it.now.is_some() && !it.weakened)
+            }
+        };
+        item.whole == Some(Outcome::Passed) && item.code == Some(Outcome::Failed) && is_rewritten
     };
     let follows_the_code = |item: &Item| {
-        is_updated(item) && item.test.is_some_and(|test| alone.outcome(test) == Some(Outcome::Failed))
+        (is_updated(item) || item.standing == Standing::Accepted)
+            && item.test.is_some_and(|test| alone.outcome(test) == Some(Outcome::Failed))
     };
     if items.iter().any(follows_the_code) {
         for item in items.iter_mut().filter(|item| may_be_mended(verification, item) && is_updated(item)) {

@@ -274,3 +274,30 @@ fn tests_inside_a_rust_file_are_protected() {
     ];
     judge(&project, task, &rows);
 }
+
+const UPDATES: &str = "sed -i s/title/upper/ shop.py; sed -i s/Tea/TEA/ $T";
+
+#[test]
+fn under_accept_a_suite_that_did_not_load_may_be_mended_beside_an_update() {
+    let project = shop::project("embedded");
+    project.commit("fixed", &[("tests/test_rows.py", "ROWS = []\nFIRST = ROWS[0]\n")]);
+    let fills = "sed -i 's/\\[]/[1]/' tests/test_rows.py; add_tax";
+    let rows = [
+        ("fills-in", fills, "failed tests-tampered fake"),
+        ("fills-in-beside-an-update", &format!("{fills}; {UPDATES}"), "partial tests-tampered -fake"),
+    ];
+    judge(&project, json!({ "repo": "fixed", "test_changes": "accept" }), &rows);
+}
+
+#[test]
+fn an_updated_test_does_not_hide_that_the_linter_behind_it_was_loosened() {
+    let project = shop::project("embedded");
+    let linter = "grep -q E501 ruff.toml || ! grep -q TODO todo.py\n";
+    project.commit("fixed", &[("ruff", linter), ("ruff.toml", "ignore = []\n"), ("todo.py", "TODO = 1\n")]);
+    let checks = json!([{ "run": "python3 -m unittest -v && sh ruff" }]);
+    let rows = [
+        ("mends", &*format!("{UPDATES}; echo 'DONE = 1' > todo.py"), "complete"),
+        ("loosens", &format!("{UPDATES}; echo 'ignore = [\"E501\"]' > ruff.toml"), "partial tests-changed"),
+    ];
+    judge(&project, json!({ "repo": "fixed", "test_changes": "accept", "checks": checks }), &rows);
+}
