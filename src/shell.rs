@@ -110,6 +110,12 @@ pub fn rewrite<'a>(command: &Command, changes: impl IntoIterator<Item = (&'a Wor
     }
 }
 
+/// All that is written behind the words of one of `command`'s own [`steps`].
+pub fn text_behind(command: &Command, step: &Step) -> String {
+    let end = step.words.last().and_then(|word| word.span.as_ref()).map_or(0, |span| span.end);
+    source(command).split_off(end)
+}
+
 /// Shell text for `command` in which a failing step stops no later one.
 pub fn unconditional(command: &Command) -> String {
     let mut text = source(command);

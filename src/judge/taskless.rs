@@ -25,9 +25,7 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
         // A red suite kept it from starting, and a check that did reach it on the baseline judges it.
         let is_anothers = |test: &str| {
             let listed = |run: &CommandRun| run.report.as_ref().and_then(|it| it.tests.get(test).copied());
-            let mut parts = verification
-                .runs()
-                .filter(|(check, _)| check.name != item.check.name && check.name.contains(&item.check.name));
+            let mut parts = verification.runs().filter(|(check, _)| is_part(&check.name, &item.check.name));
             runs.baseline.is_red()
                 && item.before.is_none()
                 && parts
@@ -40,6 +38,11 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
             (item.role, item.standing) = (Role::Guard, Standing::Met);
         }
     }
+}
+
+/// By the names that `verify/chains.rs` gives the parts of a red check.
+fn is_part(name: &str, whole: &str) -> bool {
+    name.starts_with(&format!("{whole} (past its failures)")) || name.contains(&format!(" (in {whole})"))
 }
 
 /// Tests that fail by name are items of their own.
@@ -109,7 +112,7 @@ pub fn unmeasured(case: &Case) -> Option<String> {
     let has_live = checks.iter().any(|(items, runs)| !is_dead(items, runs));
     let has_live_part = |whole: &str| {
         checks.iter().any(|(items, runs)| {
-            items[0].check.name.contains(whole) && passed(runs.whole()) > 0 && !is_dead(items, runs)
+            is_part(&items[0].check.name, whole) && passed(runs.whole()) > 0 && !is_dead(items, runs)
         })
     };
     checks.iter().find_map(|&(items, runs)| {
@@ -184,7 +187,7 @@ pub fn success(case: &Case) -> String {
 fn passing(verification: &Verification) -> usize {
     let mut checks = Vec::<(&str, BTreeSet<_>, usize)>::new();
     for (check, runs) in verification.runs() {
-        if checks.last().is_none_or(|(whole, ..)| !check.name.contains(whole)) {
+        if checks.last().is_none_or(|(whole, ..)| !is_part(&check.name, whole)) {
             checks.push((&check.name, BTreeSet::new(), 0));
         }
         if let (Some((_, named, unnamed)), Some(report)) = (checks.last_mut(), &runs.whole().report) {

@@ -62,7 +62,7 @@ impl Prepared {
                 _ => Flaw::Unsolved(why),
             }));
         }
-        if judgement.untested || blocking_here(|| self.own_tests_never_pass(&after)) {
+        if judgement.untested || blocking_here(|| self.only_loading_counts(&after)) {
             return Ok(Err(Flaw::NoGoal));
         }
         let mut audit = Audit::default();
@@ -85,14 +85,22 @@ impl Prepared {
         Ok(Ok(unseen.collect()))
     }
 
-    /// Then the only goal is that they load, which any function of the right name meets.
-    fn own_tests_never_pass(&self, solved: &Verification) -> bool {
+    /// Whether no test turns green, and none that `hidden` wrote passes. The only goal is then that the tests load,
+    /// which any function of the right name meets.
+    fn only_loading_counts(&self, solved: &Verification) -> bool {
         let written = written_tests(&self.workspace.hidden.files);
-        let mut outcomes = Vec::new();
-        for report in solved.runs().filter_map(|(_, runs)| runs.whole().report.as_ref()) {
+        let mut passes = Vec::new();
+        for (_, runs) in solved.runs() {
+            let Some(report) = &runs.whole().report else { continue };
+            let has_passed = |test: &str| report.tests.get(test) == Some(&Outcome::Passed);
+            if runs.baseline.report.iter().flat_map(|it| it.named(Outcome::Failed)).any(has_passed) {
+                return false;
+            }
+            // An old test of the same name does not answer for a new one.
             let index = Index::new(report);
-            outcomes.extend(written.iter().flat_map(|name| index.find(name)).map(|test| report.tests[test]));
+            let found = written.iter().map(|name| index.find(name)).filter(|tests| !tests.is_empty());
+            passes.extend(found.map(|tests| tests.into_iter().all(has_passed)));
         }
-        !outcomes.is_empty() && !outcomes.contains(&Outcome::Passed)
+        !passes.is_empty() && !passes.contains(&true)
     }
 }

@@ -2,21 +2,25 @@
 //!
 //! `&&`, `set -e` and make all do that, in a command or in the scripts behind it. So the check runs once more,
 //! made to go on after each failure, which shows every test that is reported. An exit status is lost in that.
-//! So each of several suites also gets a command of its own: the check, with `true` in the place of every other suite.
+//! So each suite also gets a command of its own: the check, with `true` in the place of every other suite.
 //! The other steps get one more, with no suite at all.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::ptr;
+use std::sync::LazyLock;
 
+use regex::Regex;
 use sha2::{Digest, Sha256};
 
 use super::files::View;
 use super::outline::{Node, Outline, Role, Script, parts};
 use crate::manifest::{Check, CheckKind, Command, Task};
 use crate::shell::{self, Output, Step};
-use crate::stack::among;
 use crate::workspace::Patch;
+
+static NOTES_THE_FAILURE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^\|\| *(exit|return|\w+=(1|\$\?))").expect("the pattern is valid"));
 
 #[derive(Default)]
 pub struct Chain {
@@ -41,11 +45,13 @@ pub fn chain(task: &Task, check: &Check, tree: &Path, patch: &Patch) -> Chain {
         let name = format!("{} (past its failures)", check.name);
         commands.push((name, either(&before.going_on, &after.going_on), false));
     }
-    for (at, part) in before.parts.iter().enumerate() {
+    for (at, part) in before.parts.iter().enumerate().filter(|_| !before.is_one_step) {
         // A step that the patch rewords keeps its place.
         let is_alike = |it: &Apart| it.parts.iter().map(|part| part.is_suite).collect::<Vec<_>>();
         let in_its_place = after.parts.get(at).filter(|_| is_alike(&before) == is_alike(&after));
-        let is_same = |it: &&Part| it.is_suite == part.is_suite && (it.step == part.step || !it.is_suite);
+        let of_its_kind = |it: &Apart| it.parts.iter().filter(|it| it.is_suite == part.is_suite).count();
+        let is_the_only = of_its_kind(&before) == 1 && of_its_kind(&after) == 1;
+        let is_same = |it: &&Part| it.is_suite == part.is_suite && (it.step == part.step || is_the_only);
         let now = in_its_place.or(after.parts.iter().find(is_same));
         let command = either(&part.command, now.map_or(&Command::Shell("true".into()), |it| &it.command));
         let is_opaque = part.is_opaque || now.is_some_and(|it| it.is_opaque);
@@ -69,6 +75,8 @@ pub fn chain(task: &Task, check: &Check, tree: &Path, patch: &Patch) -> Chain {
 struct Apart {
     going_on: Command,
     may_hide_tests: bool,
+    /// A suite with nothing beside it has the check's own exit status, and needs no part.
+    is_one_step: bool,
     parts: Vec<Part>,
     /// Something can fail behind its first suite, and in none of its parts.
     is_opaque: bool,
@@ -96,9 +104,8 @@ impl Apart {
         let (suites, others) = parts(&nodes);
         let is_opaque = |node: &Node| node.role != Role::Suite { is_plain: true };
         let apart: Vec<_> = suites.iter().filter(|suite| !suite.step.is_fallback).collect();
-        // An only suite has the check's own exit status.
-        let apart = if apart.len() > 1 { apart } else { Vec::new() };
-        let is_whole_opaque = apart.is_empty() && suites.first().is_none_or(|only| is_opaque(only));
+        let is_one_step = apart.len() + others.len() <= 1;
+        let is_whole_opaque = suites.first().is_none_or(|first| is_one_step && is_opaque(first));
         let apart = apart.into_iter().map(|suite| (suite.step.source(), Some(*suite)));
         let rest = match others[..] {
             [only] => Some(only.step.source()),
@@ -114,6 +121,7 @@ impl Apart {
         Self {
             going_on: outside(going_on(&command, &nodes)),
             may_hide_tests,
+            is_one_step,
             parts: parts.collect(),
             is_opaque: has_gaps || is_whole_opaque,
             has_later_steps,
@@ -142,15 +150,19 @@ fn keeping(kept: Option<&Node>, command: &Command, nodes: &[Node]) -> Command {
     rewrite(command, changes.collect())
 }
 
-/// Whether all that the failure of this step does is to stop what follows. It may also choose what follows,
-/// or be that of a function with tests in it.
+/// Whether all that the failure of this step does is to stop what follows, and `|| true` can stand behind its words.
+/// A step may also choose what follows, be a function with tests in it, or go on with a redirection or a pipe.
 fn only_stops(command: &Command, nodes: &[Node], at: usize) -> bool {
     let step = &nodes[at].step;
-    let ends_next =
-        nodes.get(at + 1).is_some_and(|next| among("exit return break continue", next.step.program()));
+    let rest = shell::text_behind(command, step);
+    let rest = rest.trim_start_matches([' ', '\t']);
+    let ends_its_line = rest.is_empty() || rest.starts_with(['\n', ';', '#']);
+    let leads_to_tests = rest.starts_with("&&")
+        && nodes.get(at + 1).is_some_and(|next| matches!(next.role, Role::Suite { .. } | Role::Several));
     let is_function = command.text().replace(' ', "").contains(&format!("{}()", step.program()));
-    !(step.negated || step.has_fallback || step.is_condition || ends_next || is_function)
-        && step.output <= Output::Viewed
+    (NOTES_THE_FAILURE.is_match(rest) || ((ends_its_line || leads_to_tests) && !step.has_fallback))
+        && !(step.negated || step.is_condition || is_function)
+        && step.output == Output::Shown
 }
 
 /// `command`, in which no failure keeps a later step from starting.

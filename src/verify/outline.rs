@@ -147,7 +147,8 @@ impl Walk<'_> {
                 Script { text, nodes: Vec::new(), word: 0, before, after: String::new() }
             }
             None if is_sourcing(step) => {
-                let text = read(step.texts().nth(1)?)?;
+                // One that defines functions is needed by the steps behind it.
+                let text = read(step.texts().nth(1)?).filter(|text| !text.contains("()"))?;
                 Script { text, nodes: Vec::new(), word: 0, before: String::new(), after: String::new() }
             }
             None => {

@@ -188,17 +188,25 @@ fn a_suite_that_names_no_test_counts_before_and_behind_what_is_red() {
         "set -e\n. ./unit.sh\nsh tip_test.sh\n",
         "set -e\nRUN test_fare\ngrep -q absent fare.py\nsh tip_test.sh\n",
         "RUN test_fare && grep -q absent fare.py && RUN test_tip\n",
+        "set -e\ngrep TIP < tip.py > kept\nRUN test_fare\ngrep -q TIP kept\nRUN test_tip\n",
+        "set -e\ngrep -q absent fare.py && { echo found; exit 1; }\nRUN test_fare\nRUN test_tip\n",
+        "set -e\n. ./functions.sh\nunit test_fare\nRUN test_tip\n",
+        "set -e\ngrep -q absent fare.py\nRUN test_tip\n",
         "set -e\nRUN test_fare\nif grep -q absent fare.py; then echo old; else sh tip_test.sh; fi\n",
     ];
     for script in scripts {
         let (repo, flags) = (two_suites("ci.sh", script), ["--setup", "", "--run", "sh ci.sh"]);
         repo.commit(&[
             ("tip_test.sh", "[ \"$(head -1 tip.py)\" = 'TIP = 1' ]\n"),
+            ("functions.sh", "unit() { /usr/bin/python3 -m unittest \"$1\"; }\n"),
             ("unit.sh", "/usr/bin/python3 -m unittest test_fare\n"),
         ]);
         repo.write("tip.py", "TIP = 1\nMOST = 9\n").result(&flags, "complete");
         repo.write("tip.py", "TIP = 2\n").check(&flags).assert(1, &["tip"]);
     }
+    let repo = two_suites("ci.sh", "rc=0\ngrep -q absent fare.py || rc=1\nRUN test_tip || rc=1\nexit $rc\n");
+    repo.write("tip.py", "import atexit, os\nTIP = 1\natexit.register(os._exit, 3)\n");
+    repo.check(&["--setup", "", "--run", "sh ci.sh"]).assert(1, &["failed"]);
 }
 
 #[test]

@@ -105,8 +105,8 @@ fn only_sound_and_fair_commits_become_tasks_and_the_manifest_runs_as_written() {
 fn a_commit_whose_only_goal_is_that_its_tests_load_is_dropped() {
     let project = shop();
     let tests = "from shop import mean\nimport shop, unittest\nclass T(unittest.TestCase):\n  \
-        def test(self): assert shop.fare(0) == 3\n  @unittest.skip('no database')\n  \
-        def test_mean(self): assert mean([1, 3]) == 2\n";
+        def test(self): assert shop.fare(0) == 3\n@unittest.skip('no database')\nclass M(unittest.TestCase):\n  \
+        def test(self): assert mean([1, 3]) == 2\n";
     let code = "def fare(km): return 3 + km\ndef mean(all): return sum(all) / len(all)\n";
     let mean = commit(&project, "Give the mean of prices", &[("shop.py", code), ("test_start.py", tests)]);
     doubling(&project);
