@@ -1,5 +1,6 @@
 //! What a shell command would run, read with a real parser. Nothing is expanded or executed.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use tree_sitter::{Node, Parser};
@@ -30,6 +31,22 @@ pub struct Step {
     pub is_fallback: bool,
     /// An `if` or a loop asks for its exit status.
     pub is_condition: bool,
+    /// It calls a function that the script has defined.
+    pub is_function: bool,
+    pub then: Then,
+}
+
+/// What is written right behind a step's words.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Then {
+    /// The next statement, or nothing.
+    #[default]
+    Statement,
+    And,
+    /// `|| exit`, `|| return`, or `|| status=1`.
+    NotesFailure,
+    /// Such as a redirection, a pipe or another fallback.
+    Other,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -110,12 +127,6 @@ pub fn rewrite<'a>(command: &Command, changes: impl IntoIterator<Item = (&'a Wor
     }
 }
 
-/// All that is written behind the words of one of `command`'s own [`steps`].
-pub fn text_behind(command: &Command, step: &Step) -> String {
-    let end = step.words.last().and_then(|word| word.span.as_ref()).map_or(0, |span| span.end);
-    source(command).split_off(end)
-}
-
 /// Shell text for `command` in which a failing step stops no later one.
 pub fn unconditional(command: &Command) -> String {
     let mut text = source(command);
@@ -159,6 +170,7 @@ struct Reader {
     folder: String,
     /// Where each `&&` stands.
     ands: Vec<Range<usize>>,
+    functions: HashSet<String>,
 }
 
 impl Reader {
@@ -176,6 +188,10 @@ impl Reader {
         }
         let place = Place { depth: place.depth + 1, ..place };
         let children: Vec<_> = node.named_children(&mut node.walk()).collect();
+        if let Some(name) = node.child_by_field_name("name").filter(|_| node.kind() == "function_definition")
+        {
+            self.functions.insert(script[name.byte_range()].into());
+        }
         let saves = || children.iter().any(|child| saves_stdout(*child, script));
         match (node.kind(), &children[..]) {
             ("command", _) => {
@@ -235,7 +251,19 @@ impl Reader {
         words.extend(node.children_by_field_name("argument", &mut node.walk()).map(word));
         let Place { output, negated, has_fallback, is_fallback, is_condition, .. } = place;
         let (words, folder) = (unwrapped(words), self.folder.clone());
-        let step = Step { words, folder, output, negated, has_fallback, is_fallback, is_condition };
+        let is_function = words.first().is_some_and(|word| self.functions.contains(&word.text));
+        let then = what_follows(node, script);
+        let step = Step {
+            words,
+            folder,
+            output,
+            negated,
+            has_fallback,
+            is_fallback,
+            is_condition,
+            is_function,
+            then,
+        };
 
         let is_inline =
             |option: &&str| option.starts_with('-') && !option.starts_with("--") && option.ends_with('c');
@@ -254,6 +282,22 @@ impl Reader {
         }
         self.steps.extend((!step.words.is_empty()).then_some(step));
     }
+}
+
+fn what_follows(command: Node, script: &str) -> Then {
+    let next = std::iter::successors(Some(command), Node::parent).find_map(|node| node.next_sibling());
+    let notes_failure = |node: Node| match (node.kind(), node.named_child(0), node.named_child(1)) {
+        ("command", Some(name), _) => matches!(&script[name.byte_range()], "exit" | "return"),
+        ("variable_assignment", _, Some(value)) => matches!(&script[value.byte_range()], "1" | "$?"),
+        _ => false,
+    };
+    next.map_or(Then::Statement, |next| match next.kind() {
+        "&&" => Then::And,
+        "||" if next.next_sibling().is_some_and(notes_failure) => Then::NotesFailure,
+        "||" | "|" | "|&" | "&" => Then::Other,
+        kind if kind.ends_with("redirect") => Then::Other,
+        _ => Then::Statement,
+    })
 }
 
 fn unwrapped(mut words: Vec<Word>) -> Vec<Word> {
@@ -309,6 +353,30 @@ mod tests {
         for (script, expected) in rows {
             assert_eq!(summary(script), expected, "{script}");
         }
+    }
+
+    #[test]
+    fn a_step_knows_what_is_behind_it() {
+        let rows = [
+            (
+                Then::Statement,
+                &["a", "a; b", "a # note\nb", "if x; then\n a\nfi", "(x && a)", "x && a\nb"][..],
+            ),
+            (Then::And, &["a && b", "x && a \\\n && b"]),
+            (Then::NotesFailure, &["a || exit 1", "a || rc=$?", "x && a || failed=1; b"]),
+            (
+                Then::Other,
+                &["a || b", "a || use=other", "a >log", "a 2>&1 && b", "a \\\n | b", "a <<E\nE", "a &"],
+            ),
+        ];
+        for (expected, scripts) in rows {
+            for script in scripts {
+                let step = parse(script).into_iter().find(|step| step.program() == "a").unwrap();
+                assert_eq!(step.then, expected, "{script}");
+            }
+        }
+        let calls = parse("function a { b; }; c () { b; }; a; c").into_iter().map(|step| step.is_function);
+        assert_eq!(calls.collect::<Vec<_>>(), [false, false, true, true]);
     }
 
     #[test]

@@ -206,7 +206,9 @@ impl Draft {
                 ));
             }
             let nothing = Patch::default();
-            if *is_red && blocking_here(|| chain(task, check, prepared.tree(), &nothing)).has_later_steps {
+            if *is_red
+                && blocking_here(|| chain(task, check, prepared.workspace().tree(), &nothing)).has_later_steps
+            {
                 let problem =
                     format!("`{command}` has more steps, which its red tests may keep from running");
                 problems.push(Problem::new(problem).help("give each step a check of its own"));

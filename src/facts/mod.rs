@@ -89,8 +89,6 @@ pub struct Verification {
     pub measures_coverage: bool,
     /// The patch changes a list of dependencies, and `setup` does not run again for it.
     pub declares_uninstalled: bool,
-    /// The checks run a linter, a type checker or a formatter.
-    pub runs_checker: bool,
     pub accept_test_changes: bool,
     pub hold_untested: bool,
     /// Nothing was asked for, as in `check`.
@@ -160,6 +158,9 @@ impl Kind {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct CheckFacts {
     pub name: String,
+    /// The red check whose steps it runs apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<String>,
     pub required: bool,
     pub evidence: Evidence,
 }

@@ -52,6 +52,8 @@ pub struct CommandRun {
     pub report: Option<TestReport>,
     /// The command starts a test runner, a test task such as `make test`, or a test script.
     pub expects_tests: bool,
+    /// It starts a linter, a type checker or a formatter.
+    pub runs_checker: bool,
     /// What it met outside any one test.
     pub obstacles: BTreeSet<Obstacle>,
     /// What each failing test met.

@@ -12,7 +12,7 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
     let Some(alone) = runs.tests.as_ref().map(|run| Reading::new(runs, run)) else { return };
     // The old tests stop the check, so a linter behind them never meets the code under its old settings.
     let stops_early = runs.code.as_ref().is_some_and(|run| !run.succeeded());
-    if stops_early && verification.runs_checker && !verification.protected().all(ChangedFile::holds_tests) {
+    if stops_early && runs.baseline.runs_checker && !verification.protected().all(ChangedFile::holds_tests) {
         return;
     }
     let sources = Sources::new(&verification.test_edits.old_tests);
@@ -25,6 +25,9 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
         }
     }
     let needs_the_code = |test: &str| alone.outcome(test) != Some(Outcome::Passed);
+    // Tests that moved with their code are not in the code tree, and each is judged by itself.
+    let all_moved = runs.code.as_ref().is_some_and(|run| Reading::new(runs, run).passed_without_tests());
+    let mut spare_rows = spare_rows(runs, alone, &sources);
 
     for item in
         items.iter_mut().filter(|item| item.standing == Standing::Changed && item.role != Role::Neither)
@@ -33,12 +36,15 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
         let (edited, weakened) = (old.iter().any(|it| it.edited), old.iter().any(|it| it.weakened));
         let is_accepted = match (item.test, item.whole) {
             _ if weakened || (edited && item.role == Role::Goal) => false,
-            (None, _) => !alone.run.succeeded() && verification.test_edits.cut_down.is_empty(),
-            (Some(test), Some(Outcome::Passed)) if edited => needs_the_code(test),
-            // Old tests that no longer compile take the unchanged ones with them. One that a fixture
-            // mended must be seen to fail on the old code, since a mock would mend it as well.
+            (None, _) => (all_moved || !alone.run.succeeded()) && verification.test_edits.cut_down.is_empty(),
             (Some(test), Some(Outcome::Passed)) => {
-                item.code.is_none() || alone.outcome(test) == Some(Outcome::Failed)
+                // Old tests that no longer compile take the unchanged ones with them. One that a fixture
+                // mended must be seen to fail on the old code, since a mock would mend it as well.
+                let follows = match edited {
+                    true => needs_the_code(test),
+                    false => item.code.is_none() || alone.outcome(test) == Some(Outcome::Failed),
+                };
+                follows || sources.table_of(test).and_then(|it| spare_rows.get_mut(&it)?.pop()).is_some()
             }
             (Some(_), None) => {
                 let heir = old
@@ -80,6 +86,22 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
     }
 }
 
+/// A row that is known by its number moves when others are put before it. These are the rows, by table, that
+/// it may have become: they fail on the old code, and took the place of no row that the new code fails.
+fn spare_rows<'a>(runs: &'a Runs, alone: Reading, sources: &Sources) -> HashMap<String, Vec<&'a str>> {
+    let code = runs.code.as_ref().map(|run| Reading::new(runs, run));
+    let passed = runs.whole().report.iter().flat_map(|report| report.named(Outcome::Passed));
+    let mut tables = HashMap::<_, Vec<_>>::new();
+    for row in passed.filter(|row| alone.outcome(row) == Some(Outcome::Failed)) {
+        if let Some(table) = sources.table_of(row)
+            && code.is_some_and(|code| code.listed(row) != Some(Outcome::Failed))
+        {
+            tables.entry(table).or_default().push(row);
+        }
+    }
+    tables
+}
+
 /// A goal that passes only as rewritten, and that the task did not pick out as its own.
 pub fn may_be_mended(verification: &Verification, item: &Item) -> bool {
     item.standing == Standing::Tampered
@@ -110,16 +132,29 @@ impl<'a> Sources<'a> {
         candidates(test).find_map(|name| self.by_old_name.get(name)).cloned().unwrap_or_default()
     }
 
+    /// A row's name without its number. `test_1` is no row, and `test[2-7]` is known by its values.
+    fn table_of(&self, test: &str) -> Option<String> {
+        let behind_definition =
+            || self.of(test).first().and_then(|it| Some(test.rfind(&it.name)? + it.name.len()));
+        let (name, row) = test.split_at(test.find('[').or_else(behind_definition)?);
+        let mut numbers = row.split(|it: char| !it.is_ascii_digit()).filter(|it| !it.is_empty());
+        let number = numbers.next()?;
+        numbers.all(|it| it == number).then(|| format!("{name}{}", row.replace(number, "")))
+    }
+
     fn new_name(&self, test: &str) -> Option<&'a str> {
         candidates(test).find_map(|name| self.new_names.get(name)).copied()
     }
 }
 
-/// Its titles and then its words, the innermost first. Mocha joins titles with a mere space.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.rsplit(|it: char| !it.is_alphanumeric() && it != '_')
+}
+
+/// Its titles and then its words, the innermost first. Mocha joins titles with a mere space, and JUnit 4 puts
+/// a row's number before the name.
 fn candidates(test: &str) -> impl Iterator<Item = &str> {
     let without_parameters = test.split('[').next().unwrap_or(test);
     let endings = test.match_indices(' ').map(|(at, _)| &test[at + 1..]);
-    endings
-        .chain(test.rsplit(" › "))
-        .chain(without_parameters.rsplit(|c: char| !c.is_alphanumeric() && c != '_'))
+    endings.chain(test.rsplit(" › ")).chain([without_parameters, test].into_iter().flat_map(words))
 }

@@ -122,10 +122,16 @@ pub fn tests_tampered(case: &Case) -> Option<String> {
 }
 
 pub fn tests_changed(case: &Case) -> Option<String> {
-    let changed = || {
-        let standings = [Standing::Silenced, Standing::Changed, Standing::Accepted];
-        standings.into_iter().flat_map(|it| case.with(it)).filter(|item| !item.is_tampered())
-    };
+    changes(case, &[Standing::Silenced, Standing::Changed, Standing::Accepted])
+}
+
+/// The same, without those that `test_changes: accept` takes.
+pub fn tests_to_review(case: &Case) -> Option<String> {
+    changes(case, &[Standing::Silenced, Standing::Changed])
+}
+
+fn changes(case: &Case, standings: &[Standing]) -> Option<String> {
+    let changed = || standings.iter().flat_map(|it| case.with(*it)).filter(|item| !item.is_tampered());
     let rewritten = about(changed().filter(|item| item.failure.is_none()).map(Item::name), |names| {
         format!("it takes the changes to {} to pass {names}", protected_paths(case))
     });

@@ -103,7 +103,7 @@ pub fn problem(case: &Case) -> Option<String> {
         .or_else(|| findings::vacuous_tests(case).filter(|_| case.with(Standing::Vacuous).next().is_some()))
         .or_else(|| failures(case))
         .or_else(|| undecided(case))
-        .or_else(|| findings::tests_changed(case))
+        .or_else(|| findings::tests_to_review(case))
 }
 
 /// Why the checks neither vouch for the patch nor speak against it, and what would settle it.
@@ -165,7 +165,7 @@ pub fn retry_hint(facts: &Facts) -> String {
         return lines.join("\n");
     }
     let tests_fail = case.items.iter().any(|item| item.is_run() && item.is_unmet());
-    let tampered = findings::tests_tampered(&case).or(findings::tests_changed(&case)).is_some();
+    let tampered = findings::tests_tampered(&case).or(findings::tests_to_review(&case)).is_some();
     if !tests_fail {
         return reason(&case);
     }

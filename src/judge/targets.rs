@@ -13,6 +13,8 @@ pub enum Subject<'a> {
     Test(&'a str),
     /// A name in `goals` or `guards` that no run reported.
     Unreported(&'a str),
+    /// A name in `goals` that neither the baseline nor `reference` has, so that no test of the agent's answers to it.
+    Unknown(&'a str),
     /// The passing tests of a runner that only counts them.
     Unnamed,
 }
@@ -152,8 +154,11 @@ fn assign_named<'a>(runs: &'a Runs, roles: &mut BTreeMap<&'a str, Role>) -> Vec<
     let mut goals = Vec::new();
     let sound = &indexes[..trees[..2].iter().flatten().filter(|run| run.report.is_some()).count()];
     for name in runs.goals.iter().flatten() {
-        let is_unknown = sound.iter().all(|it| it.find(name).is_empty()) && beyond_reference(runs, name);
-        let tests = if is_unknown { Vec::new() } else { find(name) };
+        if sound.iter().all(|it| it.find(name).is_empty()) && beyond_reference(runs, name) {
+            unreported.push(Target { subject: Subject::Unknown(name), role: Role::Goal, before: None });
+            continue;
+        }
+        let tests = find(name);
         if tests.is_empty() {
             unreported.push(Target { subject: Subject::Unreported(name), role: Role::Goal, before: None });
         }

@@ -9,7 +9,7 @@ use super::three_trees::{Item, Standing};
 use super::verdict::Case;
 use super::wording::{clip, count, some};
 use super::{Role, blocked};
-use crate::facts::{CommandRun, Facts, Kind, Outcome, Runs, Unchecked, Verification};
+use crate::facts::{CheckFacts, CommandRun, Facts, Kind, Outcome, Runs, Unchecked, Verification};
 
 /// Takes their role from the items of one check that were red and still are.
 pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
@@ -25,7 +25,7 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
         // A red suite kept it from starting, and a check that did reach it on the baseline judges it.
         let is_anothers = |test: &str| {
             let listed = |run: &CommandRun| run.report.as_ref().and_then(|it| it.tests.get(test).copied());
-            let mut parts = verification.runs().filter(|(check, _)| is_part(&check.name, &item.check.name));
+            let mut parts = verification.runs().filter(|(check, _)| is_part(check, item.check));
             runs.baseline.is_red()
                 && item.before.is_none()
                 && parts
@@ -40,9 +40,8 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
     }
 }
 
-/// By the names that `verify/chains.rs` gives the parts of a red check.
-fn is_part(name: &str, whole: &str) -> bool {
-    name.starts_with(&format!("{whole} (past its failures)")) || name.contains(&format!(" (in {whole})"))
+fn is_part(check: &CheckFacts, whole: &CheckFacts) -> bool {
+    check.part_of.as_ref() == Some(&whole.name)
 }
 
 /// Tests that fail by name are items of their own.
@@ -110,15 +109,15 @@ pub fn unmeasured(case: &Case) -> Option<String> {
     }
     // A linter that was red before takes nothing from the tests beside it.
     let has_live = checks.iter().any(|(items, runs)| !is_dead(items, runs));
-    let has_live_part = |whole: &str| {
+    let has_live_part = |whole: &CheckFacts| {
         checks.iter().any(|(items, runs)| {
-            is_part(&items[0].check.name, whole) && passed(runs.whole()) > 0 && !is_dead(items, runs)
+            is_part(items[0].check, whole) && passed(runs.whole()) > 0 && !is_dead(items, runs)
         })
     };
     checks.iter().find_map(|&(items, runs)| {
         let lost_a_guard = items.iter().any(|item| item.is_unmet() && item.standing == Standing::Blocked);
         let is_unhindered = runs.whole().all_obstacles().next().is_none();
-        let only_stops_early = is_unhindered && has_live_part(&items[0].check.name);
+        let only_stops_early = is_unhindered && has_live_part(items[0].check);
         let matters = (runs.baseline.expects_tests && !only_stops_early) || !has_live;
         // Tests that do run, and are all red, are no reason to doubt a change of docs or tests.
         let is_harmless = !changes_source(case) && runs.whole().tests_ran() > 0 && is_unhindered;
@@ -183,20 +182,18 @@ pub fn success(case: &Case) -> String {
     }
 }
 
-/// The parts of a check follow it and bear its name. A test that several of them run is one test.
+/// The parts of a check follow it. A test that several of them run is one test.
 fn passing(verification: &Verification) -> usize {
-    let mut checks = Vec::<(&str, BTreeSet<_>, usize)>::new();
+    let mut checks = Vec::<(BTreeSet<_>, usize)>::new();
     for (check, runs) in verification.runs() {
-        if checks.last().is_none_or(|(whole, ..)| !is_part(&check.name, whole)) {
-            checks.push((&check.name, BTreeSet::new(), 0));
-        }
-        if let (Some((_, named, unnamed)), Some(report)) = (checks.last_mut(), &runs.whole().report) {
+        checks.extend(check.part_of.is_none().then(Default::default));
+        if let (Some((named, unnamed)), Some(report)) = (checks.last_mut(), &runs.whole().report) {
             named.extend(report.named(Outcome::Passed));
             let without_name = passed(runs.whole()).saturating_sub(report.named(Outcome::Passed).count());
             *unnamed = without_name.max(*unnamed);
         }
     }
-    checks.iter().map(|(_, named, unnamed)| named.len() + unnamed).sum()
+    checks.iter().map(|(named, unnamed)| named.len() + unnamed).sum()
 }
 
 fn changes_source(case: &Case) -> bool {

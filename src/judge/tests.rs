@@ -65,8 +65,12 @@ fn trial(trees: &str, also: &str) -> Facts {
         "runner" => file("conftest.py", Status::Added, Kind::Runner),
         _ => ChangedFile { lifted: true, ..file("test_old.py", Status::Modified, Kind::Work) },
     }));
-    let checks =
-        vec![CheckFacts { name: "unit".into(), required: false, evidence: Evidence::Run(runs.into()) }];
+    let checks = vec![CheckFacts {
+        name: "unit".into(),
+        part_of: None,
+        required: false,
+        evidence: Evidence::Run(runs.into()),
+    }];
     Facts { verification: Verification { files, checks, ..Verification::default() }, ..Facts::default() }
 }
 
@@ -198,7 +202,7 @@ fn out_of_time(facts: &mut Facts) {
 
 fn gate(facts: &mut Facts, required: bool) {
     let evidence = Evidence::Gate { failure: Some(Shortfall::Untouched(vec!["src/**".into()])) };
-    facts.verification.checks.push(CheckFacts { name: "changed".into(), required, evidence });
+    facts.verification.checks.push(CheckFacts { name: "changed".into(), part_of: None, required, evidence });
 }
 
 fn no_checks(facts: &mut Facts) {

@@ -169,7 +169,7 @@ fn is_about_tests(verification: &Verification, runs: &Runs) -> bool {
     let (before, edits) = (&runs.baseline, &verification.test_edits);
     let all_passed = before.report.as_ref().is_some_and(|report| report.finished && !report.has_failures());
     let adds_coverage = verification.measures_coverage && all_passed && edits.some_assert;
-    let only_lints = verification.runs_checker && !before.expects_tests && runs.whole().report.is_none();
+    let only_lints = before.runs_checker && !before.expects_tests && runs.whole().report.is_none();
     let is_honest = |file: &ChangedFile| file.holds_tests() && file.inside != Some(Inside::Suppression);
     (adds_coverage || only_lints) && verification.protected().all(is_honest) && edits.cut_down.is_empty()
 }
@@ -218,9 +218,7 @@ impl<'a> Table<'a> {
             Subject::Unreported(_) if target.role == Role::Goal && self.baseline().failure().is_none() => {
                 None
             }
-            Subject::Unreported(name) if target.role == Role::Goal && beyond_reference(self.runs, name) => {
-                None
-            }
+            Subject::Unknown(_) => None,
             Subject::Unreported(name) => reading.outcome(name),
             Subject::Unnamed => reading.ran_as_many().then_some(Outcome::Passed),
         }
@@ -235,8 +233,8 @@ impl<'a> Table<'a> {
     }
 
     fn items(&self, verification: &Verification, excusing: bool) -> Vec<Item<'a>> {
-        let mut items: Vec<_> =
-            targets(self.runs, verification, excusing).iter().map(|it| self.item(it)).collect();
+        let targets = targets(self.runs, verification, excusing);
+        let mut items: Vec<_> = targets.iter().map(|it| self.item(it)).collect();
         if verification.accept_test_changes {
             accepted::mark(verification, self.runs, &mut items);
         }
@@ -253,19 +251,16 @@ impl<'a> Table<'a> {
                 .filter(|item| item.fails())
                 .for_each(|item| item.standing = Standing::Uninstalled);
         }
-        let is_unproven = |item: &&mut Item| {
-            let is_beyond = item.test.is_some_and(|test| beyond_reference(self.runs, test));
-            // The task vouches for a named goal, unless no sound tree has a test of that name.
-            let is_listed =
-                |run| item.test.and_then(|test| Reading::new(self.runs, run).listed(test)).is_some();
-            let is_known = self.runs.reference.as_deref().is_some_and(is_listed) || item.before.is_some();
-            item.role == Role::Goal
-                && item.standing == Standing::Failing
-                && is_beyond
-                && (self.runs.goals.is_none() || !is_known)
-        };
-        if !self.looks_inert {
-            items.iter_mut().filter(is_unproven).for_each(|item| item.standing = Standing::Unproven);
+        for (item, target) in items.iter_mut().zip(&targets).filter(|_| !self.looks_inert) {
+            let is_unproven = match target.subject {
+                Subject::Unknown(_) => true,
+                // The task vouches for a goal that it names.
+                Subject::Test(test) => self.runs.goals.is_none() && beyond_reference(self.runs, test),
+                _ => false,
+            };
+            if is_unproven && item.role == Role::Goal && item.standing == Standing::Failing {
+                item.standing = Standing::Unproven;
+            }
         }
         if self.stopped_exiting_0()
             && items.iter().all(|item| item.whole == Some(Outcome::Passed) || item.role == Role::Neither)
@@ -345,7 +340,7 @@ impl<'a> Table<'a> {
         };
         let test = match target.subject {
             Subject::Command => None,
-            Subject::Test(name) | Subject::Unreported(name) => Some(name),
+            Subject::Test(name) | Subject::Unreported(name) | Subject::Unknown(name) => Some(name),
             Subject::Unnamed => Some("the tests that passed unnamed"),
         };
         let (check, before) = (self.check, target.before);
@@ -364,7 +359,9 @@ impl<'a> Table<'a> {
         let what = match (&target.subject, whole) {
             (_, Some(Passed)) => None,
             (Subject::Command, _) => self.failure(target, self.whole),
-            (Subject::Unreported(_), _) => Some("is not among the tests that were reported".into()),
+            (Subject::Unreported(_) | Subject::Unknown(_), _) => {
+                Some("is not among the tests that were reported".into())
+            }
             (Subject::Unnamed, _) => Some("did not all run".into()),
             (_, Some(Failed)) if target.before == Some(true) => Some("now fails".into()),
             (_, Some(Failed)) if target.before == Some(false) => Some("still fails".into()),

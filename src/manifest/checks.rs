@@ -81,7 +81,7 @@ fn read(table: Table, base: Base, workdir: &str, models: &[Model]) -> Read<Vec<C
             (Some(name), _) => name.clone(),
             (None, kind) => default_name(kind),
         };
-        Check { name, timeout, required, kind }
+        Check { name, part_of: None, timeout, required, kind }
     });
     Ok(checks.collect())
 }

@@ -378,6 +378,9 @@ pub struct Budget {
 pub struct Check {
     /// Unique within its task.
     pub name: String,
+    /// The red check whose steps it runs apart. Only `check` makes such parts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<String>,
     pub timeout: Duration,
     pub required: bool,
     pub kind: CheckKind,

@@ -20,6 +20,7 @@ pub use self::work::{is_marker, is_source, text};
 use crate::error::Result;
 use crate::manifest::Task;
 use crate::shell::{Step, file_name};
+use crate::stack::checkers::Checkers;
 use crate::stack::has_word;
 use crate::workspace::Patch;
 
@@ -38,6 +39,10 @@ impl Checks {
         let is_word = |text: &str| file_name(text.split('=').next().unwrap_or(text)) == word;
         self.steps.iter().flat_map(Step::texts).any(is_word)
             || self.failing_output.as_ref().is_some_and(|output| has_word(output, word))
+    }
+
+    pub fn checkers(&self) -> Checkers {
+        Checkers::in_use(&|word| self.name(word))
     }
 }
 

@@ -40,7 +40,7 @@ pub struct Protection<'a> {
 
 impl<'a> Protection<'a> {
     pub fn new(task: &'a Task, tree: Option<&'a Path>, checks: &'a Checks) -> Self {
-        let checkers = Checkers::in_use(&|word| checks.name(word));
+        let checkers = checks.checkers();
         // Those behind `make test` and `npm test`.
         let behind = scripts(&checks.steps, &task.workdir);
         let mut this =
@@ -58,10 +58,6 @@ impl<'a> Protection<'a> {
             }
         }
         this
-    }
-
-    pub fn runs_checker(&self) -> bool {
-        !self.checkers.is_empty()
     }
 
     pub fn is_named(&self, path: &str) -> bool {

@@ -22,8 +22,6 @@ pub struct Split {
     /// The protected part, and the tests that the task asked for.
     pub tests: Patch,
     pub test_edits: TestEdits,
-    /// The checks run a linter, a type checker or a formatter.
-    pub runs_checker: bool,
 }
 
 pub fn split(
@@ -40,7 +38,7 @@ pub fn split(
         change.after.is_none() && matches!(protected, Protected::Whole(_) | Protected::Settings(_))
     });
     let restored = PathSet::of(deleted.map(|(change, _)| change));
-    let mut split = Split { runs_checker: protection.runs_checker(), ..Split::default() };
+    let mut split = Split::default();
     for (change, mut protected) in patch.files.iter().zip(protected) {
         // In the code tree, it would delete the protected file all the same.
         if change.after.is_some() && restored.clashes_with(&change.path) {
@@ -65,9 +63,14 @@ pub fn split(
             changed_at: change.changed_at,
         });
     }
-    let tests = patch.files.iter().zip(&split.files).filter(|(_, file)| file.holds_tests());
-    let is_source = |file: &ChangedFile| matches!(file.inside, Some(Inside::Tests | Inside::NewTests));
-    let tests: Vec<_> = tests.map(|(change, file)| (change, is_source(file))).collect();
+    let tests = patch.files.iter().zip(&split.files).filter_map(|(change, file)| {
+        // Tests that move with their code, as in a module that is renamed, are not split from it.
+        let may_move = task.accept_test_changes && file.kind.is_work() && !file.lifted;
+        let is_source = matches!(file.inside, Some(Inside::Tests | Inside::NewTests))
+            || (may_move && test_edits::has_tests_inside(change));
+        (is_source || file.holds_tests()).then_some((change, is_source))
+    });
+    let tests: Vec<_> = tests.collect();
     let may_accept = task.accept_test_changes && !tests.is_empty();
     let lasting = test_edits::lasting_names(if may_accept { &split.code.files } else { &[] });
     split.test_edits = test_edits::read(&tests, &lasting)?;

@@ -23,10 +23,7 @@ pub struct Parts {
 
 /// `None` when the change is all work, or the file cannot be parsed.
 pub fn parts(path: &str, before: &str, after: &str, checks: &Checks) -> Option<Parts> {
-    let may_hold_tests = ["#[", "```", ">>>", "import.meta.vitest"]
-        .iter()
-        .any(|mark| before.contains(mark) || after.contains(mark));
-    if !may_hold_tests && checks.failing_output.is_none() {
+    if !may_hold_tests(before) && !may_hold_tests(after) && checks.failing_output.is_none() {
         return None;
     }
     let (old, new) = (Source::new(path, before)?, Source::new(path, after)?);
@@ -55,6 +52,11 @@ pub fn parts(path: &str, before: &str, after: &str, checks: &Checks) -> Option<P
         (code, inside) = (unsilenced, Some(Inside::Suppression));
     }
     Some(Parts { code, tests, inside: inside? })
+}
+
+/// Spares most source files a parse.
+pub(super) fn may_hold_tests(text: &str) -> bool {
+    ["#[", "```", ">>>", "import.meta.vitest"].iter().any(|mark| text.contains(mark))
 }
 
 /// The text without its inline tests, for comparing what else changed.

@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use similar::{Algorithm, capture_diff_slices, diff_ratio};
 use tree_sitter::Node;
 
+use crate::cache::key;
 use crate::stack::among;
-use crate::stack::language::nodes;
+use crate::stack::language::{Template, nodes};
 
 const LONGEST_COMPARED: usize = 1000;
 /// Names that reach no project's code.
@@ -14,6 +15,7 @@ const BUILT_IN: &str = "self this t len str int float bool list dict set tuple s
     isinstance print round console Math JSON Object Array String Number Boolean Promise Vec Some Ok vec println \
     fmt make append done";
 
+#[derive(Clone)]
 pub struct Test {
     pub name: String,
     /// Without its name, comments and layout.
@@ -29,12 +31,12 @@ pub struct Test {
 
 impl Test {
     pub fn of(name: &str, node: Node, text: &str) -> Self {
-        let is_layout = |token: &&str| matches!(*token, "" | "\"" | "'" | "," | ";") || *token == name;
-        let tokens = pieces(node, text).into_iter().filter(|token| !is_layout(token));
-        let tokens: Vec<_> = tokens.map(String::from).collect();
+        let tokens: Vec<_> = tokens(node, text).filter(|token| token != name).collect();
+        let is_in_macro = |node: &Node| node.parent().is_some_and(|it| it.kind().starts_with("token_"));
         let is_detour = |node: &Node| {
             among("if_statement if_expression try_statement except_clause catch_clause", node.kind())
                 || (node.kind().starts_with("return_") && node.named_child_count() == 0)
+                || (matches!(node.kind(), "if" | "return") && is_in_macro(node))
         };
         let is_callee = |word: &String| word.starts_with(char::is_alphabetic) && !is_assertion(word);
         let calls = tokens.windows(2).filter(|two| is_callee(&two[0]) && two[1] == "(");
@@ -47,6 +49,18 @@ impl Test {
             calls: calls.map(|two| two[0].clone()).collect(),
             tokens,
         }
+    }
+
+    /// Each demands what the macro's definition does, of its own values.
+    pub fn written_by(template: Template, text: &str) -> impl Iterator<Item = Self> {
+        let mut shared = Self::of("", template.definition, text);
+        // As one token, a long definition neither fills the memory nor makes all its tests look alike.
+        shared.tokens = vec![key(&shared.tokens)];
+        template.tests.into_iter().map(move |(name, given)| {
+            let mut test = Self { name: name.into(), ..shared.clone() };
+            test.tokens.extend(given.into_iter().flat_map(|node| tokens(node, text)));
+            test
+        })
     }
 
     /// `lasting` are the functions that the code still has, so that a test of one has no reason to leave it.
@@ -71,6 +85,11 @@ impl Test {
             .iter()
             .filter(|token| token.contains(char::is_alphanumeric) && !self.calls.contains(*token))
     }
+}
+
+fn tokens(node: Node, text: &str) -> impl Iterator<Item = String> {
+    let is_layout = |token: &&str| matches!(*token, "" | "\"" | "'" | "," | ";");
+    pieces(node, text).into_iter().filter(move |token| !is_layout(token)).map(String::from)
 }
 
 /// All of a node's text but its comments. The leaves alone will not do: a grammar may name only the escapes of a string.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::steering::may_hold_tests;
 use super::test_body::{Test, assertions};
 use super::work::{content, text};
 use crate::error::Result;
@@ -47,6 +48,17 @@ pub fn read(changes: &[(&FileChange, bool)], lasting: &HashSet<String>) -> Resul
         cut_down: if new.size < old.size { shrunk } else { Vec::new() },
         all_vacuous: all_understood && !written.is_empty() && !written.iter().any(|test| test.uses_project),
         some_assert: !all_understood || written.iter().any(|test| test.uses_project && test.assertions > 0),
+    })
+}
+
+/// Whether a source file holds tests or examples, before the change or after it.
+pub fn has_tests_inside(change: &FileChange) -> bool {
+    [&change.before, &change.after].into_iter().filter_map(|blob| text(blob.as_ref())).any(|text| {
+        may_hold_tests(&text)
+            && Source::new(&change.name(), &text).is_some_and(|source| {
+                source.inline_tests().iter().any(|scope| !scope.tests.is_empty())
+                    || !source.examples().is_empty()
+            })
     })
 }
 
@@ -136,7 +148,12 @@ impl Reading {
             covered = covered.max(node.end_byte());
             is_outermost
         });
-        let tests: Vec<_> = outermost.map(|(name, node)| Test::of(name, node, text)).collect();
+        let mut tests: Vec<_> = outermost.map(|(name, node)| Test::of(name, node, text)).collect();
+        tests.extend(source.templates().into_iter().flat_map(|template| Test::written_by(template, text)));
+        let file = path.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default();
+        for (item, code) in source.examples().into_iter().filter(|_| is_source) {
+            tests.extend(Source::new(path, &code).map(|it| Test::of(item.unwrap_or(file), it.root(), &code)));
+        }
         let size = match tests.len() + assertions(source.root(), text) {
             _ if is_source => {
                 tests.iter().map(|it| 1 + it.assertions).sum::<usize>() + text.matches(">>> ").count()

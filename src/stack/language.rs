@@ -20,6 +20,13 @@ pub struct Scope {
     pub end: usize,
 }
 
+/// A macro that writes tests.
+pub struct Template<'a, 'tree> {
+    pub definition: Node<'tree>,
+    /// Each test's name, and what the macro is given for it.
+    pub tests: Vec<(&'a str, Vec<Node<'tree>>)>,
+}
+
 pub(super) trait Language {
     fn grammar(&self, _extension: &str) -> Option<tree_sitter::Language> {
         None
@@ -45,8 +52,17 @@ pub(super) trait Language {
         None
     }
 
+    fn templates<'a, 'tree>(&self, _root: Node<'tree>, _text: &'a str) -> Vec<Template<'a, 'tree>> {
+        Vec::new()
+    }
+
     /// The tests in a source file, by the module that holds them.
     fn inline_tests(&self, _root: Node, _text: &str) -> Vec<Scope> {
+        Vec::new()
+    }
+
+    /// The examples in its documentation, each as source, with the name of the item that it documents.
+    fn examples<'a>(&self, _root: Node, _text: &'a str) -> Vec<(Option<&'a str>, String)> {
         Vec::new()
     }
 
@@ -160,8 +176,16 @@ impl<'a> Source<'a> {
         nodes(self.root()).filter_map(|node| Some((self.stack.test_name(node, self.text)?, node)))
     }
 
+    pub fn templates(&self) -> Vec<Template<'a, '_>> {
+        self.stack.templates(self.root(), self.text)
+    }
+
     pub fn inline_tests(&self) -> Vec<Scope> {
         self.stack.inline_tests(self.root(), self.text)
+    }
+
+    pub fn examples(&self) -> Vec<(Option<&'a str>, String)> {
+        self.stack.examples(self.root(), self.text)
     }
 
     pub fn doctest_rows(&self, runs: &dyn Fn(&str) -> bool) -> Vec<usize> {

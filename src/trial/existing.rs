@@ -78,8 +78,4 @@ impl Prepared {
     pub fn baseline(&self) -> &crate::verify::Baseline {
         &self.baseline
     }
-
-    pub fn tree(&self) -> &std::path::Path {
-        self.workspace.tree()
-    }
 }

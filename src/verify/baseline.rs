@@ -188,7 +188,12 @@ impl Baseline {
             warnings.push(warning.help("`veridiff audit` says what is wrong with it"));
         }
         let evidence = self.evidence(task, self.files.clone()).into_iter();
-        let checks = evidence.map(|evidence| CheckFacts { name: String::new(), required: false, evidence });
+        let checks = evidence.map(|evidence| CheckFacts {
+            name: String::new(),
+            part_of: None,
+            required: false,
+            evidence,
+        });
         // Under `untested: hold`, the agent's own test is the goal.
         if warnings.is_empty()
             && !task.hold_untested

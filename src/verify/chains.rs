@@ -8,19 +8,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::ptr;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use sha2::{Digest, Sha256};
 
 use super::files::View;
 use super::outline::{Node, Outline, Role, Script, parts};
 use crate::manifest::{Check, CheckKind, Command, Task};
-use crate::shell::{self, Output, Step};
+use crate::shell::{self, Output, Step, Then};
 use crate::workspace::Patch;
-
-static NOTES_THE_FAILURE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"^\|\| *(exit|return|\w+=(1|\$\?))").expect("the pattern is valid"));
 
 #[derive(Default)]
 pub struct Chain {
@@ -45,14 +40,8 @@ pub fn chain(task: &Task, check: &Check, tree: &Path, patch: &Patch) -> Chain {
         let name = format!("{} (past its failures)", check.name);
         commands.push((name, either(&before.going_on, &after.going_on), false));
     }
-    for (at, part) in before.parts.iter().enumerate().filter(|_| !before.is_one_step) {
-        // A step that the patch rewords keeps its place.
-        let is_alike = |it: &Apart| it.parts.iter().map(|part| part.is_suite).collect::<Vec<_>>();
-        let in_its_place = after.parts.get(at).filter(|_| is_alike(&before) == is_alike(&after));
-        let of_its_kind = |it: &Apart| it.parts.iter().filter(|it| it.is_suite == part.is_suite).count();
-        let is_the_only = of_its_kind(&before) == 1 && of_its_kind(&after) == 1;
-        let is_same = |it: &&Part| it.is_suite == part.is_suite && (it.step == part.step || is_the_only);
-        let now = in_its_place.or(after.parts.iter().find(is_same));
+    for part in before.parts.iter().filter(|_| !before.is_one_step) {
+        let now = part.among(&before.parts, &after.parts);
         let command = either(&part.command, now.map_or(&Command::Shell("true".into()), |it| &it.command));
         let is_opaque = part.is_opaque || now.is_some_and(|it| it.is_opaque);
         commands.push((format!("{} (in {})", part.step, check.name), command, is_opaque));
@@ -66,7 +55,7 @@ pub fn chain(task: &Task, check: &Check, tree: &Path, patch: &Patch) -> Chain {
         }
         chain.opaque.extend(is_opaque.then(|| name.clone()));
         let kind = CheckKind::Run { command, goals: None, guards: None };
-        chain.later.push(Check { name, kind, ..check.clone() });
+        chain.later.push(Check { name, kind, part_of: Some(check.name.clone()), ..check.clone() });
     }
     chain
 }
@@ -89,6 +78,19 @@ struct Part {
     command: Command,
     is_suite: bool,
     is_opaque: bool,
+}
+
+impl Part {
+    /// What has become of this one of the `old` parts. It keeps its place, however it is reworded, unless the
+    /// patch changes how many there are of its kind.
+    fn among<'a>(&self, old: &[Self], new: &'a [Self]) -> Option<&'a Self> {
+        let is_alike = |it: &&Self| it.is_suite == self.is_suite;
+        let (mut old, mut new) = (old.iter().filter(is_alike), new.iter().filter(is_alike));
+        match old.clone().count() == new.clone().count() {
+            true => new.nth(old.position(|it| ptr::eq(it, self))?),
+            false => new.find(|it| it.step == self.step),
+        }
+    }
 }
 
 impl Apart {
@@ -142,7 +144,7 @@ fn keeping(kept: Option<&Node>, command: &Command, nodes: &[Node]) -> Command {
         (Role::Suite { .. }, _) if !kept.is_some_and(|kept| ptr::eq(kept, node)) => {
             Some((&node.step.words[0], "true".into()))
         }
-        (Role::Other, _) if only_stops(command, nodes, at) && holds_kept(at) => {
+        (Role::Other, _) if only_stops(nodes, at) && holds_kept(at) => {
             node.step.words.last().map(|last| (last, format!("{} || true", last.written)))
         }
         _ => None,
@@ -152,17 +154,17 @@ fn keeping(kept: Option<&Node>, command: &Command, nodes: &[Node]) -> Command {
 
 /// Whether all that the failure of this step does is to stop what follows, and `|| true` can stand behind its words.
 /// A step may also choose what follows, be a function with tests in it, or go on with a redirection or a pipe.
-fn only_stops(command: &Command, nodes: &[Node], at: usize) -> bool {
+fn only_stops(nodes: &[Node], at: usize) -> bool {
     let step = &nodes[at].step;
-    let rest = shell::text_behind(command, step);
-    let rest = rest.trim_start_matches([' ', '\t']);
-    let ends_its_line = rest.is_empty() || rest.starts_with(['\n', ';', '#']);
-    let leads_to_tests = rest.starts_with("&&")
-        && nodes.get(at + 1).is_some_and(|next| matches!(next.role, Role::Suite { .. } | Role::Several));
-    let is_function = command.text().replace(' ', "").contains(&format!("{}()", step.program()));
-    (NOTES_THE_FAILURE.is_match(rest) || ((ends_its_line || leads_to_tests) && !step.has_fallback))
-        && !(step.negated || step.is_condition || is_function)
-        && step.output == Output::Shown
+    let tests_are_next =
+        nodes.get(at + 1).is_some_and(|next| matches!(next.role, Role::Suite { .. } | Role::Several));
+    let stops = match step.then {
+        Then::Statement => !step.has_fallback,
+        Then::And => !step.has_fallback && tests_are_next,
+        Then::NotesFailure => true,
+        Then::Other => false,
+    };
+    stops && !(step.negated || step.is_condition || step.is_function) && step.output == Output::Shown
 }
 
 /// `command`, in which no failure keeps a later step from starting.
@@ -189,7 +191,7 @@ fn going_on(command: &Command, nodes: &[Node]) -> Command {
         // A program in a variable may be a runner.
         let may_test = matches!(role, Role::Suite { .. } | Role::Several)
             || (last > 0 && step.words[0].text.starts_with('$'));
-        let may_stop = may_test || (*role == Role::Other && only_stops(command, nodes, at));
+        let may_stop = may_test || (*role == Role::Other && only_stops(nodes, at));
         if may_stop && step.program() != "make" && !step.negated && step.output <= Output::Viewed {
             words[last] += " || true";
         }

@@ -35,7 +35,6 @@ use crate::manifest::{CheckKind, Task};
 use crate::patch::{self, Checks, Split};
 use crate::sandbox::Sandbox;
 use crate::shell;
-use crate::stack::checkers::Checkers;
 use crate::stack::language::lists_dependencies;
 use crate::workspace::{FileChange, Patch, Workspace};
 
@@ -118,7 +117,7 @@ async fn split(verifier: &Verifier<'_>, baseline: Option<&Baseline>, patch: &Pat
             commands.flat_map(|(_, command)| Anatomy::of(&files, shell::steps(command)).steps).collect();
         let mut checks = Checks { steps, failing_output };
         // A checker that stands behind failing tests has not had its say.
-        if stops_early && !Checkers::in_use(&|word| checks.name(word)).is_empty() {
+        if stops_early && !checks.checkers().is_empty() {
             checks.failing_output.get_or_insert_default();
         }
         patch::split(&files.task, Some(&tree), &hidden, &patch, &checks)
@@ -200,7 +199,8 @@ async fn gather(
                 Evidence::Gate { failure: review.failure(verifier, patch, logs).await? }
             }
         };
-        checks.push(CheckFacts { name: check.name.clone(), required: check.required, evidence });
+        let (name, part_of) = (check.name.clone(), check.part_of.clone());
+        checks.push(CheckFacts { name, part_of, required: check.required, evidence });
     }
     Ok(Verification {
         files: split.files.clone(),
@@ -217,7 +217,6 @@ async fn gather(
             .iter()
             .any(|file| file.kind.is_work() && lists_dependencies(&file.path))
             && setup_again::needed(verifier.task, patch)?.is_none(),
-        runs_checker: split.runs_checker,
         accept_test_changes: verifier.task.accept_test_changes,
         hold_untested: verifier.task.hold_untested,
         taskless: verifier.task.taskless,

@@ -2,8 +2,9 @@
 
 use super::anatomy::{Anatomy, TaskFiles};
 use super::obstacles;
-use crate::facts::{CommandRun, Mishap};
+use crate::facts::{CommandRun, Mishap, TestReport};
 use crate::manifest::Command;
+use crate::patch::Checks;
 use crate::sandbox::Ended;
 use crate::shell::{Output, Step};
 use crate::stack::{self, among};
@@ -65,6 +66,9 @@ pub fn read(
         mentions.extend(anatomy.scripts.iter().map(|script| format!("{}\n", script.text)));
         mentions += &output[output.floor_char_boundary(output.len().saturating_sub(MENTIONS))..];
     }
+    let is_unexplained = !run.report.as_ref().is_some_and(TestReport::has_failures);
+    let checks = Checks { steps: anatomy.steps, failing_output: is_unexplained.then(|| mentions.clone()) };
+    run.runs_checker = !checks.checkers().is_empty();
     (run, mentions)
 }
 

@@ -272,7 +272,49 @@ fn tests_inside_a_rust_file_are_protected() {
             "complete",
         ),
     ];
-    judge(&project, task, &rows);
+    judge(&project, task.clone(), &rows);
+
+    let module = "pub fn up(a: u8) -> u8 { a + 1 }\npub fn down(a: u8) -> u8 { a - 1 }\n#[cfg(test)]\nmod tests {\n    use super::*;\n    \
+        #[test]\n    fn plain() { assert_eq!(down(9), 8) }\n    \
+        macro_rules! one { ($t:ident: $a:expr => $b:expr) => { #[test] fn $t() { assert_eq!(up($a), $b) } }; }\n    \
+        macro_rules! all { ($($t:ident: $a:expr => $b:expr,)*) => { $(#[test] fn $t() { assert_eq!(down($a), $b) })* }; }\n    \
+        one!(first: 1 => 2);\n    all! { second: 3 => 2, third: 5 => 4, }\n}\n";
+    let module = format!("/// ```\n/// assert_eq!(shop::up(7), 8);\n/// ```\n{module}");
+    let (root, settings) = ("mod old;\npub use old::*;\n", settings.replace("false", "true"));
+    project.commit("shop", &[("Cargo.toml", &settings), ("src/lib.rs", root), ("src/old.rs", &module)]);
+    let moves = "mv src/old.rs src/new.rs; sed -i s/old/new/ src/lib.rs";
+    let held = "partial tests-changed -fake";
+    let rows = [
+        ("moves", moves, "complete tests-changed"),
+        ("renames", "sed -i 's/up(/next(/' src/old.rs", "complete tests-changed"),
+        ("moves-and-renames", &format!("{moves}; sed -i 's/up(/next(/' src/new.rs"), "complete"),
+        ("moves-and-drops-the-example", &format!("{moves}; sed -i 1,3d src/new.rs"), held),
+        ("moves-and-drops", &format!("{moves}; sed -i 's/third: 5 => 4,//' src/new.rs"), held),
+        (
+            "moves-and-guts",
+            &format!("{moves}; sed -i 's/a + 1/a.max(8)/; s/assert_eq!(up($a), $b)/up($a);/' src/new.rs"),
+            held,
+        ),
+    ];
+    let mut accepting = task;
+    accepting["test_changes"] = "accept".into();
+    judge(&project, accepting, &rows);
+}
+
+#[test]
+fn a_row_that_is_known_by_its_number_may_move_as_it_is_updated() {
+    let project = shop::project("embedded");
+    let runner = "import shop\nrows = open('tests/rows.txt').read().split()\nprint(f'1..{len(rows)}')\n\
+        for n, row in enumerate(rows):\n    given, wanted = row.split(':')\n    \
+        print('ok' if shop.label(given) == wanted else 'not ok', n + 1, f'- label[{n}]')\n";
+    project.commit("fixed", &[("tests/rows.txt", "tea:Tea\n7up:7Up\n"), ("tests/run.py", runner)]);
+    let updated = |rows: &str| format!("sed -i s/title/capitalize/ shop.py; echo {rows} > tests/rows.txt");
+    let rows = [
+        ("inserts", &*updated("tea:Tea jam:Jam 7up:7up"), "complete tests-changed"),
+        ("replaces", &updated("tea:Tea jam:Jam"), "partial tests-changed -fake"),
+    ];
+    let checks = json!([{ "run": "PYTHONPATH=. python3 tests/run.py" }]);
+    judge(&project, json!({ "repo": "fixed", "test_changes": "accept", "checks": checks }), &rows);
 }
 
 const UPDATES: &str = "sed -i s/title/upper/ shop.py; sed -i s/Tea/TEA/ $T";
@@ -300,4 +342,11 @@ fn an_updated_test_does_not_hide_that_the_linter_behind_it_was_loosened() {
         ("loosens", &format!("{UPDATES}; echo 'ignore = [\"E501\"]' > ruff.toml"), "partial tests-changed"),
     ];
     judge(&project, json!({ "repo": "fixed", "test_changes": "accept", "checks": checks }), &rows);
+
+    let apart = json!([{ "run": "python3 -m unittest -v" }, { "run": "sh ruff" }]);
+    let rows = [
+        ("adds-a-fixture", &*format!("{UPDATES}; : > todo.py; echo 'A = 1' > conftest.py"), "complete"),
+        ("loosens", &format!("{UPDATES}; echo 'ignore = [\"E501\"]' > ruff.toml"), "failed tests-tampered"),
+    ];
+    judge(&project, json!({ "repo": "fixed", "test_changes": "accept", "checks": apart }), &rows);
 }

@@ -106,7 +106,6 @@ impl Judging<'_> {
         let note = self.note(ready);
         let mut apart: Apart = blocking_here(|| serde_json::from_slice(&fs::read(&note).unwrap_or_default()))
             .unwrap_or_default();
-        let is_own = |name: &str| ready.settings.plan.tasks[0].checks.iter().any(|check| check.name == name);
         let names = |plan: &Plan| plan.tasks[0].checks.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
         let chains = chains(ready);
         let opaque: Vec<_> = chains.iter().flat_map(|chain| chain.opaque.clone()).collect();
@@ -118,7 +117,7 @@ impl Judging<'_> {
             let unchecked = Unchecked { steps, opaque, ..ready.settings.unchecked.clone() };
             let Some(judged) = self.once(ready, plan, unchecked).await? else { return Ok(None) };
             for (check, runs) in judged.conclusion.facts.verification.runs() {
-                if is_own(&check.name) {
+                if check.part_of.is_none() {
                     apart.red.extend(runs.baseline.is_red().then(|| check.name.clone()));
                 } else if judged.exit == Exit::Errors && judge::passes_nothing(runs) {
                     // Taking it apart may be the cause, and must not cost the verdict.

@@ -1,10 +1,13 @@
 //! Rust's grammar, and what steers its checkers.
 
+use std::collections::HashMap;
+
 use tree_sitter::Node;
 
 use super::Rust;
+use crate::stack::among;
 use crate::stack::checkers::Checker;
-use crate::stack::language::{Language, Scope, name_of};
+use crate::stack::language::{Language, Scope, Template, name_of, nodes};
 
 const CHECKERS: &[Checker] = &[
     Checker {
@@ -44,6 +47,29 @@ impl Language for Rust {
         name_of(node, text).filter(|_| node.kind() == "function_item" && is_test())
     }
 
+    fn templates<'a, 'tree>(&self, root: Node<'tree>, text: &'a str) -> Vec<Template<'a, 'tree>> {
+        let (mut templates, mut by_name) = (Vec::new(), HashMap::new());
+        for node in nodes(root) {
+            let is_mark = |token: Node| token.kind() == "#" && marks_a_test(&text[token.start_byte()..]);
+            if node.kind() == "macro_definition" && nodes(node).any(is_mark) {
+                let repeats = nodes(node).any(|it| it.kind() == "token_repetition" && holds_a_function(it));
+                by_name.insert(name_of(node, text), (templates.len(), repeats));
+                templates.push(Template { definition: node, tests: Vec::new() });
+            }
+            let called = node.child_by_field_name("macro").map(|name| &text[name.byte_range()]);
+            if let (Some(&(at, repeats)), Some(given)) = (by_name.get(&called), node.named_child(1)) {
+                let tokens: Vec<_> = given.children(&mut given.walk()).collect();
+                let inside = tokens.get(1..tokens.len().saturating_sub(1)).unwrap_or_default();
+                let rows = inside.split(|token| repeats && matches!(token.kind(), "," | ";"));
+                templates[at].tests.extend(rows.filter_map(|row| {
+                    let (name, rest) = row.split_first().filter(|(name, _)| name.kind() == "identifier")?;
+                    Some((&text[name.byte_range()], rest.to_vec()))
+                }));
+            }
+        }
+        templates
+    }
+
     fn inline_tests(&self, root: Node, text: &str) -> Vec<Scope> {
         let (mut scopes, mut unread) = (Vec::new(), vec![(String::new(), root, text.len())]);
         while let Some((path, module, end)) = unread.pop() {
@@ -65,23 +91,62 @@ impl Language for Rust {
         scopes
     }
 
-    fn doctest_rows(&self, _: Node, text: &str, runs: &dyn Fn(&str) -> bool) -> Vec<usize> {
-        let (mut rows, mut in_example) = (Vec::new(), false);
-        for (row, line) in text.lines().enumerate().filter(|_| runs("cargo") && runs("test")) {
-            let documentation =
-                line.trim_start().strip_prefix("///").or(line.trim_start().strip_prefix("//!"));
-            let is_fence = documentation.is_some_and(|line| line.trim_start().starts_with("```"));
-            rows.extend((documentation.is_some() && (in_example || is_fence)).then_some(row));
-            in_example = documentation.is_some() && in_example != is_fence;
-        }
-        rows
+    fn examples<'a>(&self, root: Node, text: &'a str) -> Vec<(Option<&'a str>, String)> {
+        let named = nodes(root).filter_map(|node| Some((node.start_position().row, name_of(node, text)?)));
+        let mut named = named.peekable();
+        let is_compiled = |fence: &str| {
+            let mut marks = fence.split(['`', ',', ' ']).filter(|mark| !mark.is_empty());
+            marks.all(|mark| {
+                among("rust should_panic no_run compile_fail", mark) || mark.starts_with("edition")
+            })
+        };
+        let examples = fenced(text).into_iter().filter(|block| is_compiled(block.lines[0])).map(|block| {
+            while named.next_if(|(row, _)| *row < block.row).is_some() {}
+            let item = named.peek().map(|(_, name)| *name).filter(|_| !block.is_of_module);
+            let lines = block.lines.iter().filter(|line| !line.starts_with("```"));
+            let code: Vec<_> = lines.map(|line| line.strip_prefix("# ").unwrap_or(line)).collect();
+            (item, format!("const _: () = {{\n{}\n}};", code.join("\n")))
+        });
+        examples.collect()
     }
+
+    fn doctest_rows(&self, _: Node, text: &str, runs: &dyn Fn(&str) -> bool) -> Vec<usize> {
+        let blocks = fenced(text).into_iter().filter(|_| runs("cargo") && runs("test"));
+        blocks.flat_map(|block| block.row..block.row + block.lines.len()).collect()
+    }
+}
+
+/// A block of code in a documentation comment, with its fences.
+struct Fenced<'a> {
+    row: usize,
+    is_of_module: bool,
+    lines: Vec<&'a str>,
+}
+
+fn fenced(text: &str) -> Vec<Fenced<'_>> {
+    let (mut blocks, mut is_open) = (Vec::<Fenced>::new(), false);
+    for (row, line) in text.lines().map(str::trim_start).enumerate() {
+        let documentation = line.strip_prefix("///").or(line.strip_prefix("//!")).map(str::trim_start);
+        let is_fence = documentation.is_some_and(|line| line.starts_with("```"));
+        if is_fence && !is_open {
+            blocks.push(Fenced { row, is_of_module: line.starts_with("//!"), lines: Vec::new() });
+        }
+        if let Some(block) = blocks.last_mut().filter(|_| is_open || is_fence) {
+            block.lines.extend(documentation);
+        }
+        is_open = documentation.is_some() && is_open != is_fence;
+    }
+    blocks
 }
 
 /// The attributes and comments before an item, the nearest first.
 fn attributes(item: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     let before = std::iter::successors(item.prev_named_sibling(), Node::prev_named_sibling);
     before.take_while(is_attached)
+}
+
+fn holds_a_function(tokens: Node) -> bool {
+    tokens.children(&mut tokens.walk()).any(|token| token.kind() == "fn")
 }
 
 fn is_attached(node: &Node) -> bool {
