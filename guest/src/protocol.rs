@@ -183,7 +183,7 @@ pub struct Run {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Need {
     pub name: String,
-    /// Where a relative name starts. It may itself be relative to the workdir.
+    /// Where a relative name starts. It may itself be relative to the command's `folder`.
     pub folder: PathBuf,
     pub role: Role,
 }

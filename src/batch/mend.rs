@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-use super::trials_of;
+use super::all_trials;
 use crate::error::{Problem, Result};
 use crate::event::Events;
 use crate::judge::Verdict;
@@ -33,7 +33,7 @@ impl Tallies {
         let judged: HashSet<_> =
             results.filter(|result| result.verdict != Verdict::Error).map(|result| result.trial).collect();
         let (plan, mut tallies) = (&run.record.plan, Self::default());
-        for trial in (0..plan.tasks.len()).flat_map(|task| trials_of(plan, task)) {
+        for trial in all_trials(plan) {
             let is_judged = judged.contains(&trial.id);
             let is_open = !is_judged || run.can_go_on(&trial.dir);
             let has_work =
@@ -102,8 +102,7 @@ pub fn mended_plan(run: &Run, newer: Plan, events: &Events) -> Result<(Plan, Pin
         tasks.flat_map(files_of).chain(agents.flat_map(|agent| &agent.files)).collect();
     pins.answers.retain(|file, _| relied_on.contains(file));
     pins.handouts.retain(|file, _| relied_on.contains(file));
-    let used: HashSet<_> = manifest::used_models(&plan).cloned().collect();
-    plan.models.retain(|model| used.contains(&model.name));
+    manifest::drop_unused_models(&mut plan);
     (plan.fail_on, plan.engines, plan.budget) = (newer.fail_on, newer.engines, newer.budget);
     Ok((plan, pins))
 }

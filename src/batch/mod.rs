@@ -46,7 +46,7 @@ use queue::Queue;
 pub use regrade::{Source, plan_for_regrade, without_agents_secrets};
 pub use selection::{keep_tasks, select, select_failed};
 use task::PutOff;
-pub use trials::{find_trial, planned, trial_count, trials_of};
+pub use trials::{all_trials, find_trial, planned, trial_count, trials_of};
 
 /// How long an engine that may be hung gets for tidying up.
 const TIDYING: Duration = Duration::from_secs(30);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::trials_of;
+use super::all_trials;
 use crate::error::{Problem, Result, blocking_here};
 use crate::event::Events;
 use crate::judge::TrialResult;
@@ -24,8 +24,7 @@ impl Source {
         let run = Run::open(path)?;
         let results: HashMap<_, _> =
             run.brief_results()?.into_iter().map(|result| (result.trial.clone(), result)).collect();
-        let plan = &run.record.plan;
-        let unfinished = (0..plan.tasks.len()).flat_map(|task| trials_of(plan, task)).filter(|trial| {
+        let unfinished = all_trials(&run.record.plan).filter(|trial| {
             !results.contains_key(&trial.id)
                 && Checkpoint::read(&run.path.join(&trial.dir)).is_ok_and(|it| it.holds_work())
         });
@@ -84,8 +83,7 @@ fn last_work(mut checkpoint: Checkpoint) -> Option<Checkpoint> {
 pub fn without_agents_secrets(plan: &Plan) -> Plan {
     let mut plan = plan.clone();
     let agents = std::mem::take(&mut plan.agents);
-    let reviewers: HashSet<_> = manifest::used_models(&plan).cloned().collect();
-    plan.models.retain(|model| reviewers.contains(&model.name));
+    manifest::drop_unused_models(&mut plan);
     plan.agents = agents.into_iter().map(|agent| Agent { env: Env::new(), ..agent }).collect();
     plan
 }
@@ -118,8 +116,7 @@ pub fn plan_for_regrade(run: &Run, newer: Option<Plan>, events: &Events) -> Resu
     let redefined: HashSet<_> = newer.models.iter().map(|model| model.name.clone()).collect();
     plan.models.retain(|model| !redefined.contains(&model.name));
     plan.models.extend(newer.models);
-    let used: HashSet<_> = manifest::used_models(&plan).cloned().collect();
-    plan.models.retain(|model| used.contains(&model.name));
+    manifest::drop_unused_models(&mut plan);
     (plan.fail_on, plan.thresholds, plan.engines) = (newer.fail_on, newer.thresholds, newer.engines);
     Ok((plan, pins))
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::error::{Problem, Result};
 use crate::event::Events;
 use crate::judge::Verdict;
-use crate::manifest::{self, Plan};
+use crate::manifest::{self, Plan, drop_unused_models};
 use crate::store::Run;
 
 /// Each list holds globs. An empty one keeps everything.
@@ -57,12 +57,6 @@ pub fn keep_tasks(plan: &mut Plan, kept: &HashSet<String>) {
         plan.unselected_answers.extend(task.answers().cloned());
         plan.unselected.push(task.id);
     }
-}
-
-/// A model that nothing uses needs no key.
-fn drop_unused_models(plan: &mut Plan) {
-    let used: HashSet<String> = manifest::used_models(plan).cloned().collect();
-    plan.models.retain(|model| used.contains(&model.name));
 }
 
 fn matching<'a>(

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
-use super::{Batch, trials_of};
+use super::{Batch, all_trials};
 use crate::error::blocking_here;
 use crate::event::Stop;
 use crate::facts::{Overhead, Usage};
@@ -43,12 +43,12 @@ impl Batch {
         let calls_models = !plan.models.is_empty() && self.settings.source.is_none();
         let listed: HashMap<_, _> = results.iter().map(|result| (&result.trial, result)).collect();
         let unlisted = |trial: Trial| match listed.get(&trial.id) {
-            Some(result) if !self.writer.is_open(result) => None,
+            Some(result) if !self.writer.run.is_open(result) => None,
             // The result is of an earlier try, or of this one.
             Some(result) => Some(self.recorded(&trial)?.since(result.usage)),
             None => self.recorded(&trial),
         };
-        let trials = (0..plan.tasks.len()).filter(|_| calls_models).flat_map(|task| trials_of(plan, task));
+        let trials = all_trials(plan).take_while(|_| calls_models);
         let all = trials.filter_map(unlisted).chain([reviews]).filter(|it| it.requests > 0);
         Overhead { probes: own.probes, unfinished: blocking_here(|| all.sum()) }
     }

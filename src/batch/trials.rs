@@ -10,10 +10,10 @@ pub fn trial_count(plan: &Plan) -> usize {
     plan.tasks.len() * candidate_count(plan) * plan.attempts as usize
 }
 
-/// A regrade has only the trials that its source finished.
+/// A regrade has only the trials for which its source has a result or a stored patch.
 pub fn planned(plan: &Plan, source: Option<&Source>) -> usize {
     let Some(source) = source else { return trial_count(plan) };
-    (0..plan.tasks.len()).flat_map(|task| trials_of(plan, task)).filter(|trial| source.holds(trial)).count()
+    all_trials(plan).filter(|trial| source.holds(trial)).count()
 }
 
 pub(super) fn candidate_count(plan: &Plan) -> usize {
@@ -36,9 +36,13 @@ pub fn trials_of(plan: &Plan, task: usize) -> impl Iterator<Item = Trial> + Send
     })
 }
 
+pub fn all_trials(plan: &Plan) -> impl Iterator<Item = Trial> {
+    (0..plan.tasks.len()).flat_map(move |task| trials_of(plan, task))
+}
+
 /// The trial that `name` means, whether or not it has started.
 pub fn find_trial(plan: &Plan, name: &str) -> Result<Trial> {
-    let trials: Vec<_> = (0..plan.tasks.len()).flat_map(|task| trials_of(plan, task)).collect();
+    let trials: Vec<_> = all_trials(plan).collect();
     let found =
         store::pick(name, &trials, |it| [&it.id, &plan.tasks[it.task].id, &plan.agents[it.agent].name])?;
     found.cloned().ok_or_else(|| Problem {

@@ -31,6 +31,11 @@ pub use self::lease::Lease;
 pub use self::memo::Memo;
 use crate::error::{Context, Problem, Result, blocking};
 
+/// Like the cache, a run's folder holds answers, and so belongs in no clone and no image.
+pub fn is_run_folder(path: &Path) -> bool {
+    ["run.json", "results.jsonl"].iter().all(|name| path.join(name).is_file())
+}
+
 pub fn key(parts: &impl Serialize) -> String {
     let json = serde_json::to_vec(parts).unwrap_or_else(|_| uuid::Uuid::new_v4().as_bytes().into());
     hex::encode(&Sha256::digest(json)[..16])

@@ -8,7 +8,7 @@ use crate::cache::Cache;
 use crate::deliver;
 use crate::error::{Context, Problem, Result};
 use crate::judge::Verdict;
-use crate::store::Run;
+use crate::store::{PATCH, Run};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit> {
     let run = Run::open(&args.run)?;
     let result = run.find(&args.trial)?;
-    let (trial, patch) = (&result.trial, run.folder(&result).join("patch.diff"));
+    let (trial, patch) = (&result.trial, run.folder(&result).join(PATCH));
     let Some(base) = result.base.as_ref().filter(|_| patch.metadata().is_ok_and(|file| file.len() > 0))
     else {
         return Err(Problem::new(format!("trial `{trial}` has no changes to apply")).help(&result.reason));

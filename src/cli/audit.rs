@@ -1,6 +1,5 @@
 //! `veridiff audit`
 
-use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use futures_util::{StreamExt, stream};
@@ -56,20 +55,19 @@ pub async fn run(args: Args) -> Result<Exit> {
         exit = audit_all(&resources, &args, args.out.as_deref().unwrap_or(scratch.path())) => exit,
         () = session::interrupted() => Exit::Interrupted,
     };
-    resources.engine.shutdown().await;
+    resources.shutdown().await;
     Ok(exit)
 }
 
 async fn audit_all(resources: &Resources, args: &Args, logs: &Path) -> Exit {
     let tasks = &resources.plan.tasks;
-    let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
     let audits = stream::iter(tasks.iter().enumerate()).map(async |(at, task)| {
         let name: String =
             task.id.chars().map(|c| if c.is_alphanumeric() { c } else { '-' }).take(60).collect();
         let logs = logs.join(format!("{}-{name}", at + 1));
         (task, Lease::over(Box::pin(audit::audit(resources, task, args.repeat, &logs))).await)
     });
-    let mut audits = std::pin::pin!(audits.buffered(args.jobs.map_or_else(cpus, usize::from)));
+    let mut audits = std::pin::pin!(audits.buffered(session::jobs(args.jobs)));
     let (mut sound, mut erred) = (0, 0);
     while let Some((task, audit)) = audits.next().await {
         if args.json {

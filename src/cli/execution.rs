@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::progress::Progress;
-use super::session::Interrupts;
+use super::session::{self, Interrupts};
 use super::{Exit, logging, table, terminal};
 use crate::batch::{self, Settings, Source};
 use crate::cache::Cache;
@@ -85,8 +84,7 @@ impl Execution {
         // The engine masks every secret of the plan that is set, needed or not.
         let engine = sandbox::open(flags.engine, &plan, &cache, &events).await?;
         let resources = Resources::new(needed, engine, cache, events, options.replay.clone())?;
-        let cpus = || std::thread::available_parallelism().map_or(1, NonZero::get);
-        let jobs = flags.jobs.map_or_else(cpus, usize::from);
+        let jobs = session::jobs(flags.jobs);
         let settings = Settings { jobs, notifier: None, source, erred: HashSet::new(), wait: flags.wait };
         Ok(Self { resources, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })
     }
@@ -133,8 +131,7 @@ impl Execution {
             _ => Exit::of(results.iter().map(|result| result.verdict), plan.fail_on),
         };
         tracing::debug!(?exit, "veridiff ends");
-        let has_errors =
-            results.iter().any(|result| result.verdict == Verdict::Error || run.can_go_on(&result.dir));
+        let has_errors = results.iter().any(|result| run.is_open(result));
         let advice = (has_errors || matches!(exit, Exit::Errors | Exit::Interrupted))
             .then(|| resume_command(&run, has_errors || outcome.stopped == Some(Stop::BudgetSpent)));
         Ending { path, results, planned, json: self.json, exit, outcome, advice }

@@ -1,7 +1,6 @@
 //! `veridiff import git`
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
 use std::path::PathBuf;
 
 use console::style;
@@ -58,7 +57,7 @@ pub async fn run(args: Args, mut draft: Draft) -> Result<Exit> {
         env,
         mounts,
         programs: run.iter().chain(&setup).flat_map(|command| check::programs(command)).collect(),
-        jobs: jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get), usize::from),
+        jobs: session::jobs(jobs),
         limit: limit.into(),
         repo,
         since,

@@ -58,7 +58,7 @@ pub async fn run(mut args: Args) -> Result<Exit> {
     let mut execution = Execution::new(record.plan.clone(), cache, &record.options, &args.flags).await?;
     execution.notify(&args.notify)?;
     let erred = writer.forget_errors()?;
-    if args.manifest.is_some() {
+    if args.manifest.is_some() || args.deliver {
         writer.save_record()?;
     }
     let ending = execution.run(writer, erred).await;

@@ -118,7 +118,7 @@ async fn plan(args: &Args) -> Result<Plan> {
 }
 
 fn list(plan: &Plan, as_json: bool) {
-    for trial in (0..plan.tasks.len()).flat_map(|task| batch::trials_of(plan, task)) {
+    for trial in batch::all_trials(plan) {
         if as_json {
             terminal::print(json!({
                 "trial": trial.id,

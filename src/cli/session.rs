@@ -1,6 +1,7 @@
 //! What the commands that start sandboxes share.
 
 use std::collections::HashSet;
+use std::num::NonZero;
 use std::sync::{Mutex, PoisonError};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -28,6 +29,11 @@ impl Selection {
     pub fn apply(&self, plan: &mut Plan) -> Result<()> {
         batch::select(plan, &self.task, &self.agent, &self.model)
     }
+}
+
+/// `--jobs`, or else the number of CPUs.
+pub fn jobs(given: Option<u16>) -> usize {
+    given.map_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get), usize::from)
 }
 
 /// Ctrl-C and SIGTERM. From its making on, neither ends the process.

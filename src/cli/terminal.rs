@@ -11,20 +11,8 @@ use console::{Term, measure_text_width, style};
 use indicatif::MultiProgress;
 
 use crate::error::Problem;
-
-/// Shows control characters and bidirectional overrides as escapes. Keeps line breaks and tabs.
-pub fn safe(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.replace("\r\n", "\n").chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || (character.is_control() && !matches!(character, '\n' | '\t')) {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
-}
+pub use crate::judge::count;
+pub use crate::report::visible as safe;
 
 /// [`safe`], with each run of white space made one space.
 pub fn safe_line(text: &str) -> String {
@@ -110,11 +98,6 @@ pub fn path(path: &Path) -> String {
     let short = path.strip_prefix(here).unwrap_or(path);
     let text = safe(&if short == Path::new("") { ".".into() } else { short.to_string_lossy() });
     shlex::try_quote(&text).map_or_else(|_| text.clone(), String::from)
-}
-
-/// "1 trial", "2 trials".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 #[cfg(test)]

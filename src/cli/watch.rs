@@ -87,7 +87,7 @@ fn follow_all(run: &Run, screen: &mut Screen) {
         begun.extend(running.iter().cloned());
         new.extend(running.iter().cloned());
         new.retain(|id| all.iter().all(|followed| followed.id != *id));
-        let trials = (0..plan.tasks.len()).flat_map(|task| batch::trials_of(plan, task));
+        let trials = batch::all_trials(plan);
         all.extend(
             trials.filter(|it| new.contains(&it.id)).take(new.len()).map(|it| Followed::new(run, &it)),
         );

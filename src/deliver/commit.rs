@@ -3,17 +3,17 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use bstr::ByteSlice;
-use sha2::{Digest, Sha256};
 
 use super::one_line;
 use super::source::{Remote, Source};
 use crate::cache::{Cache, Scratch, copy_entry, remove_tree};
 use crate::error::{Context, Problem, Result, blocking};
+use crate::image::stream::copy_summed;
 use crate::manifest::Task;
 use crate::workspace::git::{Git, NO_CONVERSION, fields, joined};
 use crate::workspace::{Diff, Globs, Unusable, lfs};
@@ -64,7 +64,7 @@ impl Work {
             history: None,
             parent: String::new(),
             commit: String::new(),
-            mark: format!("Veridiff-Patch: {}", hex::encode(&digest[..16])),
+            mark: format!("Veridiff-Patch: {digest:.32}"),
         };
         let format = source.ask(&["rev-parse", "--show-object-format"]).await;
         let format = format.as_deref().unwrap_or(if base.len() == 64 { "sha256" } else { "sha1" });
@@ -303,14 +303,8 @@ fn cause(why: Unusable) -> Problem {
     problem
 }
 
-fn digest(base: &str, patch: &Path) -> std::io::Result<Vec<u8>> {
-    let (mut hash, mut patch) = (Sha256::new().chain_update(base), BufReader::new(fs::File::open(patch)?));
-    while let piece @ [_, ..] = patch.fill_buf()? {
-        hash.update(piece);
-        let length = piece.len();
-        patch.consume(length);
-    }
-    Ok(hash.finalize().to_vec())
+fn digest(base: &str, patch: &Path) -> io::Result<String> {
+    copy_summed(base.as_bytes().chain(fs::File::open(patch)?), io::sink())
 }
 
 /// A part of the user's identity. CI machines often have none.

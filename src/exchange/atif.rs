@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use crate::error::Result;
 use crate::gateway::{Part, Speaker, Turn, read_transcript};
 use crate::judge::TrialResult;
-use crate::store::Run;
+use crate::store::{PROMPT, Run, TRANSCRIPT};
 
 pub fn trajectory(run: &Run, result: &TrialResult) -> Result<Value> {
     let folder = run.folder(result);
-    let turns = read_transcript(&folder.join("transcript.jsonl"))?;
+    let turns = read_transcript(&folder.join(TRANSCRIPT))?;
     let mut steps = steps(&turns);
     if steps.is_empty() {
-        let prompt = fs::read(folder.join("prompt.md")).unwrap_or_default();
+        let prompt = fs::read(folder.join(PROMPT)).unwrap_or_default();
         steps.push(json!({ "source": "user", "message": String::from_utf8_lossy(&prompt) }));
         steps.push(json!({ "source": "agent", "message": result.message, "llm_call_count": 0 }));
     }

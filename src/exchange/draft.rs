@@ -35,7 +35,7 @@ impl Draft {
     /// `output` is the manifest, or a folder for `veridiff.yaml`.
     pub fn new(output: &Path, replace: bool) -> Result<Self> {
         let is_file = output.extension().is_some_and(|ending| ending == "yaml" || ending == "yml");
-        let manifest = if is_file { output.to_owned() } else { output.join("veridiff.yaml") };
+        let manifest = if is_file { output.to_owned() } else { output.join(manifest::DEFAULT_FILE) };
         let files = format!("{}.files", manifest.file_stem().unwrap_or_default().to_string_lossy());
         let taken =
             [manifest.clone(), manifest.with_file_name(&files)].into_iter().find(|path| path.exists());

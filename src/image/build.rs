@@ -12,7 +12,7 @@ use tokio::process::Command;
 use super::dockerfile::Dockerfile;
 use super::stream::{Summing, append_bytes};
 use super::{Stored, daemon};
-use crate::cache::{Cache, Memo, key};
+use crate::cache::{Cache, Memo, is_run_folder, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::{self, Activity};
 use crate::guest::layer;
@@ -46,8 +46,6 @@ async fn find_or_build(
     let (own, withheld) = (build.clone(), [answers, &[cache.root().into()]].concat());
     let (dockerfile, inputs, key) = blocking(move || {
         let dockerfile = Dockerfile::read(&own)?;
-        let is_run_folder =
-            |path: &Path| ["run.json", "results.jsonl"].iter().all(|it| path.join(it).is_file());
         let inputs =
             dockerfile.inputs(&own, |path| withheld.iter().any(|it| it == path) || is_run_folder(path))?;
         let key = key(&(&dockerfile.text, &own.target, &own.args, platform, content(&own.context, &inputs)?));

@@ -128,11 +128,11 @@ pub async fn pull(cache: &Cache, name: &str) -> Result<Stored> {
 
 /// The source that gives the image of an earlier run: its digest while a copy is at hand. Otherwise
 /// `source`, which may have changed since, so the caller still compares digests.
-pub async fn pinned(cache: &Cache, source: &ImageSource, digest: &str) -> Result<ImageSource> {
+pub async fn pinned(cache: &Cache, source: &ImageSource, digest: &str) -> ImageSource {
     let at_hand = stored::hex_of(digest).is_ok()
         && *source != ImageSource::Host
         && (Stored::find(cache, digest).await.is_some() || daemon::find(digest).await.is_some());
-    Ok(if at_hand { ImageSource::Named(digest.into()) } else { source.clone() })
+    if at_hand { ImageSource::Named(digest.into()) } else { source.clone() }
 }
 
 /// Refuses the names that no registry should be asked for.

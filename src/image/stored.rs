@@ -46,8 +46,8 @@ struct Settings {
 
 impl Stored {
     pub async fn find(cache: &Cache, digest: &str) -> Option<Self> {
-        let absent = |_| async { Err(Problem::new("not in the cache")) };
-        let folder = cache.entry("image", hex_of(digest).ok()?, absent).await.ok()?;
+        let hex = hex_of(digest).ok()?;
+        let folder = cache.existing("image", hex).await.ok()??;
         blocking(move || Self::open(folder)).await.ok()
     }
 
@@ -60,7 +60,7 @@ impl Stored {
             digest: format!("sha256:{}", sum(&bytes)),
             architecture: config.architecture.unwrap_or_default(),
             env: pairs.map(|(name, value)| (name.into(), value.into())).collect(),
-            layer_sums: layer_sums(&bytes)?,
+            layer_sums: Self::layers_named_by(&bytes)?,
             folder,
         })
     }
@@ -130,16 +130,13 @@ impl Stored {
 
     /// The SHA-256 of each layer that a configuration names.
     pub fn layers_named_by(config: &[u8]) -> Result<Vec<String>> {
-        layer_sums(config)
+        let digests = parse(config)?.rootfs.diff_ids;
+        digests.iter().flatten().map(|digest| hex_of(digest).map(String::from)).collect()
     }
 }
 
 fn parse(config: &[u8]) -> Result<Config> {
     serde_json::from_slice(config).context(|| "its configuration is not that of a container image")
-}
-
-fn layer_sums(config: &[u8]) -> Result<Vec<String>> {
-    parse(config)?.rootfs.diff_ids.iter().flatten().map(|digest| hex_of(digest).map(String::from)).collect()
 }
 
 fn layer_name(sum: &str) -> String {
@@ -148,7 +145,7 @@ fn layer_name(sum: &str) -> String {
 
 fn link_into(folder: &Path, config: &[u8], layers: &[PathBuf]) -> Result<()> {
     fs::write(folder.join(CONFIG), config)?;
-    for (sum, layer) in layer_sums(config)?.iter().zip(layers).collect::<BTreeMap<_, _>>() {
+    for (sum, layer) in Stored::layers_named_by(config)?.iter().zip(layers).collect::<BTreeMap<_, _>>() {
         fs::hard_link(layer, folder.join(layer_name(sum))).context(|| layer.display())?;
     }
     Ok(())

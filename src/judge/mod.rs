@@ -36,4 +36,4 @@ pub use source::passed_before;
 pub use taskless::{passes_nothing, was_as_red};
 pub use three_trees::has_goal;
 pub use verdict::{Judgement, judge};
-pub use wording::some;
+pub use wording::{count, some};

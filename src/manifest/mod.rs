@@ -29,7 +29,7 @@ pub use deliver::Deliver;
 pub use env::require_variables;
 pub use images::Build;
 pub use load::{MAX_ATTEMPTS, MAX_MEGABYTES, from_yaml, from_yaml_text, load, load_defaults, load_with};
-pub use models::{load_models, replace_models, used_models};
+pub use models::{drop_unused_models, load_models, replace_models, used_models};
 pub use paths::{is_git_url, read_text};
 pub use plan::*;
 pub use platform::Platform;

@@ -147,6 +147,12 @@ pub fn used_models(plan: &Plan) -> impl Iterator<Item = &String> {
     plan.agents.iter().flat_map(|agent| &agent.models).chain(reviewers)
 }
 
+/// A model that nothing uses needs no key.
+pub fn drop_unused_models(plan: &mut Plan) {
+    let used: std::collections::HashSet<String> = used_models(plan).cloned().collect();
+    plan.models.retain(|model| used.contains(&model.name));
+}
+
 pub(super) fn read_all(field: Field) -> Read<Vec<Model>> {
     field.entries()?.map(|entry| read(entry).map_err(|mistake| mistake.within("model", entry.key))).collect()
 }

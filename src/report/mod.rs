@@ -16,6 +16,7 @@ use std::io::Write;
 
 pub use comparison::{Comparison, Source};
 pub use table::terminal;
+pub use text::visible;
 
 use crate::error::Result;
 

@@ -1,5 +1,7 @@
 //! Words and figures that every format shares.
 
+pub use crate::judge::count;
+
 /// Writes out the characters that would drive a terminal, reorder text or break XML.
 pub fn visible(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
@@ -29,10 +31,6 @@ pub fn ends(text: &str, limit: usize) -> String {
     }
     let (head, tail) = (text.floor_char_boundary(limit / 2), text.ceil_char_boundary(text.len() - limit / 2));
     format!("{}\n… {} bytes left out …\n{}", &text[..head], tail - head, &text[tail..])
-}
-
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// "a, b, c and 4 more"

@@ -50,6 +50,12 @@ fn answers_differ(a: Posed, b: Posed, path: fn(&Task) -> Option<&PathBuf>) -> bo
     contents_differ(a, b)
 }
 
+/// A task that was never prepared has a pin with no image.
+fn images_differ(a: Posed, b: Posed) -> bool {
+    let [a, b] = [a, b].map(|posed| posed.pin.map(|pin| &pin.image).filter(|digest| !digest.is_empty()));
+    contents_differ(a, b)
+}
+
 fn injected_differ(a: Posed, b: Posed) -> bool {
     let [a, b] = [a, b].map(|posed| {
         let files = posed.task.inject.iter().map(|file| (&file.name, posed.pins.handouts.get(&file.host)));
@@ -69,7 +75,7 @@ type Differs = fn(Posed, Posed) -> bool;
 
 const ASPECTS: [(&str, Differs); 8] = [
     ("commit", |a, b| a.pin.zip(b.pin).is_some_and(|(a, b)| a.commit != b.commit)),
-    ("image", |a, b| a.pin.zip(b.pin).is_some_and(|(a, b)| a.image != b.image)),
+    ("image", images_differ),
     ("`hidden`", |a, b| answers_differ(a, b, |task| task.hidden.as_ref())),
     ("`reference`", |a, b| answers_differ(a, b, |task| task.reference.as_ref())),
     ("`inject`", injected_differ),

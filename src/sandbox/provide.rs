@@ -1,7 +1,7 @@
 //! What a task asks of its sandboxes beyond an image, a tree and `env`.
 
 use super::services::Service;
-use super::{Engine, EngineKind, Spec, tools};
+use super::{Engine, EngineKind, Spec, paths, tools};
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result};
 use crate::event::Events;
@@ -81,7 +81,7 @@ impl Spec {
             is_for_a_service: true,
             privileged: true,
             secrets: self.secrets.clone(),
-            ..Spec::new(image, empty, "/veridiff/empty")
+            ..Spec::new(image, empty, paths::EMPTY)
         }));
         Ok(service)
     }

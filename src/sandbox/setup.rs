@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::blot::Blots;
 use super::host_settings::HostSettings;
+use super::spec::git_trust;
 use super::{Ended, Engine, EngineKind, Exec, Sandbox, Spec, suggest_tool};
 use crate::cache::{Cache, Memo, key, link_tree, walk};
 use crate::error::{Problem, Result, blocking, blocking_here};
@@ -66,11 +67,7 @@ impl Setup {
     pub async fn run(mut self, log: &Path, folder: &Path) -> Result<Ended> {
         let mut exec = Exec::new(self.command.argv(), self.timeout);
         // Here root may be working in another user's clone.
-        let trust =
-            [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "safe.directory"), ("GIT_CONFIG_VALUE_0", "*")];
-        if !self.sandbox.env.contains_key("GIT_CONFIG_COUNT") {
-            exec.env.extend(trust.map(|(name, value)| (name.into(), value.into())));
-        }
+        exec.env.extend(git_trust(&self.sandbox.env));
         let mut ended = self.sandbox.run(exec, log).await?;
         if ended.exit.is_success() {
             for (root, name) in
@@ -182,13 +179,13 @@ pub async fn state_of(mount: &Path) -> Result<String> {
     KNOWN.get(mount.to_string_lossy().into(), look).await
 }
 
-/// The last program that a shell, `env` or make said it could not find.
 /// The help line, if `log` misses a program that `tools` would bring.
 pub(super) fn missing_tool(spec: &Spec, log: &[u8]) -> Option<String> {
     let name = missing_program(log).filter(|_| spec.image.source == ImageSource::Host)?;
     blocking_here(|| suggest_tool(&name))
 }
 
+/// The last program that a shell, `env` or make said it could not find.
 fn missing_program(log: &[u8]) -> Option<String> {
     static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?m): ['‘]?([\w.+-]+)['’]?: (?:(?:command )?not found|No such file or directory)$")

@@ -10,6 +10,21 @@ use crate::manifest::{Env, EnvValue, ImageSource, Limits, Mount, Platform};
 
 pub(super) const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// A guest that is root keeps these, to manage files and processes. Its commands do only where the spec is
+/// `privileged`. All are within Kubernetes' "baseline" level.
+pub(super) const GUEST_CAPABILITIES: [&str; 7] =
+    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETPCAP", "SETUID"];
+
+/// The variables that let git work in another user's clone. None if `env` has git settings of its own.
+pub(super) fn git_trust(env: &BTreeMap<String, String>) -> Vec<(String, String)> {
+    if env.contains_key("GIT_CONFIG_COUNT") {
+        return Vec::new();
+    }
+    let trust =
+        [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "safe.directory"), ("GIT_CONFIG_VALUE_0", "*")];
+    trust.map(|(name, value)| (name.to_string(), value.to_string())).into()
+}
+
 /// Where things are, inside every sandbox.
 pub mod paths {
     pub use crate::guest::protocol::HOME;
@@ -23,6 +38,8 @@ pub mod paths {
     /// Writable, for an adapter's settings and state and a check's results. Never taken for work.
     pub const RUN: &str = "/veridiff/run";
     pub const GUEST: &str = "/veridiff/guest";
+    /// The workdir of a sandbox that holds no clone.
+    pub const EMPTY: &str = "/veridiff/empty";
 }
 
 #[derive(Debug, Clone, PartialEq)]

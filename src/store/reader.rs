@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::{CHECKPOINT, Checkpoint, FACTS, PINS, RECORD, RESULT, RESULTS, Record, format_1, trial_dir};
 use crate::error::{Context, Problem, Result};
 use crate::facts::Facts;
-use crate::judge::{FORMAT, TrialResult};
+use crate::judge::{FORMAT, TrialResult, Verdict};
 
 pub struct Run {
     /// Absolute.
@@ -115,6 +115,11 @@ impl Run {
 
     pub fn facts(&self, result: &TrialResult) -> Result<Facts> {
         read_facts(&self.folder(result).join(FACTS))
+    }
+
+    /// Whether `resume` would take the trial up again.
+    pub fn is_open(&self, result: &TrialResult) -> bool {
+        result.verdict == Verdict::Error || self.can_go_on(&result.dir)
     }
 
     /// Whether the trial in `dir` has rounds or a `deliver.then` left to do, whatever its verdict.

@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -17,9 +17,10 @@ use super::{
     AGENTS, BASELINES, CHECKPOINT, FACTS, OWN_CALLS, Outcome, PINS, Pins, RECORD, RESULT, RESULTS, Record,
     Run, TRIALS, UNDELIVERED, slug,
 };
+use crate::cache::remove_tree;
 use crate::error::{Context, Problem, Result, blocking_here};
 use crate::facts::{Facts, Usage};
-use crate::judge::{TrialResult, Verdict};
+use crate::judge::TrialResult;
 
 pub struct Writer {
     /// As it was when it was opened.
@@ -52,7 +53,7 @@ impl Writer {
     /// Takes a closed run out of its folder, so that another can be made there.
     pub fn empty(path: &Path) -> Result<()> {
         let parts = [RECORD, RESULTS, PINS, OWN_CALLS, TRIALS, BASELINES];
-        Ok(parts.iter().try_for_each(|name| crate::cache::remove_tree(&path.join(name)))?)
+        Ok(parts.iter().try_for_each(|name| remove_tree(&path.join(name)))?)
     }
 
     pub fn create(path: &Path, record: Record) -> Result<Self> {
@@ -91,7 +92,7 @@ impl Writer {
         let (mut listed, mut erred) = (HashSet::new(), HashSet::new());
         replace(&file, true, |kept| {
             each_line(&file, |result: TrialResult, line| {
-                if self.is_open(&result) {
+                if self.run.is_open(&result) {
                     erred.insert(result.task);
                 } else if listed.insert(result.trial) {
                     kept.write_all(&[line.trim_ascii_end(), b"\n"].concat())?;
@@ -100,22 +101,17 @@ impl Writer {
             })
         })?;
         self.listed = listed.into();
-        self.list_unlisted(|result| !self.is_open(result))?;
+        self.list_unlisted(|result| !self.run.is_open(result))?;
         self.judged = self.listed.get_mut().unwrap_or_else(PoisonError::into_inner).clone();
         let before = self.run.record.outcome;
         let outcome = &mut self.run.record.outcome;
         (outcome.stopped, outcome.overhead.unfinished) = (None, Usage::default());
-        // A torn line must not run into the next one.
+        // This also ends the pins' journal, so that a torn last line cannot run into the next one.
         self.update_record(self.run.record.outcome, before)?;
         Ok(erred)
     }
 
-    /// Whether `resume` would take the trial up again.
-    pub fn is_open(&self, result: &TrialResult) -> bool {
-        result.verdict == Verdict::Error || self.run.can_go_on(&result.dir)
-    }
-
-    /// Stores `run.record` after its plan and pins were changed.
+    /// Stores `run.record` after its plan, pins or options were changed.
     pub fn save_record(&self) -> Result<()> {
         write_record(&self.run.path, &self.run.record)
     }
@@ -225,11 +221,7 @@ fn lock(folder: &Path) -> Result<File> {
 }
 
 fn emptied(folder: PathBuf) -> Result<PathBuf> {
-    match fs::remove_dir_all(&folder) {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => fs::create_dir_all(&folder),
-    }
-    .context(|| writing(&folder))?;
+    remove_tree(&folder).and_then(|()| fs::create_dir_all(&folder)).context(|| writing(&folder))?;
     Ok(folder)
 }
 

@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Instant;
 
-use super::{Conclusion, Prepared, Resources, Trial, advance, conclude, prepare};
-use crate::error::{Problem, Result, blocking_here};
+use super::{Conclusion, Resources, Trial, advance, conclude, prepare};
+use crate::error::{Result, blocking_here};
 use crate::event::{Event, Step};
 use crate::facts::Unchecked;
 use crate::patch::placeholders;
@@ -60,22 +60,4 @@ pub async fn feedback(resources: &Resources, writer: &Writer, conclusion: &Concl
     let logs = writer.run.folder(&conclusion.result).join(store::CHECKS);
     let printed = super::prompt::printed(&resources.plan.tasks[0], &conclusion.facts, &logs).await;
     crate::judge::retry_hint(&conclusion.facts) + &printed
-}
-
-impl Resources {
-    /// Writes what a failed `setup` printed into `folder`, and names the file in the problem.
-    pub fn keep_log(&self, mut problem: Problem, folder: &std::path::Path) -> Problem {
-        let Some(log) = problem.log.take() else { return problem };
-        let (file, log) = (folder.join("setup.log"), self.secrets.mask_shortened(&log));
-        if blocking_here(|| fs::create_dir_all(folder).and_then(|()| fs::write(&file, log))).is_ok() {
-            problem.message += &format!(" (all its output is in {})", file.display());
-        }
-        problem
-    }
-}
-
-impl Prepared {
-    pub fn baseline(&self) -> &crate::verify::Baseline {
-        &self.baseline
-    }
 }

@@ -10,6 +10,7 @@ mod steps;
 mod strays;
 mod visit;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -19,7 +20,7 @@ pub use steps::{Installer, advance};
 pub use visit::Visit;
 
 use crate::cache::Cache;
-use crate::error::{Problem, Result};
+use crate::error::{Problem, Result, blocking_here};
 use crate::event::{self, Activity, Event, Events, Step};
 use crate::facts::Facts;
 use crate::gateway::Gateway;
@@ -81,6 +82,16 @@ impl Resources {
         self.engine.shutdown().await;
     }
 
+    /// Writes what a failed `setup` printed into `folder`, and names the file in the problem.
+    pub fn keep_log(&self, mut problem: Problem, folder: &Path) -> Problem {
+        let Some(log) = problem.log.take() else { return problem };
+        let (file, log) = (folder.join("setup.log"), self.secrets.mask_shortened(&log));
+        if blocking_here(|| fs::create_dir_all(folder).and_then(|()| fs::write(&file, log))).is_ok() {
+            problem.message += &format!(" (all its output is in {})", file.display());
+        }
+        problem
+    }
+
     fn announce(&self, trial: &Trial, step: Step) {
         self.events.emit(Event::StepStarted { trial: trial.id.clone(), step });
     }
@@ -121,6 +132,14 @@ pub struct Prepared {
 }
 
 impl Prepared {
+    pub fn workspace(&self) -> &Workspace {
+        &self.workspace
+    }
+
+    pub fn baseline(&self) -> &Baseline {
+        &self.baseline
+    }
+
     /// The commit and the image's digest.
     pub fn pins(&self) -> (String, String) {
         (self.workspace.commit.clone(), self.workspace.spec.image.digest.clone())

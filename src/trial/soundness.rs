@@ -9,7 +9,7 @@ use crate::facts::{CommandRun, Facts, Outcome, Verification};
 use crate::judge::{self, Code, Index, Verdict};
 use crate::patch::written_tests;
 use crate::verify;
-use crate::workspace::{Patch, Workspace};
+use crate::workspace::Patch;
 
 const USUAL_RUNS: u32 = 3;
 
@@ -24,10 +24,6 @@ pub enum Flaw {
 pub type Unseen = Vec<Vec<String>>;
 
 impl Prepared {
-    pub fn workspace(&self) -> &Workspace {
-        &self.workspace
-    }
-
     /// The checks run `repeat` times with and without `reference`.
     pub async fn prove(
         &self,

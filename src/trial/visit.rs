@@ -67,7 +67,7 @@ impl Visit {
         events: &Events,
     ) -> Result<(Workspace, Sandbox)> {
         if let Some(digest) = self.image.as_ref().filter(|_| engine.kind() != EngineKind::Kubernetes) {
-            self.task.image = image::pinned(cache, &self.task.image, digest).await?;
+            self.task.image = image::pinned(cache, &self.task.image, digest).await;
         }
         let mut workspace =
             Workspace::prepare(engine, &Sources::new(cache, plan), &self.task, events).await?;

@@ -8,7 +8,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::git::{self, Git};
 use super::tree::{Tree, is_in_git};
-use crate::cache::Cache;
+use crate::cache::{Cache, is_run_folder};
 use crate::error::Result;
 use crate::manifest::Plan;
 
@@ -35,8 +35,7 @@ impl Private {
     }
 
     pub fn holds(&self, path: &Path) -> bool {
-        self.0.binary_search_by(|private| private.as_path().cmp(path)).is_ok()
-            || (path.join("run.json").is_file() && path.join("results.jsonl").is_file())
+        self.0.binary_search_by(|private| private.as_path().cmp(path)).is_ok() || is_run_folder(path)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::event::Events;
 use crate::guest::layer;
 use crate::guest::protocol::Selection;
 use crate::manifest::{Plan, Prebuilt, Repo, State, Task};
-use crate::sandbox::{Engine, Image, Sandbox, Spec};
+use crate::sandbox::{Engine, Image, Sandbox, Spec, paths};
 use crate::secrets::without_credentials;
 
 const CHECKOUT: &str = "checkout";
@@ -242,7 +242,7 @@ impl Sources {
             let (empty, aside) = blocking(move || Ok((cache.scratch()?, cache.scratch()?))).await?;
             let archive = aside.path().join("tree.tar");
             let mut sandbox =
-                Sandbox::start(engine, &Spec::new(image.clone(), empty.path().into(), "/veridiff/empty"))
+                Sandbox::start(engine, &Spec::new(image.clone(), empty.path().into(), paths::EMPTY))
                     .await?;
             let mut file = tokio::fs::File::create(&archive).await?.into_std().await;
             sandbox.pack_all(&task.workdir, Selection::All, &mut file).await?;

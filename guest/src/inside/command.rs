@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -33,7 +32,6 @@ pub fn run(
     mut meter: Meter,
     wire: &Wire,
 ) -> io::Result<Outcome> {
-    let workdir = &run.folder;
     let mut log = HeadAndTail::new(wire.output(), run.output_limit);
     let unmet = needs::unmet(run);
     let mut told = None;
@@ -44,7 +42,7 @@ pub fn run(
     tell_nearness(&mut meter)?;
     let (pid, mut pipe) = match spawn(run, setting, false) {
         Ok(started) => started,
-        Err(error) => return unstarted(run, workdir, error, &mut log),
+        Err(error) => return unstarted(run, error, &mut log),
     };
     let watch = Stopwatch::start();
     let mut outcome = Outcome { unmet, ..Outcome::default() };
@@ -150,7 +148,7 @@ pub fn spawn(run: &Run, setting: Setting, is_service: bool) -> io::Result<(u32, 
 }
 
 /// A program that cannot be run ends as it would in a shell.
-fn unstarted(run: &Run, workdir: &Path, error: io::Error, log: &mut HeadAndTail) -> io::Result<Outcome> {
+fn unstarted(run: &Run, error: io::Error, log: &mut HeadAndTail) -> io::Result<Outcome> {
     let (code, why, flaw) = match error.raw_os_error() {
         Some(libc::ENOENT | libc::ENOTDIR | libc::ELOOP) => (127, "not found".to_string(), Flaw::Missing),
         Some(libc::EACCES | libc::EISDIR) => (126, error.to_string(), Flaw::NotExecutable),
@@ -158,7 +156,7 @@ fn unstarted(run: &Run, workdir: &Path, error: io::Error, log: &mut HeadAndTail)
         _ => return Err(error),
     };
     writeln!(log.output, "sh: {}: {why}", run.argv[0])?;
-    let need = Need { name: run.argv[0].clone(), folder: workdir.into(), role: Role::Program };
+    let need = Need { name: run.argv[0].clone(), folder: run.folder.clone(), role: Role::Program };
     let refused = needs::refusal(&need, run).unwrap_or(Obstacle { need, flaw });
     Ok(Outcome { code: Some(code), refused: Some(refused), ..Outcome::default() })
 }

@@ -2,9 +2,9 @@
 //! stdio, and exits when its input closes, which ends every process of the sandbox.
 
 use std::collections::HashMap;
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chown, lchown, symlink};
+use std::os::unix::fs::{PermissionsExt, chown, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use veridiff_guest::proof::Inodes;
@@ -16,7 +16,7 @@ use super::scan::{self, Outside, Watch};
 use super::services::{self, Services};
 use super::users::{self, Identity};
 use super::wire::Wire;
-use super::{clock, disk, layer, limits, proof, relay, renames};
+use super::{clock, disk, layer, limits, needs, proof, relay, renames};
 
 pub fn serve() -> io::Result<()> {
     // The guest kills every process that it can see, which is only right in a namespace of its own.
@@ -81,7 +81,7 @@ impl Guest {
                 let before = self.user;
                 self.user = Identity::of(&user, self.aliases, &mut self.outside)?;
                 mounts.iter().try_for_each(|mount| self.user.require_readable(mount))?;
-                let root = before.owner().map(|_| Owner { uid: 0, gid: 0 });
+                let root = before.owner().map(|_| Owner::ROOT);
                 if let Some(owner) = self.user.owner().or(root) {
                     folders
                         .iter()
@@ -185,15 +185,8 @@ impl Guest {
     }
 
     fn read(&self, path: &Path, limit: u64) -> io::Result<Reply> {
-        // Non-blocking, because a command may have left a FIFO there.
-        let opened =
-            OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(self.workdir.join(path));
-        let Ok(file) = opened else { return Ok(Reply::Missing) };
+        let Some(file) = needs::open_regular(&self.workdir.join(path)) else { return Ok(Reply::Missing) };
         let metadata = file.metadata()?;
-        // A link into /proc would be read with the guest's rights, not the command's.
-        if !metadata.is_file() || rustix::fs::fstatfs(&file)?.f_type == rustix::fs::PROC_SUPER_MAGIC {
-            return Ok(Reply::Missing);
-        }
         io::copy(&mut file.take(limit), &mut self.wire.output())?;
         Ok(Reply::File { size: metadata.len(), changed_at: scan::changed_at(&metadata) })
     }
@@ -237,7 +230,7 @@ fn furnish(user: Option<Owner>, folders: &[PathBuf], outside: &mut Outside) -> i
             users::append_line("/etc/hosts", &format!("127.0.0.1 {name}"), outside);
         }
     }
-    let owner = user.unwrap_or(Owner { uid: 0, gid: 0 });
+    let owner = user.unwrap_or(Owner::ROOT);
     users::register(if owner.uid == 0 { "root" } else { "agent" }, owner, outside);
     Ok(())
 }

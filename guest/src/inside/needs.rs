@@ -1,6 +1,6 @@
 //! Looks for what would keep a program or a script from starting.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -93,17 +93,19 @@ fn is_executable(file: &Path) -> bool {
     file.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
 }
 
-fn head(file: &Path) -> Option<Vec<u8>> {
+/// The regular file at a path that a command may have tampered with.
+pub fn open_regular(path: &Path) -> Option<File> {
     // Non-blocking, because a command may have left a FIFO there.
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(file).ok()?;
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
     // A link into /proc would be read with the guest's rights, not the command's.
-    if !file.metadata().ok()?.is_file()
-        || rustix::fs::fstatfs(&file).ok()?.f_type == rustix::fs::PROC_SUPER_MAGIC
-    {
-        return None;
-    }
+    let is_in_proc = rustix::fs::fstatfs(&file).ok()?.f_type == rustix::fs::PROC_SUPER_MAGIC;
+    let is_regular = file.metadata().ok()?.is_file();
+    (is_regular && !is_in_proc).then_some(file)
+}
+
+fn head(file: &Path) -> Option<Vec<u8>> {
     let mut head = Vec::with_capacity(4096);
-    file.take(4096).read_to_end(&mut head).ok().map(|_| head)
+    open_regular(file)?.take(4096).read_to_end(&mut head).ok().map(|_| head)
 }
 
 /// Little-endian.

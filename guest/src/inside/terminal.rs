@@ -13,7 +13,8 @@ use std::process::{Child, Command};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use veridiff_guest::terminal::{STDERR, STDOUT, Size, Start};
 
-use super::protocol::{CHUNK, HEADER, Kind, frame, parse_header};
+use super::protocol::{CHUNK, Kind, frame};
+use super::wire::read_frame;
 
 /// What the command left in the background may write for ever.
 const MOST_READS_AFTER_EXIT: usize = 256;
@@ -28,7 +29,7 @@ pub fn serve() -> io::Result<()> {
     let port = std::env::args().nth(2).unwrap_or_default().parse::<u16>().map_err(io::Error::other)?;
     let mut host = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     host.set_nodelay(true)?;
-    let Start { argv, terminal } = serde_json::from_slice(&read_frame(&mut host)?.1)?;
+    let Start { argv, terminal } = serde_json::from_slice(&read_frame(&mut host)?.2)?;
     let (program, arguments) = argv.split_first().ok_or_else(|| io::Error::other("an empty command"))?;
     let mut command = Command::new(program);
     command.args(arguments);
@@ -89,19 +90,11 @@ fn relay(mut child: Child, Ends { input, mut outputs }: Ends, host: &mut TcpStre
 fn feed(mut host: TcpStream, mut input: File) -> io::Result<()> {
     loop {
         match read_frame(&mut host)? {
-            (Kind::Data, bytes) => input.write_all(&bytes)?,
-            (Kind::Control, size) => resize(&input, serde_json::from_slice(&size)?)?,
+            (Kind::Data, _, bytes) => input.write_all(&bytes)?,
+            (Kind::Control, _, size) => resize(&input, serde_json::from_slice(&size)?)?,
             _ => return Ok(()),
         }
     }
-}
-
-fn read_frame(host: &mut TcpStream) -> io::Result<(Kind, Vec<u8>)> {
-    let mut header = [0; HEADER];
-    host.read_exact(&mut header)?;
-    let (kind, _, length) = parse_header(header)?;
-    let mut payload = vec![0; length];
-    host.read_exact(&mut payload).map(|()| (kind, payload))
 }
 
 fn give_pipes(command: &mut Command) -> io::Result<Ends> {

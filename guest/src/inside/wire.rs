@@ -84,6 +84,16 @@ impl Wire {
     }
 }
 
+/// The kind, the channel and the payload.
+pub fn read_frame(input: &mut impl Read) -> io::Result<(Kind, u32, Vec<u8>)> {
+    let mut header = [0; HEADER];
+    input.read_exact(&mut header)?;
+    let (kind, channel, length) = parse_header(header)?;
+    let mut payload = vec![0; length];
+    input.read_exact(&mut payload)?;
+    Ok((kind, channel, payload))
+}
+
 fn route(
     mut input: File,
     to_main: &SyncSender<(Kind, Vec<u8>)>,
@@ -100,11 +110,7 @@ fn route(
             }
             other => other?,
         };
-        let mut header = [0; HEADER];
-        input.read_exact(&mut header)?;
-        let (kind, channel, length) = parse_header(header)?;
-        let mut payload = vec![0; length];
-        input.read_exact(&mut payload)?;
+        let (kind, channel, payload) = read_frame(&mut input)?;
         match (kind, channel) {
             (Kind::Stop, _) => drop(rustix::io::write(stop, &1u64.to_ne_bytes())?),
             (_, 0) => {

@@ -100,7 +100,7 @@ impl Batch {
             task.rev = pin.map(|pin| pin.commit.clone()).or_else(|| self.commits.get(original)).or(task.rev);
         }
         if let Some(digest) = digest.filter(|_| self.resources.engine.kind() != EngineKind::Kubernetes) {
-            task.image = image::pinned(&self.resources.cache, &task.image, digest).await?;
+            task.image = image::pinned(&self.resources.cache, &task.image, digest).await;
         }
         let services = self.pin_services(&mut task, pin).await?;
         let prepared =
@@ -125,7 +125,7 @@ impl Batch {
             let name = format!("{} {}", service.name, image::describe(source));
             let pinned = pin.filter(|pin| !pin.image.is_empty()).and_then(|pin| pin.services.get(&name));
             if let Some(digest) = pinned.filter(|_| engine.kind() != EngineKind::Kubernetes) {
-                *source = image::pinned(&self.resources.cache, source, digest).await?;
+                *source = image::pinned(&self.resources.cache, source, digest).await;
             }
             let found = engine
                 .image_for(source, task.platform)

@@ -47,7 +47,8 @@ impl Written {
         let committed = places.map(|path| path.to_string_lossy().into_owned()).find(|it| files.contains(it));
         let (file, text, name) = match (&args.manifest, committed) {
             (Some(file), _) => {
-                (file.clone(), manifest::read_text(file, 48)?, Some(file.display().to_string()))
+                let text = manifest::read_text(file, manifest::MAX_MEGABYTES)?;
+                (file.clone(), text, Some(file.display().to_string()))
             }
             (None, Some(path)) => {
                 let text = encoding_rs::UTF_8.decode(&repository.read_at(base, &path)?).0.into_owned();
@@ -200,8 +201,7 @@ impl Written {
         // A trial is some agent's. This one never starts.
         let agent = manifest::plain_agent("diff".into(), AgentKind::Nop, &[]);
         (plan.name, plan.attempts, plan.agents) = ("check".into(), 1, vec![agent]);
-        let reviewers: Vec<_> = manifest::used_models(plan).cloned().collect();
-        plan.models.retain(|model| reviewers.contains(&model.name));
+        manifest::drop_unused_models(plan);
     }
 
     fn unused_manifest(&self, work: &Work) -> Option<Problem> {

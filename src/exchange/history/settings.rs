@@ -8,13 +8,12 @@ use serde_json::{Map, Value, json};
 use super::Options;
 use super::source::Source;
 use crate::error::{Problem, Result};
-use crate::manifest::{self, Env, EnvValue, ImageSource, Plan, Task};
+use crate::manifest::{self, DEFAULT_FILE as MANIFEST, Env, EnvValue, ImageSource, Plan, Task};
 use crate::sandbox::require_tool;
 use crate::stack::among;
 use crate::stack::recipe::{self, Survey, in_folder};
 use crate::workspace::existing::Revision;
 
-const MANIFEST: &str = "veridiff.yaml";
 /// The keys of `defaults` that belong to the manifest's own tasks. Every test that a commit had to change is
 /// in its `hidden`, so a change to any other is never accepted.
 const NOT_TAKEN: &str = "id repo rev prompt prompt_file hidden reference deliver state untested test_changes";
@@ -154,7 +153,7 @@ fn written(options: &Options, source: &Source, head: &Revision) -> Result<Option
     let mut places =
         Path::new(&repository.folder).ancestors().map(|it| repository.top.join(it).join(MANIFEST));
     if let Some(file) = options.manifest.clone().or_else(|| places.find(|file| file.is_file())) {
-        let text = manifest::read_text(&file, 48)?;
+        let text = manifest::read_text(&file, manifest::MAX_MEGABYTES)?;
         return Ok(Some((file, text)));
     }
     let committed = repository.read_at(head, MANIFEST).ok();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Context, Problem, Result};
 use crate::judge::{TrialResult, Verdict};
-use crate::store::Run;
+use crate::store::{PATCH, Run};
 
 pub struct Predictions {
     pub rows: Vec<Value>,
@@ -27,7 +27,7 @@ pub fn predictions(run: &Run, results: &[TrialResult], name: Option<&str>) -> Re
     }
     let (mut rows, mut notes) = (Vec::new(), Vec::new());
     for result in results {
-        let path = run.folder(result).join("patch.diff");
+        let path = run.folder(result).join(PATCH);
         let patch = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound && result.verdict == Verdict::Error => {
                 notes

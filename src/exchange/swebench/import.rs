@@ -13,6 +13,7 @@ use super::rows::{self, Mistakes, Row};
 use super::sets::Set;
 use crate::error::{Context, Problem, Result};
 use crate::exchange::draft::{Draft, Imported, file_name};
+use crate::manifest::is_git_url;
 
 /// In a template, `{COLUMN}` stands for that column of the row.
 pub struct Options {
@@ -145,7 +146,7 @@ fn task(options: &Options, draft: &Draft, row: &Row, instance: &Instance) -> Res
 
 /// A plain folder has no commits, so only a git repository is held to `base_commit`.
 fn checkout(task: &mut Value, row: &Row, repo: &str, rev: Option<&str>) -> Result<()> {
-    let is_url = repo.contains(':') && !Path::new(repo).exists();
+    let is_url = is_git_url(repo) && !Path::new(repo).exists();
     task["repo"] = if is_url { repo.to_owned() } else { absolute(repo)? }.into();
     if is_url || rev.is_some() || [".git", "HEAD"].iter().any(|mark| Path::new(repo).join(mark).exists()) {
         task["rev"] = fill(rev.unwrap_or("{base_commit}"), row)?.into();

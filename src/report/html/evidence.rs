@@ -10,7 +10,7 @@ use crate::error::{Problem, Result};
 use crate::gateway::{Part, read_transcript};
 use crate::judge::{Role, TrialResult};
 use crate::report::text::{ends, line};
-use crate::store::Run;
+use crate::store::{AGENT_LOG, PATCH, PROMPT, Run, TRANSCRIPT};
 
 /// How far into a patch to look for text among binary files.
 const PATCH_SCAN: u64 = 64 << 20;
@@ -20,7 +20,7 @@ const LEAST_STEP: usize = 240;
 
 pub fn of(run: &Run, result: &TrialResult, budget: usize) -> Value {
     let (folder, others) = (run.folder(result), run.other_rounds(result));
-    let transcript = transcript(&folder.join("transcript.jsonl"), budget / 2);
+    let transcript = transcript(&folder.join(TRANSCRIPT), budget / 2);
     // The rounds that do not count share half of what the trial has for its work.
     let own = if others.is_empty() { budget } else { budget / 2 };
     let mut rounds: Vec<_> = (others.iter())
@@ -60,9 +60,9 @@ fn unreadable(problem: Problem) -> String {
 /// One round's files, and how they were judged.
 fn work(folder: &Path, result: Option<&TrialResult>, budget: usize) -> Value {
     let files = json!({
-        "diff": diff(&folder.join("patch.diff"), budget / 4).unwrap_or_else(unreadable),
-        "prompt": both_ends(&folder.join("prompt.md"), budget / 16).unwrap_or_else(unreadable),
-        "log": both_ends(&folder.join("agent.log"), budget / 16).unwrap_or_else(unreadable),
+        "diff": diff(&folder.join(PATCH), budget / 4).unwrap_or_else(unreadable),
+        "prompt": both_ends(&folder.join(PROMPT), budget / 16).unwrap_or_else(unreadable),
+        "log": both_ends(&folder.join(AGENT_LOG), budget / 16).unwrap_or_else(unreadable),
     });
     joined(files, result.map(|result| judgement(result, budget)).unwrap_or_default())
 }

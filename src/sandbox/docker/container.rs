@@ -150,7 +150,9 @@ impl Drop for Container {
             if let Some(volume) = volume {
                 volumes::remove(&client, &volume).await;
             }
-            let _ = tokio::task::spawn_blocking(move || drop(scratch)).await;
+            if let Some(scratch) = scratch {
+                scratch.remove().await;
+            }
         };
         self.removals.spawn_on(removal, &runtime);
     }

@@ -15,10 +15,8 @@ use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::protocol::{LOWER, Owner, UPPER};
 use crate::manifest::{self, ImageSource};
 use crate::sandbox::payload::Payload;
+use crate::sandbox::spec::GUEST_CAPABILITIES;
 use crate::sandbox::{Placed, Spec, host_image, is_small, kit, paths};
-
-/// The guest keeps these, to manage files and processes. Of its commands only `setup` does.
-const KEPT: [&str; 7] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID", "SETPCAP"];
 
 type Options = HashMap<String, String>;
 
@@ -124,7 +122,7 @@ impl Layout {
         let host_config = HostConfig {
             auto_remove: Some(true),
             cap_drop: Some(vec!["ALL".into()]),
-            cap_add: Some(KEPT.map(String::from).into()),
+            cap_add: Some(GUEST_CAPABILITIES.map(String::from).into()),
             security_opt: Some(security),
             init: Some(false),
             // The guest's stream carries prompts and files, which do not belong in the daemon's log.
@@ -145,8 +143,6 @@ impl Layout {
             entrypoint: Some(kit::guest_argv()),
             cmd: Some(vec![crate::guest::ROLE.into()]),
             user: Some("0:0".into()),
-            // The image's own could make the guest load libraries that do not match its loader.
-            env: Some(vec!["LD_PRELOAD=".into()]),
             working_dir: Some("/".into()),
             hostname: Some("veridiff".into()),
             healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),

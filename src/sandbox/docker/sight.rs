@@ -14,7 +14,7 @@ use crate::cache::Cache;
 use crate::error::{Problem, Result, blocking};
 use crate::guest::proof::Inodes;
 use crate::manifest::Mount;
-use crate::sandbox::{Image, Sandbox, Spec};
+use crate::sandbox::{Image, Sandbox, Spec, paths};
 
 const TRIED: &str = "/veridiff/tried";
 
@@ -110,7 +110,7 @@ impl Sight {
 /// What a container gets for a bind mount of `path`.
 async fn look(engine: &Docker, image: &Image, path: Option<&Path>) -> Result<Inodes> {
     let empty = engine.cache.scratch()?;
-    let spec = Spec::new(image.clone(), empty.path().into(), "/veridiff/empty");
+    let spec = Spec::new(image.clone(), empty.path().into(), paths::EMPTY);
     let mut layout = Layout::errand(engine, &spec).await?;
     let mut place = PathBuf::from(TRIED);
     match path {

@@ -16,7 +16,7 @@ use crate::error::{Result, blocking};
 use crate::guest::layer;
 use crate::guest::proof::Inodes;
 use crate::manifest::ImageSource;
-use crate::sandbox::{Sandbox, Spec};
+use crate::sandbox::{Sandbox, Spec, paths};
 
 /// Names the folder that the runner keeps locked.
 pub const OWNER: &str = "veridiff.owner";
@@ -115,7 +115,7 @@ pub async fn remove_others_files(engine: &Docker, folder: &Path) -> Result<()> {
     }
     let empty = engine.cache.scratch()?;
     let image = super::images::resolve(engine, &ImageSource::Host, None).await?;
-    let spec = Spec::new(image, empty.path().into(), "/veridiff/empty");
+    let spec = Spec::new(image, empty.path().into(), paths::EMPTY);
     let mut layout = Layout::errand(engine, &spec).await?;
     layout.bind(folder, "/leftovers", false);
     let mut sandbox = Sandbox::open(container::start(engine, layout).await?.1, &spec).await?;

@@ -24,7 +24,7 @@ pub const ROLE: &str = "__enter";
 pub const OUT_OF_MEMORY: u8 = 10;
 pub const HOST_OUT_OF_MEMORY: u8 = 11;
 
-/// The guest keeps these, to manage files and processes. Of its commands only `setup` does.
+/// The same as [`crate::sandbox::spec::GUEST_CAPABILITIES`], which the other engines give by name.
 const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)

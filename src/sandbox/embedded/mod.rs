@@ -301,7 +301,7 @@ impl Drop for Process {
             if timeout(super::patience(), child.wait()).await.is_err() {
                 let _ = child.kill().await;
             }
-            let _ = tokio::task::spawn_blocking(move || drop(scratch)).await;
+            scratch.remove().await;
         };
         self.removals.spawn_on(removal, &runtime);
     }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::error::{Context, Problem, Result};
 use crate::manifest::KubernetesSettings;
 
-/// Untyped: the typed objects would add megabytes to the executable, which every pod receives.
+/// Untyped: the typed objects would add megabytes to the executable.
 pub type Objects = Api<DynamicObject>;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);

@@ -8,6 +8,7 @@ use super::manifest::{self, SANDBOX, User};
 use super::pods::Pods;
 use crate::error::{Problem, Result};
 use crate::manifest::{ImageSource, KubernetesSettings, Platform};
+use crate::sandbox::spec::git_trust;
 use crate::sandbox::{Image, patience};
 
 pub const NEEDS: &str = "on Kubernetes an image needs sh, cat, gzip, head, mkfifo, rm, sleep and tar";
@@ -68,10 +69,9 @@ fn parse(answer: &str) -> Result<(u32, BTreeMap<String, String>)> {
     let mut env: BTreeMap<String, String> =
         variables.map(|(name, value)| (name.into(), value.into())).collect();
     // The workdir is a volume, which root owns, and git refuses another user's repository.
-    if uid != 0 && !env.contains_key("GIT_CONFIG_COUNT") {
-        let trust =
-            [("GIT_CONFIG_COUNT", "1"), ("GIT_CONFIG_KEY_0", "safe.directory"), ("GIT_CONFIG_VALUE_0", "*")];
-        env.extend(trust.map(|(name, value)| (name.into(), value.into())));
+    if uid != 0 {
+        let trust = git_trust(&env);
+        env.extend(trust);
     }
     Ok((uid, env))
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::manifest::{KubernetesSettings, Platform};
 use crate::sandbox::payload::Payload;
+use crate::sandbox::spec::GUEST_CAPABILITIES;
 use crate::sandbox::{Spec, guest_argv};
 
 pub const SANDBOX: &str = "sandbox";
@@ -27,10 +28,6 @@ const SPARE_TIME: Duration = Duration::from_secs(1800);
 /// What the scheduler reserves for a task that sets no limits.
 const DEFAULT_CPU_REQUEST: &str = "100m";
 const DEFAULT_MEMORY_REQUEST: u64 = 256 << 20;
-
-/// What a guest that is root needs to place files and to drop privileges. All are within "baseline".
-const GUEST_CAPABILITIES: [&str; 7] =
-    ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETPCAP", "SETUID"];
 
 /// Whichever container comes first makes the pipes.
 const MAKE_PIPES: &str = "cd /veridiff; mkfifo -m 600 in out 2>/dev/null";
