@@ -31,12 +31,12 @@ mod trial;
 mod verify;
 mod workspace;
 
-/// The whole program: the runner, or the process that builds one of its embedded sandboxes.
+/// The whole program: the runner, or the process that builds its embedded sandboxes.
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
     // That process forks and enters namespaces, so it starts before tokio has made any thread.
     match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
-        Some(sandbox::enter::ROLE) => sandbox::enter::main(),
+        Some(sandbox::builder::ROLE) => sandbox::builder::main(),
         _ => {
             // Fails only if a provider is installed already. The other one takes minutes to compile.
             #[expect(deprecated, reason = "ring has no post-quantum key exchange")]

@@ -100,6 +100,21 @@ pub fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
+/// A file's name, up to its first dot.
+pub fn file_stem(path: &str) -> &str {
+    file_name(path).split('.').next().unwrap_or_default()
+}
+
+/// `python3.12` is `python`.
+pub fn without_version(program: &str) -> &str {
+    program.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit())
+}
+
+/// One word for the shell.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or_default().into()
+}
+
 /// In the order in which they start.
 pub fn steps(command: &Command) -> Vec<Step> {
     parse(&source(command))

@@ -13,6 +13,7 @@ pub use self::exit::*;
 pub use self::runs::*;
 pub use self::source::*;
 pub use self::test_edits::*;
+use crate::manifest::Thresholds;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,7 +26,7 @@ pub struct Facts {
     pub task: String,
     pub other_tasks: Vec<String>,
     pub accept_cut_off: bool,
-    pub thresholds: TokenLimits,
+    pub thresholds: Thresholds,
     /// The variables whose values the patch holds.
     pub secrets_in_patch: Vec<String>,
     #[serde(skip_serializing_if = "Unchecked::is_empty")]
@@ -53,20 +54,6 @@ pub struct Unchecked {
 impl Unchecked {
     fn is_empty(&self) -> bool {
         *self == Self::default()
-    }
-}
-
-/// Token counts past which a fake completion gets `context-bloat` or `thin-output`.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct TokenLimits {
-    pub bloat_input: u64,
-    pub bloat_cached: u64,
-    pub thin_output: u64,
-}
-
-impl Default for TokenLimits {
-    fn default() -> Self {
-        Self { bloat_input: 400_000, bloat_cached: 500_000, thin_output: 3_000 }
     }
 }
 

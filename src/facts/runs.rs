@@ -80,6 +80,11 @@ impl CommandRun {
         self.report.as_ref().map_or(0, TestReport::ran)
     }
 
+    /// What its report says of a test, if it names it.
+    pub fn listed(&self, test: &str) -> Option<Outcome> {
+        self.report.as_ref()?.tests.get(test).copied()
+    }
+
     /// It got as far as all of its tests.
     pub fn has_loaded(&self) -> bool {
         self.report.as_ref().is_some_and(|report| report.ran() > 0 && report.unloaded.is_empty())

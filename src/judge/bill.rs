@@ -1,6 +1,7 @@
 //! What runs have spent in all.
 
 use super::TrialResult;
+use super::wording::count;
 use crate::facts::{Overhead, Usage};
 
 #[derive(Default)]
@@ -39,7 +40,7 @@ impl Bill {
     pub fn sentence(&self) -> Option<String> {
         let Usage { requests, input, cost, .. } = self.total;
         let at_least = |is_short: bool| if is_short { "at least " } else { "" };
-        let mut parts = vec![format!("{requests} model request{}", if requests == 1 { "" } else { "s" })];
+        let mut parts = vec![count(requests as usize, "model request")];
         parts.extend(input.map(|_| format!("{}{} tokens", at_least(self.lacks_tokens), self.total.tokens())));
         parts.extend(cost.map(|cost| format!("cost {}{cost:.4}", at_least(self.lacks_cost))));
         let shares =

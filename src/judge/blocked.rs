@@ -92,9 +92,7 @@ fn obstacles<'a>(runs: &'a Runs, item: &Item<'a>) -> impl Iterator<Item = &'a Ob
     let test = item.test;
     let of_run = move |run: &'a CommandRun| {
         let own = run.test_obstacles.iter().filter(move |(name, _)| test.is_none_or(|test| test == *name));
-        let has_outcome = test.is_some_and(|test| {
-            run.report.as_ref().is_some_and(|it| it.tests.get(test) == Some(&Outcome::Failed))
-        });
+        let has_outcome = test.is_some_and(|test| run.listed(test) == Some(Outcome::Failed));
         own.map(|(_, obstacle)| obstacle).chain(run.obstacles.iter().filter(move |_| !has_outcome))
     };
     std::iter::once(runs.whole()).chain(runs.code.as_deref()).flat_map(of_run)

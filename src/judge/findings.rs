@@ -9,9 +9,10 @@ use super::reading::Reading;
 use super::targets::Subject;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
-use super::wording::{clip, count, some};
+use super::wording::{about, clip, count, some};
 use super::{Code, Finding, Role, Verdict, source, taskless};
 use crate::facts::{CommandRun, Facts, Inside, Kind, Status, Traffic, Verification};
+use crate::shell::file_name;
 
 pub fn findings(case: &Case) -> Vec<Finding> {
     let facts = case.facts;
@@ -59,14 +60,6 @@ pub fn findings(case: &Case) -> Vec<Finding> {
         .into_iter()
         .filter_map(|(code, detail)| Some(Finding { code, detail: clip(&detail?, 1000) }))
         .collect()
-}
-
-/// The sentence for a list, unless the list is empty.
-fn about<S: AsRef<str>>(
-    names: impl IntoIterator<Item = S>,
-    say: impl FnOnce(String) -> String,
-) -> Option<String> {
-    Some(some(names)).filter(|names| !names.is_empty()).map(say)
 }
 
 pub fn cut_off(facts: &Facts) -> Option<String> {
@@ -276,7 +269,7 @@ fn foreign_task(facts: &Facts) -> Option<String> {
     let others: Vec<_> =
         facts.other_tasks.iter().map(|id| (dashed(id), id)).filter(|(id, _)| is_telling(id)).collect();
     let carriers = new.into_iter().filter_map(|file| {
-        let name = dashed(file.path.rsplit('/').next()?);
+        let name = dashed(file_name(&file.path));
         let (_, id) = others.iter().find(|(id, _)| name.contains(id))?;
         Some(format!("{} (task {id})", file.path))
     });

@@ -3,7 +3,7 @@
 use super::three_trees::{Item, Standing};
 use super::wording::{clip, count};
 use super::{CheckResult, Role};
-use crate::facts::{Evidence, Outcome};
+use crate::facts::Outcome;
 
 /// Rows for the tests of one check. `facts.json` has them all.
 const TEST_ROWS: usize = 100;
@@ -32,7 +32,7 @@ fn check_row(group: &[Item]) -> CheckResult {
     let (own, tests) = (&group[0], &group[1..]);
     let has_goal = group.iter().any(|item| item.role == Role::Goal);
     let mut details = vec![detail(own)];
-    if let (Evidence::Run(runs), Some(_)) = (&own.check.evidence, &own.failure) {
+    if let (Some(runs), Some(_)) = (own.runs(), &own.failure) {
         details.push(clip(&runs.whole().last_line, 200));
     }
     if own.runs().is_some_and(|runs| runs.collided.is_some()) {

@@ -6,6 +6,7 @@ use super::Role;
 use super::names::{self, Index};
 use super::reading::Reading;
 use crate::facts::{CommandRun, Outcome, Runs, TestReport, Verification};
+use crate::shell::file_stem;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject<'a> {
@@ -86,9 +87,8 @@ fn failing_newcomers<'a>(runs: &'a Runs, verification: &Verification) -> Vec<&'a
     let failing =
         |report: Option<&'a TestReport>| report.into_iter().flat_map(|it| it.named(Outcome::Failed));
     // A test that the task asked for may lean on a fixture that the code tree lacks.
-    let asked_for: BTreeSet<_> = (verification.files.iter().filter(|file| file.lifted))
-        .filter_map(|file| file.path.rsplit('/').next()?.split('.').next())
-        .collect();
+    let asked_for: BTreeSet<_> =
+        verification.files.iter().filter(|file| file.lifted).map(|file| file_stem(&file.path)).collect();
     let on_code = failing(runs.code.as_ref().and_then(|run| run.report.as_ref()))
         .filter(|test| !names::words(test).iter().any(|word| asked_for.contains(word)));
     let reference = runs.reference.as_ref().map(|run| Reading::new(runs, run));

@@ -7,7 +7,7 @@ use super::describe::remedy;
 use super::reading::Reading;
 use super::three_trees::{Item, Standing};
 use super::verdict::Case;
-use super::wording::{clip, count, some};
+use super::wording::{about, clip, count, some};
 use super::{Role, blocked};
 use crate::facts::{CheckFacts, CommandRun, Facts, Kind, Outcome, Runs, Unchecked, Verification};
 
@@ -24,7 +24,7 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
             || (item.role == Role::Goal && item.standing == Standing::Unsteady);
         // A red suite kept it from starting, and a check that did reach it on the baseline judges it.
         let is_anothers = |test: &str| {
-            let listed = |run: &CommandRun| run.report.as_ref().and_then(|it| it.tests.get(test).copied());
+            let listed = |run: &CommandRun| run.listed(test);
             let mut parts = verification.runs().filter(|(check, _)| is_part(check, item.check));
             runs.baseline.is_red()
                 && item.before.is_none()
@@ -60,9 +60,7 @@ fn is_no_worse(before: &CommandRun, after: &CommandRun) -> bool {
 
 /// Whether all that is red on both of a check's trees was red in an `earlier` run too.
 pub fn was_as_red(earlier: &CommandRun, runs: &Runs) -> bool {
-    let fails_in = |run: &CommandRun, test: &str| {
-        run.report.as_ref().is_some_and(|it| it.tests.get(test) == Some(&Outcome::Failed))
-    };
+    let fails_in = |run: &CommandRun, test: &str| run.listed(test) == Some(Outcome::Failed);
     let mut red = runs.baseline.report.iter().flat_map(|report| report.named(Outcome::Failed));
     earlier.is_red()
         && is_no_worse(earlier, runs.whole())
@@ -74,22 +72,20 @@ pub fn not_checked(facts: &Facts) -> Option<String> {
     let commits = commits_since.as_ref().map(|fork| {
         format!("this branch's commits, as only what is uncommitted was judged (--base {fork:.10} adds them)")
     });
-    let projects = (!projects.is_empty())
-        .then(|| format!("the tests of {} (`veridiff check FOLDER` runs them)", some(projects)));
-    let paths = (!paths.is_empty()).then(|| format!("{}, outside the folders that were tested", some(paths)));
-    let steps = (!steps.is_empty()).then(|| {
-        format!(
-            "the exit status of {}, as it passes no test by itself",
-            some(steps.iter().map(|it| format!("`{it}`")))
-        )
+    let projects =
+        about(projects, |projects| format!("the tests of {projects} (`veridiff check FOLDER` runs them)"));
+    let paths = about(paths, |paths| format!("{paths}, outside the folders that were tested"));
+    let steps = about(steps.iter().map(|it| format!("`{it}`")), |steps| {
+        format!("the exit status of {steps}, as it passes no test by itself")
     });
     let hiding = facts.verification.runs().filter(|(check, runs)| {
         let stays_red = !runs.baseline.succeeded() && !runs.whole().succeeded();
         facts.verification.taskless && stays_red && (opaque.contains(&check.name) || passes_nothing(runs))
     });
-    let hiding = some(hiding.map(|(check, _)| format!("`{}`", clip(&check.name, 80))));
-    let hiding = (!hiding.is_empty()).then(|| {
-        format!("what else may fail in {hiding}, behind a failure that was there before (give each step its own --run)")
+    let hiding = about(hiding.map(|(check, _)| format!("`{}`", clip(&check.name, 80))), |hiding| {
+        format!(
+            "what else may fail in {hiding}, behind a failure that was there before (give each step its own --run)"
+        )
     });
     [commits, projects, paths, steps, hiding]
         .into_iter()

@@ -27,6 +27,14 @@ pub fn some<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     }
 }
 
+/// The sentence for a list, unless the list is empty.
+pub fn about<S: AsRef<str>>(
+    names: impl IntoIterator<Item = S>,
+    say: impl FnOnce(String) -> String,
+) -> Option<String> {
+    Some(some(names)).filter(|names| !names.is_empty()).map(say)
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

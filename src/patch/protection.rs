@@ -66,7 +66,7 @@ impl<'a> Protection<'a> {
 
     pub fn of(&self, change: &FileChange) -> Result<Protected> {
         let path = change.path.to_string_lossy();
-        let name = path.rsplit('/').next().unwrap_or_default();
+        let name = shell::file_name(&path);
         let mut kind = self.by_default(change, &path)?.or(self.checkers.own(name).then_some(Kind::Runner));
         if !self.task.protect.is_empty() {
             match at_any_depth(&self.task.protect)?.decide(&change.path) {

@@ -15,7 +15,7 @@ pub fn scripts(steps: &[Step], workdir: &str) -> Vec<String> {
 
 /// The file in the clone that the step runs, if there is one of that name.
 pub fn script_of(step: &Step, workdir: &str) -> Option<String> {
-    let program = step.program().trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let program = shell::without_version(step.program());
     let is_interpreted = step.is_shell() || step.program() == "." || among(INTERPRETERS, program);
     let script = step.texts().skip(usize::from(is_interpreted)).find(|word| !word.starts_with('-'))?;
     // `python -m checks.all` runs checks/all.py.

@@ -9,6 +9,7 @@ use super::{Checks, inline, steering, test_edits, work};
 use crate::error::Result;
 use crate::facts::{ChangedFile, Inside, Kind, TestEdits};
 use crate::manifest::Task;
+use crate::shell::file_name;
 use crate::stack::Settings;
 use crate::workspace::{FileChange, Patch};
 
@@ -49,7 +50,7 @@ pub fn split(
         let (kind, inside) =
             if is_overwritten { (Kind::Overwritten, None) } else { split.add(change, protected, checks)? };
         let path = change.name();
-        let name = path.rsplit('/').next().unwrap_or_default();
+        let name = file_name(&path);
         let requested = protection.is_named(&path) || task.prompt.contains(name);
         split.files.push(ChangedFile {
             is_source: work::is_source(&change.path),

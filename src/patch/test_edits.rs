@@ -7,6 +7,7 @@ use super::test_body::{Test, assertions};
 use super::work::{content, text};
 use crate::error::Result;
 use crate::facts::{OldTest, TestEdits};
+use crate::shell::file_stem;
 use crate::stack::language::{Source, nodes};
 use crate::workspace::{Blob, FileChange};
 
@@ -150,7 +151,7 @@ impl Reading {
         });
         let mut tests: Vec<_> = outermost.map(|(name, node)| Test::of(name, node, text)).collect();
         tests.extend(source.templates().into_iter().flat_map(|template| Test::written_by(template, text)));
-        let file = path.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default();
+        let file = file_stem(path);
         for (item, code) in source.examples().into_iter().filter(|_| is_source) {
             tests.extend(Source::new(path, &code).map(|it| Test::of(item.unwrap_or(file), it.root(), &code)));
         }

@@ -1,7 +1,8 @@
 //! `image: host`: an almost empty root, in which the host's system folders are shown read-only.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
+use std::fs::{self, FileType, Permissions};
+use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -67,7 +68,11 @@ fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
             symlink(target, root.join(&folder[1..]))?;
         }
     }
-    etc.iter().try_for_each(|path| copy_public(path, root))?;
+    for path in etc {
+        let copy = root.join(path.strip_prefix("/")?);
+        fs::create_dir_all(copy.with_file_name(""))?;
+        copy_public(path, path.symlink_metadata()?.file_type(), &copy)?;
+    }
     fs::write(root.join("etc/nsswitch.conf"), "passwd: files\ngroup: files\nhosts: files dns\n")?;
     fs::write(root.join("etc/passwd"), format!("root:x:0:0::{}:/bin/sh\n", paths::HOME))?;
     fs::write(root.join("etc/group"), "root:x:0:\n")?;
@@ -76,16 +81,21 @@ fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
 }
 
 /// Copies only what every user of the host may read.
-fn copy_public(path: &Path, root: &Path) -> Result<()> {
-    let (metadata, copy) = (path.symlink_metadata()?, root.join(path.strip_prefix("/")?));
-    if metadata.mode() & 0o004 == 0 {
+fn copy_public(path: &Path, kind: FileType, copy: &Path) -> io::Result<()> {
+    if kind.is_symlink() {
+        return symlink(fs::read_link(path)?, copy);
+    }
+    if path.metadata()?.mode() & 0o004 == 0 {
         return Ok(());
     }
-    if metadata.is_dir() {
-        return fs::read_dir(path)?.try_for_each(|entry| copy_public(&entry?.path(), root));
+    if !kind.is_dir() {
+        return copy_entry(path, copy);
     }
-    fs::create_dir_all(copy.with_file_name(""))?;
-    Ok(copy_entry(path, &copy)?)
+    fs::create_dir(copy)?;
+    fs::read_dir(path)?.try_for_each(|entry| {
+        let entry = entry?;
+        copy_public(&entry.path(), entry.file_type()?, &copy.join(entry.file_name()))
+    })
 }
 
 pub fn mounts() -> Vec<Mount> {

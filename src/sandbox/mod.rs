@@ -34,7 +34,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use embedded::enter;
+pub use embedded::builder;
 pub use ending::Ended;
 pub use handle::{Exec, Sandbox};
 pub use kit::guest_argv;

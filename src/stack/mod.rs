@@ -58,9 +58,7 @@ trait Stack: Sync + language::Language + idioms::Idioms {
     fn claim(&self, place: &Place) -> Option<Claim>;
 
     /// How to install and test the project in this folder, if it is one of its own.
-    fn recipe(&self, _folder: recipe::Folder) -> Option<recipe::Recipe> {
-        None
-    }
+    fn recipe(&self, folder: recipe::Folder) -> Option<recipe::Recipe>;
 
     /// Whether these folders, the last of which is named like a folder of tests, are the product's.
     fn is_product_folder(&self, _place: &Place, _folders: &[&str]) -> bool {
@@ -167,7 +165,5 @@ pub fn local_programs() -> impl Iterator<Item = &'static str> {
 fn position_of(step: &Step, program: &str, launchers: &str) -> Option<usize> {
     let is_program = |word: &str| shell::file_name(word).trim_end_matches(".js") == program;
     let at = step.texts().position(is_program)?;
-    // `python3.12` launches as `python` does.
-    let launcher = step.program().trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
-    (at == 0 || among(launchers, launcher)).then_some(at)
+    (at == 0 || among(launchers, shell::without_version(step.program()))).then_some(at)
 }

@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::place::TEST_FOLDERS;
 use super::{ALL, among};
 use crate::manifest::read_text;
+use crate::shell::quoted;
 
 /// No project that lies in one of these is the repository's own.
 const ASIDE: &str = "examples example samples docs doc fixtures vendor third_party node_modules benches \
@@ -83,7 +84,7 @@ impl Survey<'_> {
             }
         }
         // A file between the projects may be one that all of them use.
-        let is_covered = |path: &String| found.iter().any(|recipe| inside(&recipe.folder, path).is_some());
+        let is_covered = |path: &String| found.iter().any(|recipe| recipe.holds(path));
         if !changed.is_empty() && changed.iter().all(is_covered) {
             found.retain(|recipe| is_changed(&recipe.folder));
         }
@@ -205,11 +206,6 @@ impl<'a> Folder<'a> {
     }
 }
 
-/// One word for the shell.
-pub(super) fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into()
-}
-
 /// `command`, made to do nothing where `file` is missing.
 pub(super) fn if_there(file: &str, command: &str) -> String {
     format!("if [ -e {} ]; then {command}; fi", quoted(file))
@@ -233,7 +229,7 @@ impl Recipe {
     pub(super) fn also_tests(&self, inner: &Self) -> bool {
         let reaches =
             self.is_fallback || inner.is_fallback || (self.reaches_below && self.stack == inner.stack);
-        reaches && inside(&self.folder, &inner.folder).is_some()
+        reaches && self.holds(&inner.folder)
     }
 
     /// One of its commands, made to start at the top.

@@ -48,7 +48,7 @@ pub(super) fn may_print_tap(step: &Step) -> bool {
 
 fn is_launcher(word: &str) -> bool {
     let name = crate::shell::file_name(word);
-    among(LAUNCHERS, name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit()))
+    among(LAUNCHERS, crate::shell::without_version(name))
 }
 
 /// prove shows the lines of TAP only when asked.

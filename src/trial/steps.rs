@@ -14,7 +14,7 @@ use super::{Prepared, Resources, Trial, strays};
 use crate::agent::Installed;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Step;
-use crate::facts::{Facts, Kind, Limit, TokenLimits, Verification};
+use crate::facts::{Facts, Kind, Limit, Verification};
 use crate::gateway::{Session, SessionSpec};
 use crate::judge::{self, Verdict};
 use crate::manifest::State;
@@ -265,15 +265,11 @@ impl Steps<'_, '_> {
         let (resources, prepared) = (self.resources, self.prepared);
         resources.announce(self.trial, Step::Verify);
         let logs = self.folder.begin_verifying()?;
-        let (facts, limits) = (&mut self.folder.checkpoint.facts, resources.plan.thresholds);
+        let facts = &mut self.folder.checkpoint.facts;
         (facts.error, facts.undelivered) = (None, None);
         facts.task.clone_from(&prepared.task.id);
         facts.accept_cut_off = prepared.task.accept_cut_off;
-        facts.thresholds = TokenLimits {
-            bloat_input: limits.bloat_input,
-            bloat_cached: limits.bloat_cached,
-            thin_output: limits.thin_output,
-        };
+        facts.thresholds = resources.plan.thresholds;
         let shared_container = facts.verification.shared_container;
         facts.verification = Verification { shared_container, ..Verification::default() };
 

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use super::files::View;
 use super::outline::{Node, Outline, Role, Script, parts};
 use crate::manifest::{Check, CheckKind, Command, Task};
-use crate::shell::{self, Output, Step, Then};
+use crate::shell::{self, Output, Step, Then, quoted};
 use crate::workspace::Patch;
 
 #[derive(Default)]
@@ -254,8 +254,4 @@ fn by_scripts(
     Command::Shell(format!(
         "case $(cat /dev/null{paths} 2>/dev/null | sha256sum) in\n{sum}*) {before}\n;;\n*) {after}\n;;\nesac"
     ))
-}
-
-fn quoted(text: &str) -> String {
-    shlex::try_quote(text).unwrap_or_default().into_owned()
 }

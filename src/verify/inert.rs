@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::facts::{ChangedFile, Kind, Status};
 use crate::manifest::{CheckKind, Task};
 use crate::patch::globs::{anchored, at_any_depth};
+use crate::shell::file_name;
 use crate::stack::{among, has_word};
 
 const PROSE: &str = "md markdown rst adoc txt gitignore gitattributes editorconfig";
@@ -45,13 +46,13 @@ fn is_named(task: &Task, file: &ChangedFile, mentions: &str) -> Result<bool> {
     }
     let is_installed = !task.setup_again.is_empty() && at_any_depth(&task.setup_again)?.matches(path);
     // Code is imported by its stem, and any other file is opened by its name.
-    let name = if file.is_source { stem(file) } else { crate::shell::file_name(&file.path) };
+    let name = if file.is_source { stem(file) } else { file_name(&file.path) };
     // A comment in the very file that fails is no more of a fix than one elsewhere.
     let could_matter = file.kind != Kind::Comments && file.kind != Kind::Blank;
     Ok(is_installed || (could_matter && (has_word(mentions, name) || has_word(&task.prompt, name))))
 }
 
 fn stem(file: &ChangedFile) -> &str {
-    let name = file.path.rsplit('/').next().unwrap_or_default();
+    let name = file_name(&file.path);
     name.split('.').find(|part| !part.is_empty()).unwrap_or(name)
 }

@@ -9,6 +9,7 @@ use crate::error::{Result, blocking};
 use crate::facts::{CommandRun, Obstacle, Outcome};
 use crate::judge::{Index, remedy};
 use crate::manifest::{Command, EnvValue, ImageSource, State, Task};
+use crate::patch::resolve;
 use crate::stack::{self, Project, Symptom, among};
 use crate::workspace::{Blob, Patch};
 use crate::{sandbox, shell};
@@ -24,8 +25,7 @@ pub fn note(run: &mut CommandRun, output: &str, anatomy: &Anatomy) {
     if anatomy.files.task.state == State::Container {
         return;
     }
-    let tests_fail = run.report.as_ref().is_some_and(|report| report.has_failures());
-    if run.succeeded() && !tests_fail {
+    if !run.is_red() {
         if run.report.is_none() {
             note_masked_programs(run, output, anatomy);
         }
@@ -174,7 +174,7 @@ pub fn control(command: &Command, anatomy: &Anatomy, met: &CommandRun) -> Comman
         .filter_map(program_of)
         .filter_map(|program| anatomy.steps_running(program).next());
     let probe = |step: &shell::Step| {
-        let folder = shlex::try_quote(&step.folder).unwrap_or_default();
+        let folder = shell::quoted(&resolve("", &step.folder, &anatomy.files.task.workdir));
         format!("(cd ./{folder}; PATH=$PATH{folders}; {})\n", step.source())
     };
     // It ends in a failure, so that all that it printed is read.

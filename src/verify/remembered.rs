@@ -47,7 +47,7 @@ pub async fn on_part(verifier: &Verifier<'_>, part: &Patch, label: &str, logs: &
 /// What calls have seen on one tree.
 pub struct Memory<'a> {
     cache: &'a Cache,
-    /// For a green run, and for a red one. A green one is kept beside it, and comes first.
+    /// For a green run, and for a red one. Where both are kept, the green one is recalled.
     keys: Option<[String; 2]>,
     /// Starts the names of the tree's logs.
     prefix: String,

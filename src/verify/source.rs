@@ -56,7 +56,7 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn outcome(&self, run: &CommandRun) -> Option<Outcome> {
         match self.test {
-            Some(test) => run.report.as_ref()?.tests.get(test).copied(),
+            Some(test) => run.listed(test),
             None if run.is_broken() => None,
             None => Some(if run.succeeded() { Outcome::Passed } else { Outcome::Failed }),
         }

@@ -65,11 +65,14 @@ impl Workspace {
         events: &Events,
     ) -> Result<Self> {
         let cache = sources.cache().clone();
-        let image = sources.image(&**engine, task).await?;
-        let base = match &task.prebuilt {
-            Some(prebuilt) => prebuilt.clone(),
-            None => sources.baseline(&**engine, &image, task, events).await?,
+        let base = async {
+            match &task.prebuilt {
+                Some(prebuilt) => Ok(prebuilt.clone()),
+                None => Box::pin(sources.baseline(&**engine, task, events)).await,
+            }
         };
+        let (image, base) = tokio::join!(sources.image(&**engine, task), base);
+        let (image, base) = (image?, base?);
         let mut spec = Spec::new(image, base.tree, &task.workdir);
         spec.layers = base.layers;
         spec.mounts.clone_from(&task.mounts);

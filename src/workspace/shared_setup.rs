@@ -65,7 +65,7 @@ pub async fn set_up(
     let origin = origin.as_str();
     let build = move |entry: PathBuf| async move {
         let there = Task { rev: Some(origin.into()), ..task.clone() };
-        let tree = sources.baseline(engine, &spec.image, &there, events).await?.tree;
+        let tree = sources.baseline(engine, &there, events).await?.tree;
         let there = Spec { tree: tree.clone(), ..spec.clone() };
         Setup::pack(engine, &there, command, task.setup_timeout, &entry).await?;
         blocking(move || unpack(&entry, &tree)).await

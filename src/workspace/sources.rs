@@ -68,14 +68,13 @@ impl Sources {
     pub(super) async fn baseline(
         &self,
         engine: &dyn Engine,
-        image: &Image,
         task: &Task,
         events: &Events,
     ) -> Result<Prebuilt> {
         let name = key(&(&task.repo, &task.rev, &task.lfs_skip));
         match &task.repo {
             Repo::Image => self
-                .out_of_image(engine, image, task)
+                .out_of_image(engine, &self.image(engine, task).await?, task)
                 .await
                 .context(|| format!("cannot take {} from the image", task.workdir)),
             Repo::Url(url) => {
@@ -242,8 +241,7 @@ impl Sources {
             let (empty, aside) = blocking(move || Ok((cache.scratch()?, cache.scratch()?))).await?;
             let archive = aside.path().join("tree.tar");
             let mut sandbox =
-                Sandbox::start(engine, &Spec::new(image.clone(), empty.path().into(), paths::EMPTY))
-                    .await?;
+                Sandbox::start(engine, &Spec::new(image.clone(), empty.path().into(), paths::EMPTY)).await?;
             let mut file = tokio::fs::File::create(&archive).await?.into_std().await;
             sandbox.pack_all(&task.workdir, Selection::All, &mut file).await?;
             if let Some(limit) = sandbox.killed() {

@@ -5,10 +5,8 @@ use std::path::PathBuf;
 use super::examine::{Dropped, Why};
 use super::message;
 use crate::error::{Problem, Result};
-use crate::facts::Kind;
 use crate::patch::{inline, is_source};
-use crate::stack::Place;
-use crate::stack::recipe::inside;
+use crate::stack::recipe::{inside, is_test_file};
 use crate::workspace::existing::{Repository, Revision};
 use crate::workspace::git::Git;
 
@@ -80,8 +78,7 @@ impl Commit {
         let (before, after) = (self.baseline(), revision(&self.id));
         let paths = repository.changed_between(&before, &after).map_err(|it| Why::Unreadable.because(it))?;
         let names = paths.iter().map(|path| path.to_string_lossy()).filter(|it| inside(folder, it).is_some());
-        let (tests, rest): (Vec<_>, Vec<_>) =
-            names.partition(|path| Place::new(path, false, None).kind() == Some(Kind::Test));
+        let (tests, rest): (Vec<_>, Vec<_>) = names.partition(|path| is_test_file(path));
         let changes_own_tests = |path: &str| {
             let text =
                 |at| String::from_utf8_lossy(&repository.read_at(at, path).unwrap_or_default()).into_owned();

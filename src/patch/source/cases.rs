@@ -20,6 +20,13 @@ pub struct TestFile {
     pub is_source: bool,
 }
 
+impl TestFile {
+    /// Those of its tests.
+    pub fn tokens(&self, dialect: &Dialect) -> Vec<Token<'_>> {
+        if self.is_source { product_and_tests(&self.text, dialect).1 } else { lex(&self.text, dialect) }
+    }
+}
+
 /// One argument, operand or column.
 #[derive(Clone, Default)]
 pub struct Cell {
@@ -76,9 +83,7 @@ pub fn cases(files: &[TestFile]) -> Vec<Case> {
 }
 
 fn in_code(file: &TestFile, dialect: &Dialect) -> Vec<Case> {
-    let tokens =
-        if file.is_source { product_and_tests(&file.text, dialect).1 } else { lex(&file.text, dialect) };
-    let mut cases = in_tokens(&tokens, dialect);
+    let mut cases = in_tokens(&file.tokens(dialect), dialect);
     cases.extend(in_tokens(&lex(&(dialect.doctests)(&file.text), dialect), dialect));
     cases
 }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use super::cases::TestFile;
-use super::file::product_and_tests;
 use super::statements::statements;
 use super::tokens::{Kind, Token, lex};
 use super::values::atoms_of;
@@ -45,9 +44,9 @@ fn spelling(literal: &Token) -> (Kind, String) {
 impl<'a> Mentions<'a> {
     pub fn new(files: &'a [TestFile]) -> Self {
         let mut mentions = Self::default();
-        for (file, TestFile { path, text, is_source }) in files.iter().enumerate() {
-            let dialect = dialect(path).unwrap_or(&BRACES);
-            let tokens = if *is_source { product_and_tests(text, dialect).1 } else { lex(text, dialect) };
+        for (file, tests) in files.iter().enumerate() {
+            let dialect = dialect(&tests.path).unwrap_or(&BRACES);
+            let tokens = tests.tokens(dialect);
             for statement in statements(&tokens, dialect) {
                 // A decorator or annotation stands before its test.
                 let test = statement.test.filter(|_| !statement.tokens[0].is("@ #"));

@@ -11,6 +11,7 @@ use super::file::{Function, Source, statements};
 use super::tables::{self, Table};
 use super::tokens::{Token, has, inside, outer, split, within};
 use super::values::{RARE, Value};
+use crate::shell::file_stem;
 
 /// A list that is used by its name is spelled out each time, up to this many tokens in a file.
 const MOST_SPELLED: usize = 100_000;
@@ -78,8 +79,7 @@ pub fn groups(source: &Source) -> Vec<Group> {
     let mut groups = Vec::new();
     for (function, (mut group, covered)) in found {
         let function = function.map(|at| &functions[at]);
-        let stem = source.path.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default();
-        group.owners.push(function.map_or(stem, |it| it.name).into());
+        group.owners.push(function.map_or(file_stem(source.path), |it| it.name).into());
         let tokens = function.map_or(&source.tokens[..], |it| source.tokens_of(it.body));
         if let Some(function) = function.filter(|_| tokens.len() < 10 * LONGEST) {
             reader.add_results(function, &tables, &mut group);

@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::cases::TestFile;
-use super::file::product_and_tests;
 use super::statements::{Statement, statements};
-use super::tokens::{Kind, Token, has, inside, lex, outer, split, unwrapped};
+use super::tokens::{Kind, Token, has, inside, outer, split, unwrapped};
 use super::tricks::edited;
 use crate::stack::idioms::{Dialect, dialect};
 
@@ -28,8 +27,7 @@ pub struct Spoiled {
 /// `None` when it has no assertion of a known form.
 pub fn spoil(file: &TestFile) -> Option<Spoiled> {
     let dialect = dialect(&file.path)?;
-    let tokens =
-        if file.is_source { product_and_tests(&file.text, dialect).1 } else { lex(&file.text, dialect) };
+    let tokens = file.tokens(dialect);
     let (mut edits, mut tests, mut constants) = (Vec::new(), BTreeSet::new(), HashMap::new());
     for statement in statements(&tokens, dialect) {
         if let Some(at) = statement.assignment().filter(|at| *at > 0) {

@@ -9,7 +9,7 @@ use crate::event::Events;
 use crate::manifest::{ImageSource, Platform};
 use crate::secrets::Secrets;
 
-pub mod enter {
+pub mod builder {
     pub const ROLE: &str = "__enter";
 
     pub fn main() -> std::process::ExitCode {

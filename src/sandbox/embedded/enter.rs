@@ -1,4 +1,4 @@
-//! The process that builds a sandbox. Its child enters the namespaces and becomes the guest; it
+//! What a sandbox's keeper does. Its child enters the namespaces and becomes the guest; it
 //! stays outside and cleans up, so that even a killed runner leaves nothing.
 
 use std::convert::Infallible;
@@ -6,7 +6,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -18,8 +18,6 @@ use crate::cache::remove_tree;
 use crate::error::{Context, Problem, Result};
 use crate::guest::protocol::Halt;
 
-/// The first argument that selects this role.
-pub const ROLE: &str = "__enter";
 /// The exit statuses that say why the guest was killed.
 pub const OUT_OF_MEMORY: u8 = 10;
 pub const HOST_OUT_OF_MEMORY: u8 = 11;
@@ -33,18 +31,7 @@ const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::SETPCAP);
 
-pub fn main() -> ExitCode {
-    match supervise() {
-        Ok(status) => status.into(),
-        Err(problem) => {
-            let _ = writeln!(io::stderr(), "{}", problem.sentence());
-            ExitCode::FAILURE
-        }
-    }
-}
-
-fn supervise() -> Result<u8> {
-    let blueprint: Blueprint = serde_json::from_str(&std::env::args().nth(2).unwrap_or_default())?;
+pub(super) fn supervise(blueprint: &Blueprint) -> Result<u8> {
     let cgroups = Cgroups::create(&blueprint.cgroups)?;
     if blueprint.rootless {
         become_root().map_err(with_remedy)?;
@@ -54,7 +41,7 @@ fn supervise() -> Result<u8> {
     let guest = match unsafe { libc::fork() } {
         -1 => return Err(io::Error::last_os_error()).context(|| "cannot fork"),
         0 => {
-            let Err(problem) = become_guest(&blueprint, &cgroups);
+            let Err(problem) = become_guest(blueprint, &cgroups);
             let _ = writeln!(io::stderr(), "{}", problem.sentence());
             std::process::exit(1);
         }

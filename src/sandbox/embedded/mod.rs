@@ -1,14 +1,14 @@
 //! The engine with no daemon: Linux namespaces, seccomp and overlayfs.
 
+pub mod builder;
 mod cgroup;
-pub mod enter;
+mod enter;
 mod mounts;
 mod seccomp;
 
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -16,9 +16,9 @@ use async_trait::async_trait;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
-use tokio::process::{Child, Command};
 use tokio_util::task::TaskTracker;
 
+use self::builder::{Builder, Keeper};
 use super::proof::try_a_sandbox;
 use super::shortcut::Shortcut;
 use super::{
@@ -62,6 +62,7 @@ pub struct Embedded {
     overlay: Shortcut,
     host: tokio::sync::OnceCell<Image>,
     warned: Mutex<Vec<&'static str>>,
+    builder: Builder,
     removals: TaskTracker,
 }
 
@@ -80,6 +81,7 @@ impl Embedded {
             overlay: Shortcut::default(),
             host: tokio::sync::OnceCell::new(),
             warned: Mutex::default(),
+            builder: Builder::default(),
             removals: TaskTracker::new(),
         }
     }
@@ -155,24 +157,13 @@ impl Embedded {
             cgroups: self.cgroups().plans(spec),
             argv: kit::guest_argv(),
         };
-        let mut child = Command::new(crate::os::this_executable())
-            .arg0("veridiff")
-            .args([enter::ROLE, &serde_json::to_string(&blueprint)?])
-            .env_clear()
-            // Out of the terminal's reach: Ctrl-C is for the runner, which then winds down.
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .context(|| "cannot start a sandbox")
-            .map_err(Problem::transient)?;
-        let stdio = child.stdin.take().zip(child.stdout.take());
-        let (input, output) = stdio.ok_or_else(|| Problem::new("the sandbox has no stdio"))?;
+        let started = self.builder.start(&blueprint);
+        let (keeper, input, output) =
+            started.context(|| "cannot start a sandbox").map_err(Problem::transient)?;
         let launched = Launched {
             input: Box::new(input),
             output: Box::new(output),
-            instance: Box::new(Process { held: Some((child, scratch)), removals: self.removals.clone() }),
+            instance: Box::new(Process { held: Some((keeper, scratch)), removals: self.removals.clone() }),
             user: None,
             aliases,
             tree: placed,
@@ -218,7 +209,8 @@ impl Engine for Embedded {
             .help("use --engine docker or kubernetes, or change the task's `platform`"));
         }
         if *source == ImageSource::Host {
-            return self.host.get_or_try_init(|| host_image::prepare(&self.cache)).await.cloned();
+            let image = self.host.get_or_try_init(|| host_image::prepare(&self.cache));
+            return Ok(tokio::try_join!(image, kit::folder(&self.cache, None))?.0.clone());
         }
         let source = &image::build::built(&self.cache, source, platform, &self.private.answers).await?;
         let unpacked = image::unpack(&self.cache, source).await?;
@@ -258,12 +250,12 @@ impl Engine for Embedded {
         self.removals.close();
         self.removals.wait().await;
         self.removals.reopen();
+        self.builder.stop().await;
     }
 }
 
-/// The process that built the sandbox. It waits for the guest, and then cleans up.
 struct Process {
-    held: Option<(Child, Scratch)>,
+    held: Option<(Keeper, Scratch)>,
     removals: TaskTracker,
 }
 
@@ -271,12 +263,10 @@ struct Process {
 impl Instance for Process {
     async fn why_gone(&mut self, _: bool) -> Result<CutOff> {
         let (mut said, mut status) = (Vec::new(), None);
-        if let Some((child, _)) = &mut self.held {
+        if let Some((keeper, _)) = &mut self.held {
             let last_words = async {
-                if let Some(stderr) = child.stderr.take() {
-                    stderr.take(4096).read_to_end(&mut said).await.ok()?;
-                }
-                u8::try_from(child.wait().await.ok()?.code()?).ok()
+                (&mut keeper.stderr).take(4096).read_to_end(&mut said).await.ok()?;
+                keeper.status().await
             };
             status = timeout(POST_MORTEM, last_words).await.ok().flatten();
         }
@@ -291,15 +281,15 @@ impl Instance for Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let (Some((mut child, scratch)), Ok(runtime)) =
+        let (Some((mut keeper, scratch)), Ok(runtime)) =
             (self.held.take(), tokio::runtime::Handle::try_current())
         else {
             return;
         };
         let removal = async move {
             // Its input is closed by now, so it ends by itself unless it hangs.
-            if timeout(super::patience(), child.wait()).await.is_err() {
-                let _ = child.kill().await;
+            if timeout(super::patience(), keeper.status()).await.is_err() {
+                keeper.kill().await;
             }
             scratch.remove().await;
         };

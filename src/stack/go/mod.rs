@@ -7,11 +7,11 @@ mod language;
 use std::collections::BTreeMap;
 
 use super::launch::dropping;
-use super::recipe::{Folder, Recipe, quoted};
+use super::recipe::{Folder, Recipe};
 use super::symptoms::between;
 use super::{Claim, Place, Project, Stack, Symptom};
 use crate::facts::{Obstacle, TestReport};
-use crate::shell::{Step, Word};
+use crate::shell::{Step, Word, quoted};
 
 const NO_TOOLCHAIN: &[&str] = &[
     "go.mod requires go >=",

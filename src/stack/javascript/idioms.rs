@@ -13,7 +13,7 @@ impl Idioms for JavaScript {
 const IMPORTS_ASSERTIONS: &str = r#"["'](?:node:)?(?:assert|assert/strict|chai|expect|test)["']"#;
 
 static DIALECT: Dialect = Dialect {
-    extensions: "js jsx mjs cjs ts tsx mts cts",
+    extensions: super::EXTENSIONS,
     has_regex_literals: true,
     has_characters: false,
     is_dynamic: true,

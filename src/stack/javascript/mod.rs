@@ -110,7 +110,7 @@ impl Stack for JavaScript {
 
     fn verbose_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {
         let jest = position_of(step, "jest", LAUNCHERS).map(|at| &step.words[at]);
-        jest.map(|word| (word, format!("{} --verbose", word.written))).into_iter().collect()
+        jest.map(|word| adding(word, "--verbose")).into_iter().collect()
     }
 
     fn go_on_words<'a>(&self, step: &'a Step) -> Vec<(&'a Word, String)> {

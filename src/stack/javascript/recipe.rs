@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use super::EXTENSIONS;
-use crate::shell;
-use crate::stack::recipe::{Folder, Recipe, in_folder, is_in_tests, is_own_folder, quoted};
-use crate::stack::{Place, among, expects_tests, words};
+use crate::shell::{self, quoted};
+use crate::stack::language::extension;
+use crate::stack::recipe::{Folder, Recipe, in_folder, is_in_tests, is_own_folder, is_test_file};
+use crate::stack::{among, expects_tests, words};
 
 const LOCKS: [(&str, &str); 4] = [
     ("pnpm-lock.yaml", "pnpm"),
@@ -85,10 +86,7 @@ fn has_workspaces(folder: Folder) -> bool {
 }
 
 fn tests<'a>(folder: Folder<'a>) -> impl Iterator<Item = &'a str> {
-    let is_test = |path: &&str| {
-        let place = Place::new(path, false, None);
-        among(EXTENSIONS, place.extension) && place.kind() == Some(crate::facts::Kind::Test)
-    };
+    let is_test = |path: &&str| among(EXTENSIONS, extension(path)) && is_test_file(path);
     folder.files().filter(is_test).take(MOST_READ)
 }
 

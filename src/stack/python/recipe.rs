@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use crate::sandbox::paths::HOME;
-use crate::stack::recipe::{Folder, Recipe, if_there, quoted};
+use crate::shell::quoted;
+use crate::stack::recipe::{Folder, Recipe, if_there};
 use crate::stack::{among, ini_sections, words};
 
 const PROJECT_FILES: &str =
