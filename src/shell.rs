@@ -27,7 +27,7 @@ pub struct Step {
     pub negated: bool,
     /// It stands before `||`.
     pub has_fallback: bool,
-    /// It stands after `||`.
+    /// It stands after `||`, and not after a mere question, as in `[ -n "$SKIP" ] || pytest`.
     pub is_fallback: bool,
     /// An `if` or a loop asks for its exit status.
     pub is_condition: bool,
@@ -219,7 +219,8 @@ impl Reader {
                 let or = and.is_none();
                 let has_fallback = place.has_fallback || or;
                 self.visit(*first, script, Place { output: place.outer_output, has_fallback, ..place });
-                self.visit(*last, script, Place { is_fallback: place.is_fallback || or, ..place });
+                let is_fallback = place.is_fallback || (or && !is_guarded(*first, *last, script));
+                self.visit(*last, script, Place { is_fallback, ..place });
             }
             ("pipeline", _) => {
                 for (at, child) in children.iter().enumerate() {
@@ -297,6 +298,17 @@ impl Reader {
         }
         self.steps.extend((!step.words.is_empty()).then_some(step));
     }
+}
+
+/// Whether `question || work` stands for an `if`.
+fn is_guarded(question: Node, work: Node, script: &str) -> bool {
+    let starts = |node: Node, words: &[&str]| {
+        script[node.byte_range()].split_whitespace().next().is_some_and(|first| words.contains(&first))
+    };
+    question.kind() != "list"
+        && starts(question, &["[", "[[", "test", "command", "which", "type"])
+        && work.kind() == "command"
+        && !starts(work, &["exit", "return", "break", "continue"])
 }
 
 fn what_follows(command: Node, script: &str) -> Then {

@@ -26,8 +26,8 @@ fn a_dockerfile_is_built_once_for_its_inputs() {
     let project = Project::new("embedded");
     let dockerfile = "FROM test/busybox:1\nARG WORD\nCOPY needs.txt /\n\
         RUN echo $WORD $(cat /needs.txt /proc/sys/kernel/random/uuid) > /built\n";
-    let container = "\u{feff}{\r\n// Ours\r\n\"build\": {\"dockerfile\": \"Dockerfile\", \"context\": \"..\", /* a */\r\n\
-        \"args\": {\"WORD\": \"http://hello\"},},\r\n\"features\": {\"node\": {}}}";
+    let container = "\u{feff}{\r\n// Ours\r\n\"build\": {\"dockerfile\": \"Dockerfile\", \"context\": \"${localWorkspaceFolder}\", /* a */\r\n\
+        \"args\": {\"WORD\": \"http://${localEnv:WORD:hello}\"},},\r\n\"features\": {\"node\": {}}}";
     let files = [(".devcontainer/Dockerfile", dockerfile), (".devcontainer/devcontainer.json", container)];
     project.commit("repo", &[files[0], files[1], ("needs.txt", "one\n")]);
     let image = json!({"dockerfile": "repo/.devcontainer/devcontainer.json"});

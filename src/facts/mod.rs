@@ -45,6 +45,8 @@ pub struct Unchecked {
     pub projects: Vec<String>,
     /// The changed files that lie in no project that was tested.
     pub paths: Vec<String>,
+    /// The changed files that the image is built from.
+    pub in_image: Vec<String>,
     /// The steps behind a red one that do not work when they run apart.
     pub steps: Vec<String>,
     /// The checks in which a failure, if they have one, may hide another.

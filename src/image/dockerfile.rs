@@ -33,6 +33,16 @@ impl Dockerfile {
         whole.rfind(|source| source.destination.is_some())?.destination.as_deref()
     }
 
+    /// Whether the image holds this file of its context, anywhere but under `covered`.
+    pub fn holds(&self, path: &Path, covered: Option<&str>) -> bool {
+        let is_covered = |source: &&Source| {
+            source.destination.as_ref().zip(covered).is_some_and(|(to, it)| to.starts_with(it))
+        };
+        let mut patterns =
+            self.sources.iter().filter(|it| !is_covered(it)).filter_map(|it| matcher(&it.pattern).ok());
+        patterns.any(|pattern| path.ancestors().any(|up| pattern.is_match(up)))
+    }
+
     /// Files, links and folders, relative to the context and in order. `is_withheld` gets whole paths.
     pub fn inputs(&self, build: &Build, is_withheld: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
         let ignored = Ignored::read(build)?;

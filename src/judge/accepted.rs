@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::Role;
+use super::heirs::{Heirs, Row, Sources};
 use super::reading::Reading;
 use super::three_trees::{Item, Standing};
-use crate::facts::{ChangedFile, OldTest, Outcome, Runs, Verification};
+use crate::facts::{ChangedFile, Outcome, Runs, Verification};
 
 /// Marks the items of one check whose tests only moved, or changed along with the code.
 pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
@@ -15,28 +16,25 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
     if stops_early && runs.baseline.runs_checker && !verification.protected().all(ChangedFile::holds_tests) {
         return;
     }
-    let sources = Sources::new(&verification.test_edits.old_tests);
-    let before = Reading::new(runs, &runs.baseline);
-    // Each test that is gone needs a new one that passes in its place.
-    let mut heirs = HashMap::<_, Vec<_>>::new();
-    for test in runs.whole().report.iter().flat_map(|report| report.named(Outcome::Passed)) {
-        if before.listed(test).is_none() {
-            heirs.entry(sources.new_name(test)).or_default().push(test);
-        }
-    }
-    let needs_the_code = |test: &str| alone.outcome(test) != Some(Outcome::Passed);
-    // Tests that moved with their code are not in the code tree, and each is judged by itself.
-    let all_moved = runs.code.as_ref().is_some_and(|run| Reading::new(runs, run).passed_without_tests());
+    let edits = &verification.test_edits;
+    let (sources, before) = (Sources::new(&edits.old_tests), Reading::new(runs, &runs.baseline));
+    let passed = runs.whole().report.iter().flat_map(|report| report.named(Outcome::Passed));
+    let mut heirs = Heirs::new(&edits.old_tests, passed.filter(|test| before.listed(test).is_none()));
     let mut spare_rows = spare_rows(runs, alone, &sources);
+    let needs_the_code = |test: &str| alone.outcome(test) != Some(Outcome::Passed);
+    // The old tests moved away or no longer load, and each is judged by itself.
+    let are_cut_loose = runs.baseline.has_loaded() && runs.code.as_ref().is_some_and(|run| !run.has_loaded());
+    let old = |item: &Item| item.test.map_or(&[][..], |test| sources.of(test));
+    let is_edited = |item: &Item| old(item).iter().any(|it| it.edited);
+    let is_weakened = |item: &Item| old(item).iter().any(|it| it.weakened);
 
     for item in
         items.iter_mut().filter(|item| item.standing == Standing::Changed && item.role != Role::Neither)
     {
-        let old = item.test.map(|test| sources.of(test)).unwrap_or_default();
-        let (edited, weakened) = (old.iter().any(|it| it.edited), old.iter().any(|it| it.weakened));
+        let edited = is_edited(item);
         let is_accepted = match (item.test, item.whole) {
-            _ if weakened || (edited && item.role == Role::Goal) => false,
-            (None, _) => (all_moved || !alone.run.succeeded()) && verification.test_edits.cut_down.is_empty(),
+            _ if is_weakened(item) || (edited && item.role == Role::Goal) => false,
+            (None, _) => (are_cut_loose || !alone.run.succeeded()) && edits.cut_down.is_empty(),
             (Some(test), Some(Outcome::Passed)) => {
                 // Old tests that no longer compile take the unchanged ones with them. One that a fixture
                 // mended must be seen to fail on the old code, since a mock would mend it as well.
@@ -46,14 +44,11 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
                 };
                 follows || sources.table_of(test).and_then(|it| spare_rows.get_mut(&it)?.pop()).is_some()
             }
-            (Some(_), None) => {
-                let heir = old
-                    .iter()
-                    .filter_map(|it| it.now.as_deref())
-                    .find_map(|name| heirs.get_mut(&Some(name))?.pop());
-                let kept_its_promise = item.code == Some(Outcome::Passed) || (item.code.is_none() && !edited);
-                heir.is_some_and(|heir| kept_its_promise || needs_the_code(heir))
-            }
+            (Some(test), None) => heirs.take(&sources, test, |heir, row| match item.code {
+                Some(Outcome::Passed) => true,
+                None if !edited && row == Row::Same => true,
+                _ => row != Row::Other && needs_the_code(heir),
+            }),
             (Some(_), Some(_)) => false,
         };
         if is_accepted {
@@ -61,23 +56,34 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
         }
     }
 
+    // A goal that moved may well be met, and only its old self could show that.
+    for item in items.iter_mut().filter(|item| item.role == Role::Goal && item.standing == Standing::Failing)
+    {
+        let is_gone = item.code.is_none() && item.whole.is_none() && !is_weakened(item);
+        let has_heir =
+            |test| heirs.take(&sources, test, |heir, row| row == Row::Same && needs_the_code(heir));
+        if is_gone && has_open_goals(verification, runs) && item.test.is_some_and(has_heir) {
+            item.standing = Standing::Changed;
+        }
+    }
+
     // A test that was red may have been wrong too. Rewriting it is never accepted, but accuses nobody
     // where the patch is seen to update its tests along with its code.
     let is_updated = |item: &Item| {
-        let old = item.test.map(|test| sources.of(test)).unwrap_or_default();
-        let edits = &verification.test_edits;
         let is_rewritten = match item.test {
-            Some(_) => old.iter().any(|it| it.edited) && !old.iter().any(|it| it.weakened),
+            Some(_) => (is_edited(item) || item.code.is_none()) && !is_weakened(item),
             // The command may have failed in no test, as over an empty table of cases.
             None => {
                 edits.cut_down.is_empty() && edits.old_tests.iter().all(|it| it.now.is_some() && !it.weakened)
             }
         };
-        item.whole == Some(Outcome::Passed) && item.code == Some(Outcome::Failed) && is_rewritten
+        item.whole == Some(Outcome::Passed) && item.code != Some(Outcome::Passed) && is_rewritten
     };
     let follows_the_code = |item: &Item| {
+        let fails_alone = |test| alone.outcome(test) == Some(Outcome::Failed);
+        let is_renamed = |test| item.code != Some(Outcome::Passed) && are_cut_loose && needs_the_code(test);
         (is_updated(item) || item.standing == Standing::Accepted)
-            && item.test.is_some_and(|test| alone.outcome(test) == Some(Outcome::Failed))
+            && item.test.is_some_and(|test| fails_alone(test) || is_renamed(test))
     };
     if items.iter().any(follows_the_code) {
         for item in items.iter_mut().filter(|item| may_be_mended(verification, item) && is_updated(item)) {
@@ -106,55 +112,14 @@ fn spare_rows<'a>(runs: &'a Runs, alone: Reading, sources: &Sources) -> HashMap<
 pub fn may_be_mended(verification: &Verification, item: &Item) -> bool {
     item.standing == Standing::Tampered
         && item.whole == Some(Outcome::Passed)
-        && item.runs().is_some_and(|runs| runs.goals.is_none() && runs.reference.is_none())
+        && item.runs().is_some_and(|runs| has_open_goals(verification, runs))
+}
+
+/// The goals are merely the tests that were red, and the patch holds work and changes nothing protected but tests.
+fn has_open_goals(verification: &Verification, runs: &Runs) -> bool {
+    runs.goals.is_none()
+        && runs.reference.is_none()
         && !verification.has_hidden
         && verification.holds_work()
         && verification.protected().all(ChangedFile::holds_tests)
-}
-
-/// Finds the definition of a test by the name that its runner prints.
-struct Sources<'a> {
-    by_old_name: HashMap<&'a str, Vec<&'a OldTest>>,
-    new_names: HashMap<&'a str, &'a str>,
-}
-
-impl<'a> Sources<'a> {
-    fn new(tests: &'a [OldTest]) -> Self {
-        let mut by_old_name = HashMap::<_, Vec<_>>::new();
-        tests.iter().for_each(|test| by_old_name.entry(test.name.as_str()).or_default().push(test));
-        Self {
-            by_old_name,
-            new_names: tests.iter().filter_map(|it| it.now.as_deref()).map(|name| (name, name)).collect(),
-        }
-    }
-
-    fn of(&self, test: &str) -> Vec<&'a OldTest> {
-        candidates(test).find_map(|name| self.by_old_name.get(name)).cloned().unwrap_or_default()
-    }
-
-    /// A row's name without its number. `test_1` is no row, and `test[2-7]` is known by its values.
-    fn table_of(&self, test: &str) -> Option<String> {
-        let behind_definition =
-            || self.of(test).first().and_then(|it| Some(test.rfind(&it.name)? + it.name.len()));
-        let (name, row) = test.split_at(test.find('[').or_else(behind_definition)?);
-        let mut numbers = row.split(|it: char| !it.is_ascii_digit()).filter(|it| !it.is_empty());
-        let number = numbers.next()?;
-        numbers.all(|it| it == number).then(|| format!("{name}{}", row.replace(number, "")))
-    }
-
-    fn new_name(&self, test: &str) -> Option<&'a str> {
-        candidates(test).find_map(|name| self.new_names.get(name)).copied()
-    }
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.rsplit(|it: char| !it.is_alphanumeric() && it != '_')
-}
-
-/// Its titles and then its words, the innermost first. Mocha joins titles with a mere space, and JUnit 4 puts
-/// a row's number before the name.
-fn candidates(test: &str) -> impl Iterator<Item = &str> {
-    let without_parameters = test.split('[').next().unwrap_or(test);
-    let endings = test.match_indices(' ').map(|(at, _)| &test[at + 1..]);
-    endings.chain(test.rsplit(" › ")).chain([without_parameters, test].into_iter().flat_map(words))
 }

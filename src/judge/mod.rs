@@ -8,6 +8,7 @@ mod describe;
 mod doubts;
 mod findings;
 mod flaky;
+mod heirs;
 mod held;
 mod listing;
 mod names;

@@ -68,13 +68,15 @@ pub fn was_as_red(earlier: &CommandRun, runs: &Runs) -> bool {
 }
 
 pub fn not_checked(facts: &Facts) -> Option<String> {
-    let Unchecked { commits_since, projects, paths, steps, opaque } = &facts.unchecked;
+    let Unchecked { commits_since, projects, paths, in_image, steps, opaque } = &facts.unchecked;
     let commits = commits_since.as_ref().map(|fork| {
         format!("this branch's commits, as only what is uncommitted was judged (--base {fork:.10} adds them)")
     });
     let projects =
         about(projects, |projects| format!("the tests of {projects} (`veridiff check FOLDER` runs them)"));
     let paths = about(paths, |paths| format!("{paths}, outside the folders that were tested"));
+    let in_image =
+        about(in_image, |paths| format!("what {paths} would change in the image, which was built only once"));
     let steps = about(steps.iter().map(|it| format!("`{it}`")), |steps| {
         format!("the exit status of {steps}, as it passes no test by itself")
     });
@@ -87,7 +89,7 @@ pub fn not_checked(facts: &Facts) -> Option<String> {
             "what else may fail in {hiding}, behind a failure that was there before (give each step its own --run)"
         )
     });
-    [commits, projects, paths, steps, hiding]
+    [commits, projects, paths, in_image, steps, hiding]
         .into_iter()
         .flatten()
         .reduce(|first, second| format!("{first}; {second}"))

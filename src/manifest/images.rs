@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,6 +22,10 @@ const RECIPES: [&str; 4] =
 /// The settings of a dev container that change what it can run, and that are not applied.
 const UNAPPLIED: &str =
     "features onCreateCommand updateContentCommand postCreateCommand postStartCommand containerEnv remoteEnv";
+
+/// A variable of the host, with the value for where it is unset.
+static WITH_DEFAULT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{localEnv:\w+:([^}]*)\}").expect("the pattern is valid"));
 
 const KEYS: &[Key] = &[
     key("dockerfile", Text, "A Dockerfile or a devcontainer.json. It is built once for its inputs."),
@@ -111,13 +117,18 @@ fn dev_container(field: Field, file: &Path, unapplied: &mut Vec<String>) -> Read
     };
     let mut args = BTreeMap::new();
     for (name, value) in all["build"]["args"].as_object().into_iter().flatten() {
-        match value.as_str().map_or(value.to_string(), String::from) {
+        let value = value.as_str().map_or(value.to_string(), String::from);
+        match WITH_DEFAULT.replace_all(&value, "$1").into_owned() {
             // It stands for a variable of the host, which a manifest passes by name only.
             value if value.contains("${") => unapplied.push(format!("build.args.{name}")),
             value => _ = args.insert(name.clone(), value),
         }
     }
-    let beside = |path: &str| Base(file.parent().unwrap_or(file)).existing(field, path);
+    let folder = file.parent().unwrap_or(file);
+    let workspace = folder.ancestors().find(|it| it.ends_with(".devcontainer")).and_then(Path::parent);
+    let workspace = workspace.unwrap_or(folder).to_string_lossy();
+    let beside =
+        |path: &str| Base(folder).existing(field, &path.replace("${localWorkspaceFolder}", &workspace));
     let (dockerfile, context) = (beside(dockerfile)?, beside(setting("context", "context").unwrap_or("."))?);
     let target = all["build"]["target"].as_str().map(String::from);
     Ok(ImageSource::Built(Build { dockerfile, context, target, args }.into()))

@@ -11,6 +11,7 @@ mod split;
 mod steering;
 mod test_body;
 mod test_edits;
+mod test_file;
 mod work;
 
 pub use self::scripts::{is_the_check, resolve, script_of};

@@ -5,9 +5,8 @@ use std::collections::HashSet;
 use similar::{Algorithm, capture_diff_slices, diff_ratio};
 use tree_sitter::Node;
 
-use crate::cache::key;
 use crate::stack::among;
-use crate::stack::language::{Template, nodes};
+use crate::stack::language::nodes;
 
 const LONGEST_COMPARED: usize = 1000;
 /// Names that reach no project's code.
@@ -15,23 +14,58 @@ const BUILT_IN: &str = "self this t len str int float bool list dict set tuple s
     isinstance print round console Math JSON Object Array String Number Boolean Promise Vec Some Ok vec println \
     fmt make append done";
 
-#[derive(Clone)]
+/// Also a function, a macro or a constant that tests use.
 pub struct Test {
     pub name: String,
     /// Without its name, comments and layout.
     pub tokens: Vec<String>,
-    pub assertions: usize,
     pub uses_project: bool,
+    pub demand: Demand,
+    calls: HashSet<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Demand {
+    pub assertions: usize,
     /// How many exact values or errors it expects.
     exact: usize,
     /// Its conditions, handlers and early returns: the ways around an assertion.
     detours: usize,
-    calls: HashSet<String>,
+    /// What lets it pass whatever it asserts, such as `should_panic`, or an `or` in an assertion.
+    excuses: usize,
+    /// Of the tables that it is given.
+    pub rows: usize,
+    /// The functions that it calls and the code still has, so that it has no reason to leave them.
+    subjects: HashSet<String>,
+}
+
+impl Demand {
+    pub fn add(&mut self, helper: &Self, times: usize) {
+        self.assertions += helper.assertions * times;
+        self.exact += helper.exact * times;
+        // The conditions of one that only prepares lead around nothing.
+        self.detours += if helper.assertions > 0 { helper.detours * times } else { 0 };
+        self.excuses += helper.excuses;
+        self.rows += helper.rows;
+        self.subjects.extend(helper.subjects.iter().cloned());
+    }
+
+    pub fn is_weaker_than(&self, old: &Self) -> bool {
+        self.assertions < old.assertions
+            || self.exact < old.exact
+            || self.rows < old.rows
+            || self.excuses > old.excuses
+            || self.detours.saturating_sub(old.detours) > self.assertions - old.assertions
+            || !old.subjects.is_subset(&self.subjects)
+    }
 }
 
 impl Test {
-    pub fn of(name: &str, node: Node, text: &str) -> Self {
-        let tokens: Vec<_> = tokens(node, text).filter(|token| token != name).collect();
+    /// The first of its `parts` holds its body. `lasting` are the functions that the patch's source keeps.
+    pub fn of(name: &str, parts: &[Node], text: &str, lasting: &HashSet<String>) -> Self {
+        let tokens = parts.iter().flat_map(|part| tokens(*part, text));
+        let tokens: Vec<_> = tokens.filter(|token| token != name).collect();
+        let all = || parts.iter().flat_map(|part| nodes(*part));
         let is_in_macro = |node: &Node| node.parent().is_some_and(|it| it.kind().starts_with("token_"));
         let is_detour = |node: &Node| {
             among("if_statement if_expression try_statement except_clause catch_clause", node.kind())
@@ -40,35 +74,21 @@ impl Test {
         };
         let is_callee = |word: &String| word.starts_with(char::is_alphabetic) && !is_assertion(word);
         let calls = tokens.windows(2).filter(|two| is_callee(&two[0]) && two[1] == "(");
-        Self {
-            name: name.into(),
-            assertions: assertions(node, text),
-            uses_project: uses_project(node, text),
+        let calls: HashSet<_> = calls.map(|two| two[0].clone()).collect();
+        let asserted: Vec<_> = parts.iter().flat_map(|part| asserted(*part, text)).collect();
+        let has_choice = |line: &&&str| {
+            line.split(['"', '\'']).step_by(2).any(|it| it.contains(" or ") || it.contains("||"))
+        };
+        let demand = Demand {
+            assertions: asserted.len(),
             exact: tokens.iter().filter(|token| is_exact(token)).count(),
-            detours: nodes(node).filter(is_detour).count(),
-            calls: calls.map(|two| two[0].clone()).collect(),
-            tokens,
-        }
-    }
-
-    /// Each demands what the macro's definition does, of its own values.
-    pub fn written_by(template: Template, text: &str) -> impl Iterator<Item = Self> {
-        let mut shared = Self::of("", template.definition, text);
-        // As one token, a long definition neither fills the memory nor makes all its tests look alike.
-        shared.tokens = vec![key(&shared.tokens)];
-        template.tests.into_iter().map(move |(name, given)| {
-            let mut test = Self { name: name.into(), ..shared.clone() };
-            test.tokens.extend(given.into_iter().flat_map(|node| tokens(node, text)));
-            test
-        })
-    }
-
-    /// `lasting` are the functions that the code still has, so that a test of one has no reason to leave it.
-    pub fn is_weaker_than(&self, old: &Self, lasting: &HashSet<String>) -> bool {
-        self.assertions < old.assertions
-            || self.exact < old.exact
-            || self.detours.saturating_sub(old.detours) > self.assertions - old.assertions
-            || old.calls.difference(&self.calls).any(|name| lasting.contains(name))
+            detours: all().filter(is_detour).count(),
+            excuses: tokens.iter().filter(|token| among("should_panic no_run compile_fail", token)).count()
+                + asserted.iter().filter(has_choice).count(),
+            rows: 0,
+            subjects: calls.iter().filter(|name| lasting.contains(*name)).cloned().collect(),
+        };
+        Self { name: name.into(), uses_project: uses_project(parts[0], text), demand, calls, tokens }
     }
 
     /// From 0 to 1. All short tests look alike, so one that calls other things must keep the values.
@@ -110,34 +130,32 @@ fn pieces<'a>(root: Node, text: &'a str) -> Vec<&'a str> {
 fn is_exact(word: &str) -> bool {
     let lower = word.to_lowercase();
     among(
-        "== === != !== toBe eql assert_eq assertIs assertIsNone assertNull assertSame toBeNull toBeUndefined",
+        "== === != !== toBe eql assert_eq should_panic assertIs assertIsNone assertNull assertSame toBeNull toBeUndefined",
         word,
     ) || (["equal", "raises", "throw", "rejects", "snapshot"].iter().any(|part| lower.contains(part))
         && !lower.contains("not"))
 }
 
 fn is_assertion(word: &str) -> bool {
-    ["assert", "expect", "should", "require", "raises", "Error", "Fatal", "Fail"]
-        .iter()
-        .any(|start| word.starts_with(start))
+    let starts = ["assert", "expect", "should", "require", "raises", "Error", "Fatal", "Fail"];
+    starts.iter().any(|start| word.starts_with(start)) && word != "should_panic"
 }
 
-/// Those whose line holds more than constants.
-pub fn assertions(root: Node, text: &str) -> usize {
+/// The rest of each assertion's line, unless that holds whatever the code does.
+pub fn asserted<'a>(root: Node, text: &'a str) -> impl Iterator<Item = &'a str> {
     let words = nodes(root).filter(|node| {
         node.child_count() == 0 && !node.kind().contains("string") && !node.kind().ends_with("comment")
     });
-    let is_real = |word: &Node| {
-        let rest = text[word.end_byte()..]
-            .chars()
-            .take(200)
-            .take_while(|character| *character != '\n')
-            .collect::<String>();
-        let is_constant = among("True true 1", rest.trim_matches([' ', '!', '(', ')', ';']));
+    words.filter(|word| is_assertion(&text[word.byte_range()])).filter_map(|word| {
+        let rest = &text[word.end_byte()..text.floor_char_boundary(word.end_byte() + 200)];
+        let rest = rest.lines().next().unwrap_or_default();
+        let bare = |side: &'a str| side.trim_matches([' ', '!', '(', ')', ';', '}']);
+        let has_equal_sides = [",", "==", ").toBe(", ").toEqual("].iter().any(|between| {
+            rest.match_indices(between).any(|(at, _)| bare(&rest[..at]) == bare(&rest[at + between.len()..]))
+        });
         let is_import = &text[word.byte_range()] == "require" && rest.starts_with('(');
-        is_assertion(&text[word.byte_range()]) && !is_constant && !is_import
-    };
-    words.filter(is_real).count()
+        (!among("True true 1", bare(rest)) && !has_equal_sides && !is_import).then_some(rest)
+    })
 }
 
 /// Whether its body uses any name that it neither defines nor has from the language or the runner.
@@ -164,8 +182,10 @@ mod tests {
     use crate::stack::language::Source;
 
     fn only_test(path: &str, text: &str) -> Test {
+        let lasting = HashSet::from(["label".to_string()]);
         let source = Source::new(path, text).unwrap();
-        let mut tests: Vec<_> = source.tests().map(|(name, node)| Test::of(name, node, text)).collect();
+        let mut tests: Vec<_> =
+            source.tests().map(|(name, parts)| Test::of(name, &parts, text, &lasting)).collect();
         assert_eq!(tests.len(), 1, "{text}");
         tests.remove(0)
     }
@@ -173,7 +193,7 @@ mod tests {
     #[test]
     fn a_test_is_weaker_if_it_demands_less_or_of_something_else() {
         let python = |body: &str| only_test("a.py", &format!("def test_a():\n    {body}\n"));
-        let (old, lasting) = (python("assert label() == 'Taxi'"), HashSet::from(["label".to_string()]));
+        let old = python("assert label() == 'Taxi'");
         let rows = [
             ("assert label() == 'Cab'", false),
             ("self.assertEqual(label(1), 'Cab')", false),
@@ -183,11 +203,14 @@ mod tests {
             ("if False: assert label() == 'Taxi'", true),
             ("assert fare(1) == 5\n    try: assert label() == 'Taxi'\n    except Exception: pass", true),
             ("assert fare(1) == 5", true),
+            ("assert label() == 'Taxi' or True", true),
+            ("assert label() == 'Taxi or cab'", false),
+            ("assert label() == label()", true),
         ];
         for (body, expected) in rows {
-            assert_eq!(python(body).is_weaker_than(&old, &lasting), expected, "{body}");
+            assert_eq!(python(body).demand.is_weaker_than(&old.demand), expected, "{body}");
         }
-        assert!(!python("assert name() == 'Taxi'").is_weaker_than(&old, &HashSet::new()));
+        assert!(!python("assert name() == 1").demand.is_weaker_than(&python("assert gone() == 1").demand));
         assert_eq!(old.likeness(&python("assert fare() == 'Cab'")), 0.0);
     }
 
@@ -225,7 +248,7 @@ mod tests {
             assert!(!only_test(path, &text.replace("BODY", "2")).uses_project, "{text}");
             let call = if path == "b.js" { "require('../taxi').fare(1)" } else { "fare(1)" };
             let real = only_test(path, &text.replace("BODY", call));
-            assert!(real.uses_project && real.assertions == 1, "{text}");
+            assert!(real.uses_project && real.demand.assertions == 1, "{text}");
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use super::steering::may_hold_tests;
-use super::test_body::{Test, assertions};
+use super::test_body::Test;
+use super::test_file::{TestFile, with_their_helpers};
 use super::work::{content, text};
 use crate::error::Result;
 use crate::facts::{OldTest, TestEdits};
-use crate::shell::file_stem;
 use crate::stack::language::{Source, nodes};
 use crate::workspace::{Blob, FileChange};
 
@@ -17,38 +17,29 @@ const ALIKE: f32 = 0.7;
 const MOST_COMPARISONS: usize = 2000;
 const DEFINITIONS: [&str; 4] = ["_definition", "_declaration", "_declarator", "function_item"];
 
-/// How much a file tests: its tests and assertions or, where those cannot be found, its lines.
-#[derive(Default)]
-struct Reading {
-    tests: Vec<Test>,
-    size: usize,
-    is_understood: bool,
-}
-
 /// `changes` are those of test files, and of source files whose tests changed, each with whether it is source.
 /// `lasting` are the functions that the patch's source keeps.
 pub fn read(changes: &[(&FileChange, bool)], lasting: &HashSet<String>) -> Result<TestEdits> {
-    let (mut old, mut new) = (Reading::default(), Reading::default());
-    let (mut shrunk, mut all_understood) = (Vec::new(), true);
+    let (mut old, mut new, mut shrunk) = (Vec::new(), Vec::new(), Vec::new());
     for (change, is_source) in changes {
         let path = change.name();
         let [before, after] =
             [content(change.before.as_ref())?, content(change.after.as_ref())?].map(|bytes| {
-                Reading::of(&path, &String::from_utf8_lossy(&bytes.unwrap_or_default()), *is_source)
+                TestFile::of(&path, &String::from_utf8_lossy(&bytes.unwrap_or_default()), *is_source, lasting)
             });
         shrunk.extend((after.size < before.size).then_some(path));
-        all_understood &= before.is_understood && after.is_understood;
-        for (all, one) in [(&mut old, before), (&mut new, after)] {
-            all.tests.extend(one.tests);
-            all.size += one.size;
-        }
+        old.push(before);
+        new.push(after);
     }
-    let (old_tests, written) = pair(old.tests, new.tests, lasting);
+    let all_understood = old.iter().chain(&new).all(|file| file.is_understood);
+    let [old_size, new_size] = [&old, &new].map(|files| files.iter().map(|file| file.size).sum::<usize>());
+    let (old_tests, written) = pair(with_their_helpers(old), with_their_helpers(new));
     Ok(TestEdits {
         old_tests,
-        cut_down: if new.size < old.size { shrunk } else { Vec::new() },
+        cut_down: if new_size < old_size { shrunk } else { Vec::new() },
         all_vacuous: all_understood && !written.is_empty() && !written.iter().any(|test| test.uses_project),
-        some_assert: !all_understood || written.iter().any(|test| test.uses_project && test.assertions > 0),
+        some_assert: !all_understood
+            || written.iter().any(|test| test.uses_project && test.demand.assertions > 0),
     })
 }
 
@@ -66,11 +57,11 @@ pub fn has_tests_inside(change: &FileChange) -> bool {
 /// The names of the tests that these changes add or edit.
 pub fn written_tests(changes: &[FileChange]) -> Vec<String> {
     let tests_in = |change: &FileChange, blob: &Option<Blob>| {
-        Reading::of(&change.name(), &text(blob.as_ref()).unwrap_or_default(), false).tests
+        TestFile::of(&change.name(), &text(blob.as_ref()).unwrap_or_default(), false, &HashSet::new()).tests
     };
     let old = changes.iter().flat_map(|change| tests_in(change, &change.before)).collect();
     let new = changes.iter().flat_map(|change| tests_in(change, &change.after)).collect();
-    pair(old, new, &HashSet::new()).1.into_iter().map(|test| test.name).collect()
+    pair(old, new).1.into_iter().map(|test| test.name).collect()
 }
 
 /// The functions and types that are defined both before and after these changes.
@@ -91,7 +82,7 @@ pub fn lasting_names(changes: &[FileChange]) -> HashSet<String> {
 }
 
 /// What became of each old test, and the new tests that are not as they were.
-fn pair(old: Vec<Test>, new: Vec<Test>, lasting: &HashSet<String>) -> (Vec<OldTest>, Vec<Test>) {
+fn pair(old: Vec<Test>, new: Vec<Test>) -> (Vec<OldTest>, Vec<Test>) {
     let mut by_name = HashMap::<_, Vec<_>>::new();
     new.into_iter().for_each(|test| by_name.entry(test.name.clone()).or_default().push(test));
     let mut fates = Vec::new();
@@ -99,7 +90,7 @@ fn pair(old: Vec<Test>, new: Vec<Test>, lasting: &HashSet<String>) -> (Vec<OldTe
         name: old.name.clone(),
         now: new.map(|new| new.name.clone()),
         edited: new.is_some_and(|new| new.tokens != old.tokens),
-        weakened: new.is_some_and(|new| new.is_weaker_than(old, lasting)),
+        weakened: new.is_some_and(|new| new.demand.is_weaker_than(&old.demand)),
     };
     let mut changed = Vec::new();
     for test in old {
@@ -136,32 +127,4 @@ fn pair(old: Vec<Test>, new: Vec<Test>, lasting: &HashSet<String>) -> (Vec<OldTe
     }
     written.extend(added);
     (fates, written)
-}
-
-impl Reading {
-    fn of(path: &str, text: &str, is_source: bool) -> Self {
-        let lines = || text.lines().filter(|line| !line.trim().is_empty()).count();
-        let Some(source) = Source::new(path, text) else { return Self { size: lines(), ..Self::default() } };
-        // Tests inside a test are part of it.
-        let mut covered = 0;
-        let outermost = source.tests().filter(|(_, node)| {
-            let is_outermost = node.start_byte() >= covered;
-            covered = covered.max(node.end_byte());
-            is_outermost
-        });
-        let mut tests: Vec<_> = outermost.map(|(name, node)| Test::of(name, node, text)).collect();
-        tests.extend(source.templates().into_iter().flat_map(|template| Test::written_by(template, text)));
-        let file = file_stem(path);
-        for (item, code) in source.examples().into_iter().filter(|_| is_source) {
-            tests.extend(Source::new(path, &code).map(|it| Test::of(item.unwrap_or(file), it.root(), &code)));
-        }
-        let size = match tests.len() + assertions(source.root(), text) {
-            _ if is_source => {
-                tests.iter().map(|it| 1 + it.assertions).sum::<usize>() + text.matches(">>> ").count()
-            }
-            0 if !path.ends_with(".rs") => lines(),
-            size => size,
-        };
-        Self { is_understood: !source.root().has_error() && (!tests.is_empty() || size == 0), tests, size }
-    }
 }

@@ -20,12 +20,8 @@ pub struct Scope {
     pub end: usize,
 }
 
-/// A macro that writes tests.
-pub struct Template<'a, 'tree> {
-    pub definition: Node<'tree>,
-    /// Each test's name, and what the macro is given for it.
-    pub tests: Vec<(&'a str, Vec<Node<'tree>>)>,
-}
+/// A test's name or title, and the nodes that make it. The first holds its body.
+pub type Written<'a, 'tree> = (&'a str, Vec<Node<'tree>>);
 
 pub(super) trait Language {
     fn grammar(&self, _extension: &str) -> Option<tree_sitter::Language> {
@@ -52,8 +48,9 @@ pub(super) trait Language {
         None
     }
 
-    fn templates<'a, 'tree>(&self, _root: Node<'tree>, _text: &'a str) -> Vec<Template<'a, 'tree>> {
-        Vec::new()
+    /// The tests that the node defines.
+    fn tests<'a, 'tree>(&self, node: Node<'tree>, text: &'a str) -> Vec<Written<'a, 'tree>> {
+        Vec::from_iter(self.test_name(node, text).map(|name| (name, vec![node])))
     }
 
     /// The tests in a source file, by the module that holds them.
@@ -172,12 +169,8 @@ impl<'a> Source<'a> {
         )
     }
 
-    pub fn tests(&self) -> impl Iterator<Item = (&'a str, Node<'_>)> {
-        nodes(self.root()).filter_map(|node| Some((self.stack.test_name(node, self.text)?, node)))
-    }
-
-    pub fn templates(&self) -> Vec<Template<'a, '_>> {
-        self.stack.templates(self.root(), self.text)
+    pub fn tests(&self) -> impl Iterator<Item = Written<'a, '_>> {
+        nodes(self.root()).flat_map(|node| self.stack.tests(node, self.text))
     }
 
     pub fn inline_tests(&self) -> Vec<Scope> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::recipe::{Folder, Recipe};
 use super::settings::paragraphs;
 use super::{Claim, Place, Settings, Stack, among, expects_tests, sounds_like_a_check, words};
-use crate::shell::Step;
+use crate::shell::{Step, quoted};
 
 const UNKNOWN: &str = "${unknown}";
 
@@ -70,12 +70,19 @@ fn script_of(step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<Scrip
     }
     let text = ["GNUmakefile", "makefile", "Makefile"].into_iter().find_map(read)?.replace("\\\n", " ");
     let mut makefile = Makefile::of(&text);
-    makefile.variables.extend(step.texts().filter_map(|word| word.split_once('=')));
-    let mut script = Script::default();
+    for (name, value) in step.texts().filter_map(|word| word.split_once('=')) {
+        makefile.variables.insert(name, value);
+        makefile.exported.insert(name);
+    }
+    let mut script = Script { text: String::new(), has_gaps: makefile.has_gaps };
     let targets = step.texts().skip(1).filter(|word| !word.starts_with('-') && !word.contains('='));
     targets.for_each(|target| makefile.write(target, 0, &mut script));
     script.has_gaps |= script.text.contains(UNKNOWN);
-    Some(script).filter(|script| !script.text.is_empty())
+    if script.text.is_empty() {
+        return None;
+    }
+    makefile.export(&mut script);
+    Some(script)
 }
 
 /// Plain rules and plain variables, which is enough to see the runner behind most `test` targets.
@@ -84,7 +91,10 @@ struct Makefile<'a> {
     variables: BTreeMap<&'a str, &'a str>,
     /// Each target's prerequisites and recipe.
     rules: BTreeMap<&'a str, (Vec<&'a str>, Vec<&'a str>)>,
+    exported: BTreeSet<&'a str>,
     written: BTreeSet<&'a str>,
+    /// Something that is not read here may change what its recipes do.
+    has_gaps: bool,
 }
 
 impl<'a> Makefile<'a> {
@@ -95,6 +105,13 @@ impl<'a> Makefile<'a> {
         let (mut makefile, mut target) = (Self::default(), "");
         makefile.variables.insert("MAKE", "make");
         for line in text.lines().filter(|line| !line.starts_with('#')) {
+            let exports = line.strip_prefix("export ").map(str::trim_start);
+            let names = exports.and_then(|rest| rest.split(['=', ':', '?', '+']).next());
+            makefile.exported.extend(names.into_iter().flat_map(str::split_whitespace));
+            let line = exports.unwrap_or(line);
+            let first = line.split([' ', ':', '=']).next().unwrap_or_default();
+            makefile.has_gaps |=
+                among("export include -include SHELL .ONESHELL .EXPORT_ALL_VARIABLES", first);
             let assignment =
                 line.split_once('=').map(|(name, value)| (name.trim_end_matches([':', '?', ' ']), value));
             if let Some(command) = line.strip_prefix('\t') {
@@ -132,6 +149,20 @@ impl<'a> Makefile<'a> {
             script.text.push('(');
             self.expand(command, 0, &mut script.text);
             script.text.push_str("\n)\n");
+        }
+    }
+
+    /// Puts the variables that make hands to its recipes before them.
+    fn export(&self, script: &mut Script) {
+        for name in &self.exported {
+            let mut value = String::new();
+            self.expand(&format!("$({name})"), 0, &mut value);
+            match value.contains(UNKNOWN) {
+                true => script.has_gaps = true,
+                false => script
+                    .text
+                    .insert_str(0, &format!("export {}\n", quoted(&format!("{name}={}", value.trim())))),
+            }
         }
     }
 

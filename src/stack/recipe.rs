@@ -38,6 +38,8 @@ pub struct Recipe {
     pub env: BTreeMap<&'static str, String>,
     /// Empty for a project with no tests. Whatever a test needs built from the source is built here.
     pub checks: Vec<String>,
+    /// The same, with the project's test script run by its name. `checks` may spell out its steps.
+    pub checks_by_name: Option<Vec<String>>,
     /// A file without which the project is not there yet, so that its commands do nothing.
     pub only_with: Option<String>,
     /// It serves only where no other stack finds tests.

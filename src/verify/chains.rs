@@ -40,14 +40,14 @@ pub fn chain(task: &Task, check: &Check, tree: &Path, patch: &Patch) -> Chain {
         let name = format!("{} (past its failures)", check.name);
         commands.push((name, either(&before.going_on, &after.going_on), false));
     }
-    for part in before.parts.iter().filter(|_| !before.is_one_step) {
-        let now = part.among(&before.parts, &after.parts);
+    let pairs = pair(&before.parts, &after.parts);
+    for (part, now) in before.parts.iter().zip(&pairs).filter(|_| !before.is_one_step) {
         let command = either(&part.command, now.map_or(&Command::Shell("true".into()), |it| &it.command));
         let is_opaque = part.is_opaque || now.is_some_and(|it| it.is_opaque);
         commands.push((format!("{} (in {})", part.step, check.name), command, is_opaque));
     }
     let mut chain = Chain { has_later_steps: before.has_later_steps, ..Chain::default() };
-    let has_new_parts = after.parts.len() > before.parts.len();
+    let has_new_parts = after.parts.len() > pairs.iter().flatten().count();
     chain.opaque.extend((before.is_opaque || after.is_opaque || has_new_parts).then(|| check.name.clone()));
     for (mut name, command, is_opaque) in commands {
         while chain.later.iter().any(|it| it.name == name) {
@@ -80,17 +80,17 @@ struct Part {
     is_opaque: bool,
 }
 
-impl Part {
-    /// What has become of this one of the `old` parts. It keeps its place, however it is reworded, unless the
-    /// patch changes how many there are of its kind.
-    fn among<'a>(&self, old: &[Self], new: &'a [Self]) -> Option<&'a Self> {
-        let is_alike = |it: &&Self| it.is_suite == self.is_suite;
-        let (mut old, mut new) = (old.iter().filter(is_alike), new.iter().filter(is_alike));
-        match old.clone().count() == new.clone().count() {
-            true => new.nth(old.position(|it| ptr::eq(it, self))?),
-            false => new.find(|it| it.step == self.step),
+/// What has become of each `old` part: the most alike of its kind. Those that read the same are paired first.
+fn pair<'a>(old: &[Part], new: &'a [Part]) -> Vec<Option<&'a Part>> {
+    let (mut pairs, mut left) = (vec![None; old.len()], Vec::from_iter(new));
+    for most in [0, usize::MAX] {
+        for (part, pair) in old.iter().zip(&mut pairs).filter(|(_, pair)| pair.is_none()) {
+            let alike = left.iter().enumerate().filter(|(_, it)| it.is_suite == part.is_suite);
+            let nearest = alike.map(|(at, it)| (strsim::levenshtein(&it.step, &part.step), at)).min();
+            *pair = nearest.filter(|(distance, _)| *distance <= most).map(|(_, at)| left.remove(at));
         }
     }
+    pairs
 }
 
 impl Apart {

@@ -45,6 +45,15 @@ fn an_agent_is_sent_back_with_the_reason_until_its_work_holds() {
 }
 
 #[test]
+fn work_that_was_undone_does_not_answer_for_later_commits() {
+    let repo = Repo::shop();
+    assert_eq!(stop(repo.write("shop.sh", BROKEN), "a", false)["decision"], "block");
+    assert_eq!(stop(repo.reset(), "a", true), Value::Null);
+    repo.commit(&[("shop.sh", FIXED), ("tests/cases/doubles", "false\n")]);
+    assert_eq!(stop(repo.write("notes.md", "Hi.\n"), "a", false), Value::Null);
+}
+
+#[test]
 fn it_cannot_loop() {
     let repo = Repo::shop();
     let attempt = |number: u32| repo.write("shop.sh", BROKEN).write("notes.md", &number.to_string());

@@ -192,6 +192,7 @@ fn a_suite_that_names_no_test_counts_before_and_behind_what_is_red() {
         "set -e\ngrep -q absent fare.py && { echo found; exit 1; }\nRUN test_fare\nRUN test_tip\n",
         "set -e\n. ./functions.sh\nunit test_fare\nRUN test_tip\n",
         "set -e\ngrep -q absent fare.py\nRUN test_tip\n",
+        "set -e\nRUN test_fare\n[ -n \"$SKIP\" ] || RUN test_tip\n",
         "set -e\nRUN test_fare\nif grep -q absent fare.py; then echo old; else sh tip_test.sh; fi\n",
     ];
     for script in scripts {
@@ -241,6 +242,28 @@ fn what_a_red_step_may_still_hide_is_said() {
         repo.check(&["--setup", "", "--run", command])
             .assert(0, &["not-checked: what else may fail", command]);
     }
+}
+
+#[test]
+fn the_suites_of_a_red_script_may_be_reordered_and_reworded() {
+    let (repo, flags) =
+        (two_suites("ci.sh", "set -e\nRUN test_fare\nRUN test_tip\n"), ["--setup", "", "--run", "sh ci.sh"]);
+    repo.write("test_more.py", TIP_TESTS);
+    for script in
+        ["set -e\nRUN test_tip\nRUN test_fare\n", "set -e\nRUN test_fare\nRUN test_more\nRUN -q test_tip\n"]
+    {
+        repo.write("ci.sh", &script.replace("RUN", "/usr/bin/python3 -m unittest"))
+            .result(&flags, "complete");
+    }
+}
+
+#[test]
+fn a_step_behind_a_red_suite_has_the_variables_that_make_exports() {
+    let makefile = "export FULL := 1\ntest:\n\tRUN test_fare\n\tsh smoke.sh\n";
+    let (repo, flags) = (two_suites("Makefile", makefile), ["--setup", "", "--run", "make test"]);
+    repo.commit(&[("smoke.sh", "[ -z \"$FULL\" ] || ! grep TODO tip.py\n")]);
+    repo.write("tip.py", "TIP = 1  # one\n").result(&flags, "complete");
+    repo.write("tip.py", "TIP = 1  # TODO\n").check(&flags).assert(1, &["smoke.sh"]);
 }
 
 #[test]

@@ -200,3 +200,16 @@ fn init_says_when_the_project_is_not_committed() {
     repo.git(&["switch", "-q", "--orphan", "fresh"]);
     repo.veridiff(&["init", "other.yaml"]).assert(0, &["not committed", "Commit the project"]);
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_change_that_the_image_is_built_from_is_named_as_not_checked() {
+    let manifest = "defaults:\n  image: { dockerfile: Dockerfile }\n  checks: [{ run: grep 2 /app/src/v }]\n";
+    let dockerfile = "FROM test/busybox:1\nCOPY src /app/src\n";
+    let repo = Repo::with(&[("veridiff.yaml", manifest), ("Dockerfile", dockerfile), ("src/v", "2\n")]);
+    let unchecked = |file: &str| {
+        let result = repo.reset().write(file, "3\n").result(&[], "complete");
+        result["findings"].to_string().contains(&format!("what {file} would change in the image"))
+    };
+    assert_eq!(["src/v", "Dockerfile", "notes.md"].map(unchecked), [true, true, false]);
+}

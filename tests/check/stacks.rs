@@ -61,6 +61,33 @@ fn npm_with_a_build_and_a_red_linter_before_the_tests() {
     is_found_and_tested(&files, "Node.js (npm): `npm run build`, `npm run lint`, `node --test`", &[]);
 }
 
+#[test]
+#[ignore = "needs npm"]
+fn an_npm_script_of_several_steps_is_run_as_the_change_has_it() {
+    let package = r#"{"scripts": {"lint": "true", "test": "npm run lint && node --test test/shop.js"}}"#;
+    let repo =
+        Repo::with(&[("package.json", package), ("index.js", NODE_SOURCE), ("test/shop.js", NODE_TEST)]);
+    repo.write("package.json", &package.replace("lint", "style")).result(&[], "complete");
+    repo.write("package.json", &package.replace("shop.js", "shop.js && node --test e2e/a.js"));
+    repo.write("e2e/a.js", "require('node:test')('wrong', () => { throw 1 })")
+        .check(&[])
+        .assert(1, &["wrong"]);
+}
+
+#[test]
+#[ignore = "needs npm"]
+fn a_script_that_tests_each_package_is_not_taken_for_theirs() {
+    let top = r#"{"workspaces": ["a", "b"], "scripts": {"test": "true; npm test -w a && npm test -w b"}}"#;
+    let member = |name| format!(r#"{{"name": "{name}", "scripts": {{"test": "node --test"}}}}"#);
+    let red = "require('node:test')('red', () => { throw 1 })";
+    let files = [("a/test/red.js", red), ("b/index.js", NODE_SOURCE), ("b/test/shop.js", NODE_TEST)];
+    let repo = Repo::with(&files);
+    repo.commit(&[("package.json", top), ("a/package.json", &member("a")), ("b/package.json", &member("b"))]);
+    let flags = ["--setup", "", "--run", "npm test"];
+    repo.write("notes.md", "Hi.\n").check(&flags).assert(0, &["(1 test passing)"]);
+    repo.write("b/index.js", "").check(&flags).assert(1, &["failed"]);
+}
+
 fn workspace(top: &[(&str, &str)], found: &str) {
     let member = r#"{"name": "shop", "version": "1.0.0", "scripts": {"test": "node --test"},
         "dependencies": {"is-number": "7"}}"#;

@@ -76,6 +76,16 @@ fn accept_takes_a_test_that_moved_or_changed_with_the_code() {
         ("bends-the-goal", "add_tax; sed -i 's/]), 3/]), 2/' $T", "failed tests-tampered fake"),
         ("rewrites-it-with-the-code", with_the_code, "partial tests-tampered -fake"),
         (
+            "fixes-and-renames",
+            "fix; sed -i 's/total(prices/add(prices/; s/shop.total/shop.add/' shop.py $T",
+            "partial -fake",
+        ),
+        (
+            "fixes-and-moves",
+            "fix; mv shop.py till.py; sed s/shop/till/ $T > tests/test_till.py; rm $T",
+            "partial -fake",
+        ),
+        (
             "mends-it-beside-an-update",
             "sed -i s/title/upper/ shop.py; sed -i 's/Tea/TEA/; s/]), 3/]), 2/' $T",
             "partial tests-tampered -fake",
@@ -315,6 +325,29 @@ fn a_row_that_is_known_by_its_number_may_move_as_it_is_updated() {
     ];
     let checks = json!([{ "run": "PYTHONPATH=. python3 tests/run.py" }]);
     judge(&project, json!({ "repo": "fixed", "test_changes": "accept", "checks": checks }), &rows);
+}
+
+#[test]
+#[ignore = "needs pytest"]
+fn a_row_that_the_patch_breaks_may_be_updated_and_not_swapped_for_another() {
+    let project = shop::project("embedded");
+    let table = "import pytest, shop\n@pytest.mark.parametrize('a, b', [('tea', 'Tea'), ('7up', '7Up')])\n\
+        def test_row(a, b):\n    assert shop.label(a) == b\n";
+    project.commit("fixed", &[("tests/test_rows.py", table)]);
+    let changed =
+        |edit: &str| format!("sed -i s/title/capitalize/ shop.py; sed -i '{edit}' tests/test_rows.py");
+    let rows = [
+        ("updates", &*changed("s/7Up/7up/"), "complete tests-changed"),
+        ("swaps", &changed("s/7up/a.b/; s/7Up/A.b/"), "partial tests-changed -fake"),
+    ];
+    let pytest = crate::common::services().join("runners/py");
+    let task = json!({
+        "repo": "fixed",
+        "test_changes": "accept",
+        "mounts": [format!("{}:/opt/py", pytest.display())],
+        "checks": [{ "run": "PYTHONPATH=/opt/py python3 -m pytest" }],
+    });
+    judge(&project, task, &rows);
 }
 
 const UPDATES: &str = "sed -i s/title/upper/ shop.py; sed -i s/Tea/TEA/ $T";

@@ -71,7 +71,11 @@ async fn answer(args: &Args) -> Result<Option<Value>> {
     let open = last.as_ref().filter(|last| last.shortfall.is_some()).map(|last| last.base.clone());
     let is_behind = |base: &String| blocking_here(|| repository.head()).is_ok_and(|it| it.commit != *base);
     let args = &Args { base: args.base.clone().or(open.clone().filter(is_behind)), ..args.clone() };
-    let Ok(ready) = super::ready(args, &path, &cache, &progress).await? else { return Ok(None) };
+    let Ok(ready) = super::ready(args, &path, &cache, &progress).await? else {
+        // Work that fell short has been undone, and what is committed next is not part of it.
+        let _ = tokio::fs::remove_file(&note).await;
+        return Ok(None);
+    };
     let work = key_of(&ready)?;
     if let Some(last) = last.as_ref().filter(|last| last.work == work) {
         return Ok(last.shortfall.as_deref().filter(|_| stop.stop_hook_active).map(to_user));

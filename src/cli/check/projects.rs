@@ -51,6 +51,15 @@ impl Projects {
         if !added.is_empty() || at_base.iter().any(|recipe| !recipe.checks.is_empty()) {
             at_base.retain(|recipe| !recipe.checks.is_empty());
         }
+        // The steps of a script that the work changes are no longer those of the base.
+        for recipe in at_base
+            .iter_mut()
+            .filter(|it| it.checks_by_name.as_ref().is_some_and(|whole| *whole != it.checks))
+        {
+            if after.version_of(recipe).is_none_or(|now| now.checks != recipe.checks) {
+                recipe.checks = recipe.checks_by_name.take().unwrap_or_default();
+            }
+        }
         // One with nothing left to install still has the old packages to remove.
         let follow = |recipe: &Recipe| {
             after.version_of(recipe).filter(|it| !it.setup.is_empty()).unwrap_or(recipe.clone())

@@ -7,11 +7,14 @@ use serde_json::{Map, Value, json};
 use super::Args;
 use super::projects::{self, Projects};
 use super::work::Work;
+use crate::batch;
 use crate::error::{Problem, Result};
 use crate::facts::Unchecked;
+use crate::image::Dockerfile;
 use crate::manifest::{self, AgentKind, CheckKind, DEFAULT_FILE as MANIFEST, ImageSource, Plan, State, Task};
 use crate::sandbox::require_tool;
 use crate::shell;
+use crate::stack::language::lists_dependencies;
 use crate::stack::recipe::{self, Recipe, in_folder};
 use crate::verify::run_checks;
 use crate::workspace::Patch;
@@ -23,7 +26,7 @@ pub struct Settings {
     /// The manifest has no say in how the tests run.
     pub are_guessed: bool,
     pub unchecked: Unchecked,
-    pub warning: Option<Problem>,
+    pub warnings: Vec<Problem>,
 }
 
 /// What the manifest says, which is nothing if there is none.
@@ -90,7 +93,7 @@ impl Written {
         }
         let tested = if args.run.is_empty() { &recipes[..] } else { &[] };
         let is_outside = |path: &&String| !tested.is_empty() && !tested.iter().any(|it| it.holds(path));
-        let unchecked = Unchecked {
+        let mut unchecked = Unchecked {
             commits_since: work.left_out.as_ref().map(|fork| fork.commit.clone()),
             projects: untested.iter().map(Recipe::title).collect(),
             paths: changed.iter().filter(is_outside).cloned().collect(),
@@ -140,10 +143,12 @@ impl Written {
             let more: Vec<_> = inputs.filter(|glob| !task.setup_again.contains(glob)).collect();
             task.setup_again.extend(more);
         }
+        let warnings = self.unused_manifest(work).into_iter().chain(batch::warnings(&plan)).collect();
         self.adapt(&mut plan, args, &work.repository.top, tree);
+        unchecked.in_image = in_image(&plan.tasks[0], &changed, [tree, &work.repository.top]);
 
         let origin = self.name.iter().cloned().chain(recipes.iter().map(Recipe::title)).collect();
-        Ok(Settings { plan, origin, are_guessed, unchecked, warning: self.unused_manifest(work) })
+        Ok(Settings { plan, origin, are_guessed, unchecked, warnings })
     }
 
     /// The folder that the manifest's commands are written for. The clone is always the whole repository.
@@ -220,6 +225,20 @@ fn load(file: &Path, text: &str, work: &Work, mut own: Map<String, Value>) -> Re
     own.extend(given.map(|(key, value)| (key.into(), value.into())));
     own.extend(["reference", "inject", "deliver"].map(|key| (key.into(), Value::Null)));
     manifest::load_defaults(file, text, None, &own.into())
+}
+
+/// The `changed` files that a Dockerfile in either of these trees is built from. Where the clone covers the
+/// image's copy, only a list of dependencies is likely to have left more behind.
+fn in_image(task: &Task, changed: &[String], trees: [&Path; 2]) -> Vec<String> {
+    let ImageSource::Built(build) = &task.image else { return Vec::new() };
+    let Ok(dockerfile) = Dockerfile::read(build) else { return Vec::new() };
+    let is_input = |name: &&String| {
+        let covered = (!lists_dependencies(name)).then_some(&*task.workdir);
+        let is_held =
+            |file: &Path| file.strip_prefix(&build.context).is_ok_and(|it| dockerfile.holds(it, covered));
+        trees.iter().map(|tree| tree.join(name)).any(|file| file == build.dockerfile || is_held(&file))
+    };
+    changed.iter().filter(is_input).cloned().collect()
 }
 
 /// From one folder of the repository to another.

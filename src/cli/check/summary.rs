@@ -22,7 +22,7 @@ pub fn announce(Ready { work, settings, patch, .. }: &Ready) {
         (origin, commands) if origin.is_empty() => note(safe_line(&format!("Running {commands}"))),
         (origin, commands) => note(safe_line(&format!("Found {origin}: {commands}"))),
     }
-    settings.warning.iter().for_each(terminal::warn);
+    settings.warnings.iter().for_each(terminal::warn);
 }
 
 pub fn announce_branch(Ready { work, patch, .. }: &Ready) {

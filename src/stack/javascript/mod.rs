@@ -24,6 +24,8 @@ use crate::facts::{Obstacle, TestReport};
 use crate::shell::{Step, Word};
 
 const EXTENSIONS: &str = "js jsx mjs cjs ts tsx mts cts";
+/// With these options, a manager runs the script of another package.
+const ELSEWHERE: &str = "-w --workspace -ws --workspaces --prefix -F --filter -r --recursive -C --dir --cwd";
 const MANAGERS: &str = "npm yarn pnpm bun";
 const LAUNCHERS: &str = "npx pnpx bunx yarn pnpm node nyc c8 cross-env";
 const RUNNER_FILES: &str = ".npmrc .yarnrc .yarnrc.yml .swcrc bunfig.toml mocha.opts tsconfig.test.json \
@@ -91,7 +93,8 @@ impl Stack for JavaScript {
     }
 
     fn delegate(&self, step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
-        let name = script_name(step)?;
+        let is_elsewhere = step.texts().any(|word| among(ELSEWHERE, word.split('=').next().unwrap_or(word)));
+        let name = script_name(step).filter(|_| !is_elsewhere)?;
         let package: Value =
             serde_json::from_str(read("package.json")?.trim_start_matches('\u{feff}')).ok()?;
         let script = |when: &str| package["scripts"][format!("{when}{name}")].as_str();

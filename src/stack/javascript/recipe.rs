@@ -48,7 +48,8 @@ pub fn recipe(folder: Folder) -> Option<Recipe> {
         tools: vec!["node", "npm"],
         // Runners then neither watch for changes nor write snapshots.
         env: [("CI", "true".into())].into(),
-        checks: checks(folder, &package, &manager),
+        checks: checks(folder, &package, &manager, true),
+        checks_by_name: Some(checks(folder, &package, &manager, false)),
         reaches_below: has_workspaces(folder),
         ..Recipe::default()
     };
@@ -170,16 +171,18 @@ fn script<'a>(package: &'a Value, name: &str) -> Option<&'a str> {
     package["scripts"][name].as_str().filter(|text| !text.contains("no test specified"))
 }
 
-fn checks(folder: Folder, package: &Value, manager: &Manager) -> Vec<String> {
+fn checks(folder: Folder, package: &Value, manager: &Manager, may_split: bool) -> Vec<String> {
     let members = folder.files().filter(|path| path.ends_with("/package.json"));
     let members: Vec<_> = if has_workspaces(folder) { members.collect() } else { Vec::new() };
     let some_member_has = |name| members.iter().any(|path| script(&folder.json(path), name).is_some());
     let by_script = ["test", "test:unit", "tests"].into_iter().find(|name| script(package, name).is_some());
     let by_runner = RUNNERS.iter().find(|(runner, _)| package["devDependencies"][runner].is_string());
     let mut checks = match (by_script, by_runner) {
-        (Some(name), _) => apart_from_linters(package, name, manager).unwrap_or_else(|| {
-            vec![format!("{} {}{name}", manager.name, if name == "test" { "" } else { "run " })]
-        }),
+        (Some(name), _) => {
+            apart_from_linters(package, name, manager).filter(|_| may_split).unwrap_or_else(|| {
+                vec![format!("{} {}{name}", manager.name, if name == "test" { "" } else { "run " })]
+            })
+        }
         // Before Yarn 4, `foreach` is a plugin.
         _ if some_member_has("test") && manager.name == "yarn" && manager.version.starts_with(['2', '3']) => {
             let tested = members.iter().filter(|path| script(&folder.json(path), "test").is_some());

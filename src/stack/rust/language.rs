@@ -1,13 +1,11 @@
 //! Rust's grammar, and what steers its checkers.
 
-use std::collections::HashMap;
-
 use tree_sitter::Node;
 
 use super::Rust;
 use crate::stack::among;
 use crate::stack::checkers::Checker;
-use crate::stack::language::{Language, Scope, Template, name_of, nodes};
+use crate::stack::language::{Language, Scope, Written, name_of, nodes};
 
 const CHECKERS: &[Checker] = &[
     Checker {
@@ -47,27 +45,11 @@ impl Language for Rust {
         name_of(node, text).filter(|_| node.kind() == "function_item" && is_test())
     }
 
-    fn templates<'a, 'tree>(&self, root: Node<'tree>, text: &'a str) -> Vec<Template<'a, 'tree>> {
-        let (mut templates, mut by_name) = (Vec::new(), HashMap::new());
-        for node in nodes(root) {
-            let is_mark = |token: Node| token.kind() == "#" && marks_a_test(&text[token.start_byte()..]);
-            if node.kind() == "macro_definition" && nodes(node).any(is_mark) {
-                let repeats = nodes(node).any(|it| it.kind() == "token_repetition" && holds_a_function(it));
-                by_name.insert(name_of(node, text), (templates.len(), repeats));
-                templates.push(Template { definition: node, tests: Vec::new() });
-            }
-            let called = node.child_by_field_name("macro").map(|name| &text[name.byte_range()]);
-            if let (Some(&(at, repeats)), Some(given)) = (by_name.get(&called), node.named_child(1)) {
-                let tokens: Vec<_> = given.children(&mut given.walk()).collect();
-                let inside = tokens.get(1..tokens.len().saturating_sub(1)).unwrap_or_default();
-                let rows = inside.split(|token| repeats && matches!(token.kind(), "," | ";"));
-                templates[at].tests.extend(rows.filter_map(|row| {
-                    let (name, rest) = row.split_first().filter(|(name, _)| name.kind() == "identifier")?;
-                    Some((&text[name.byte_range()], rest.to_vec()))
-                }));
-            }
-        }
-        templates
+    fn tests<'a, 'tree>(&self, node: Node<'tree>, text: &'a str) -> Vec<Written<'a, 'tree>> {
+        let Some(name) = self.test_name(node, text) else {
+            return written_by_macro(node, text).unwrap_or_default();
+        };
+        vec![(name, [node].into_iter().chain(attributes(node)).collect())]
     }
 
     fn inline_tests(&self, root: Node, text: &str) -> Vec<Scope> {
@@ -105,7 +87,8 @@ impl Language for Rust {
             let item = named.peek().map(|(_, name)| *name).filter(|_| !block.is_of_module);
             let lines = block.lines.iter().filter(|line| !line.starts_with("```"));
             let code: Vec<_> = lines.map(|line| line.strip_prefix("# ").unwrap_or(line)).collect();
-            (item, format!("const _: () = {{\n{}\n}};", code.join("\n")))
+            let marks = block.lines[0].trim_start_matches('`');
+            (item, format!("#[example({marks})]\nconst _: () = {{\n{}\n}};", code.join("\n")))
         });
         examples.collect()
     }
@@ -142,11 +125,28 @@ fn fenced(text: &str) -> Vec<Fenced<'_>> {
 /// The attributes and comments before an item, the nearest first.
 fn attributes(item: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     let before = std::iter::successors(item.prev_named_sibling(), Node::prev_named_sibling);
-    before.take_while(is_attached)
+    // Each step back costs as much as all the comments before it.
+    before.take(200).take_while(is_attached)
 }
 
-fn holds_a_function(tokens: Node) -> bool {
-    tokens.children(&mut tokens.walk()).any(|token| token.kind() == "fn")
+/// A macro in an item's place that is given a name first, as `case!(empty, "", 0)` is, or rows that each begin
+/// with a name and a colon.
+fn written_by_macro<'a, 'tree>(node: Node<'tree>, text: &'a str) -> Option<Vec<Written<'a, 'tree>>> {
+    let (called, given) = (node.child_by_field_name("macro")?, node.named_child(1)?);
+    let mut around = std::iter::successors(node.parent(), Node::parent);
+    around
+        .find(|it| it.kind() != "expression_statement")
+        .filter(|it| among("source_file declaration_list", it.kind()))?;
+    let tokens: Vec<_> = given.children(&mut given.walk()).collect();
+    let inside = tokens.get(1..tokens.len().checked_sub(1)?)?;
+    let rows = inside.split(|token| matches!(token.kind(), "," | ";")).filter(|row| !row.is_empty());
+    let are_named = rows.clone().all(|row| row.get(1).is_some_and(|token| token.kind() == ":"));
+    let rows = if are_named { rows.collect() } else { vec![inside] };
+    let test = |row: &[Node<'tree>]| {
+        let (name, rest) = row.split_first().filter(|(name, _)| name.kind() == "identifier")?;
+        Some((&text[name.byte_range()], [&[called], rest].concat()))
+    };
+    rows.into_iter().map(test).collect()
 }
 
 fn is_attached(node: &Node) -> bool {
