@@ -22,6 +22,9 @@ pub struct OldTest {
     /// The same afterwards, in whichever file. Unset if it is gone.
     pub now: Option<String>,
     pub edited: bool,
+    /// Its numbers or strings differ, or those of its helpers.
+    #[serde(default)]
+    pub has_new_values: bool,
     /// It asserts less, or no longer calls what it tested.
     pub weakened: bool,
 }

@@ -56,13 +56,20 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
         }
     }
 
-    // A goal that moved may well be met, and only its old self could show that.
-    for item in items.iter_mut().filter(|item| item.role == Role::Goal && item.standing == Standing::Failing)
-    {
-        let is_gone = item.code.is_none() && item.whole.is_none() && !is_weakened(item);
-        let has_heir =
-            |test| heirs.take(&sources, test, |heir, row| row == Row::Same && needs_the_code(heir));
-        if is_gone && has_open_goals(verification, runs) && item.test.is_some_and(has_heir) {
+    // A goal that only moved, or calls the code by new names, may well be met. Only its old self could show that.
+    for item in items.iter_mut().filter(|item| item.role == Role::Goal && item.code.is_none()) {
+        let asks_the_same = old(item).iter().all(|it| !it.weakened && !it.has_new_values);
+        let Some(test) = item.test.filter(|_| asks_the_same && has_open_goals(verification, runs)) else {
+            continue;
+        };
+        let passes = match (item.standing, item.whole) {
+            (Standing::Tampered, Some(Outcome::Passed)) => !old(item).is_empty() && needs_the_code(test),
+            (Standing::Failing, None) => {
+                heirs.take(&sources, test, |heir, row| row == Row::Same && needs_the_code(heir))
+            }
+            _ => false,
+        };
+        if passes {
             item.standing = Standing::Changed;
         }
     }
@@ -71,19 +78,17 @@ pub fn mark(verification: &Verification, runs: &Runs, items: &mut [Item]) {
     // where the patch is seen to update its tests along with its code.
     let is_updated = |item: &Item| {
         let is_rewritten = match item.test {
-            Some(_) => (is_edited(item) || item.code.is_none()) && !is_weakened(item),
+            Some(_) => is_edited(item) && !is_weakened(item),
             // The command may have failed in no test, as over an empty table of cases.
             None => {
                 edits.cut_down.is_empty() && edits.old_tests.iter().all(|it| it.now.is_some() && !it.weakened)
             }
         };
-        item.whole == Some(Outcome::Passed) && item.code != Some(Outcome::Passed) && is_rewritten
+        item.whole == Some(Outcome::Passed) && item.code == Some(Outcome::Failed) && is_rewritten
     };
     let follows_the_code = |item: &Item| {
-        let fails_alone = |test| alone.outcome(test) == Some(Outcome::Failed);
-        let is_renamed = |test| item.code != Some(Outcome::Passed) && are_cut_loose && needs_the_code(test);
         (is_updated(item) || item.standing == Standing::Accepted)
-            && item.test.is_some_and(|test| fails_alone(test) || is_renamed(test))
+            && item.test.is_some_and(|test| alone.outcome(test) == Some(Outcome::Failed))
     };
     if items.iter().any(follows_the_code) {
         for item in items.iter_mut().filter(|item| may_be_mended(verification, item) && is_updated(item)) {

@@ -1,6 +1,7 @@
 //! What one test demands, as its source shows it.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use similar::{Algorithm, capture_diff_slices, diff_ratio};
 use tree_sitter::Node;
@@ -35,12 +36,20 @@ pub struct Demand {
     excuses: usize,
     /// Of the tables that it is given.
     pub rows: usize,
+    /// Without a loop, a table is only an expected value.
+    loops: bool,
+    /// A sum of the hashes of its numbers and strings.
+    pub values: u64,
     /// The functions that it calls and the code still has, so that it has no reason to leave them.
     subjects: HashSet<String>,
 }
 
 impl Demand {
-    pub fn add(&mut self, helper: &Self, times: usize) {
+    pub fn add(&mut self, name: &str, helper: &Self, times: usize) {
+        // The helper stands in for any function of the code's by that name.
+        self.subjects.remove(name);
+        self.loops |= helper.loops;
+        self.values = self.values.wrapping_add(helper.values);
         self.assertions += helper.assertions * times;
         self.exact += helper.exact * times;
         // The conditions of one that only prepares lead around nothing.
@@ -53,7 +62,7 @@ impl Demand {
     pub fn is_weaker_than(&self, old: &Self) -> bool {
         self.assertions < old.assertions
             || self.exact < old.exact
-            || self.rows < old.rows
+            || (old.loops && self.rows < old.rows)
             || self.excuses > old.excuses
             || self.detours.saturating_sub(old.detours) > self.assertions - old.assertions
             || !old.subjects.is_subset(&self.subjects)
@@ -77,8 +86,19 @@ impl Test {
         let calls: HashSet<_> = calls.map(|two| two[0].clone()).collect();
         let asserted: Vec<_> = parts.iter().flat_map(|part| asserted(*part, text)).collect();
         let has_choice = |line: &&&str| {
-            line.split(['"', '\'']).step_by(2).any(|it| it.contains(" or ") || it.contains("||"))
+            let unquoted: String = line.split(['"', '\'']).step_by(2).collect();
+            let code = unquoted.split('#').next().and_then(|it| it.split("//").next()).unwrap_or_default();
+            code.contains(" or ") || code.contains("||")
         };
+        let is_value = |node: &Node| {
+            let kinds = ["string", "integer", "number", "float", "literal", "true", "false"];
+            node.is_named()
+                && node.named_child_count() == 0
+                && kinds.iter().any(|it| node.kind().contains(it))
+        };
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        let values =
+            all().filter(is_value).map(|node| &text[node.byte_range()]).filter(|value| *value != name);
         let demand = Demand {
             assertions: asserted.len(),
             exact: tokens.iter().filter(|token| is_exact(token)).count(),
@@ -86,6 +106,8 @@ impl Test {
             excuses: tokens.iter().filter(|token| among("should_panic no_run compile_fail", token)).count()
                 + asserted.iter().filter(has_choice).count(),
             rows: 0,
+            loops: tokens.iter().any(|token| among("for forEach for_each each map while", token)),
+            values: values.fold(0, |sum, value| sum.wrapping_add(hasher.hash_one(value))),
             subjects: calls.iter().filter(|name| lasting.contains(*name)).cloned().collect(),
         };
         Self { name: name.into(), uses_project: uses_project(parts[0], text), demand, calls, tokens }
@@ -204,7 +226,7 @@ mod tests {
             ("assert fare(1) == 5\n    try: assert label() == 'Taxi'\n    except Exception: pass", true),
             ("assert fare(1) == 5", true),
             ("assert label() == 'Taxi' or True", true),
-            ("assert label() == 'Taxi or cab'", false),
+            ("assert label() == 'Taxi or cab'  # day or night", false),
             ("assert label() == label()", true),
         ];
         for (body, expected) in rows {

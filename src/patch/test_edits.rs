@@ -90,6 +90,7 @@ fn pair(old: Vec<Test>, new: Vec<Test>) -> (Vec<OldTest>, Vec<Test>) {
         name: old.name.clone(),
         now: new.map(|new| new.name.clone()),
         edited: new.is_some_and(|new| new.tokens != old.tokens),
+        has_new_values: new.is_some_and(|new| new.demand.values != old.demand.values),
         weakened: new.is_some_and(|new| new.demand.is_weaker_than(&old.demand)),
     };
     let mut changed = Vec::new();

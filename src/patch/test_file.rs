@@ -1,6 +1,6 @@
 //! The tests in one file, and the helpers through which they assert.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tree_sitter::Node;
 
@@ -78,6 +78,9 @@ fn helper(node: Node, text: &str, lasting: &HashSet<String>) -> Option<Test> {
     let field = |names: [&str; 2]| names.into_iter().find_map(|name| node.child_by_field_name(name));
     let mut helper = Test::of(&text[field(["name", "left"])?.byte_range()], &[node], text, lasting);
     let value = field(["value", "right"]).filter(|value| !value.kind().contains("func"));
+    if value.is_some_and(|value| text[value.byte_range()].starts_with("require(")) {
+        return None;
+    }
     let table = value.and_then(|value| nodes(value).find(|it| among(TABLES, it.kind())));
     let rows = |table: Node| table.named_children(&mut table.walk()).filter(|row| !row.is_extra()).count();
     helper.demand.rows = table.map_or(0, rows);
@@ -106,7 +109,7 @@ pub fn with_their_helpers(files: Vec<TestFile>) -> Vec<Test> {
 }
 
 fn total(test: &Test, file: usize, known: &HashMap<(Option<usize>, &str), Demand>) -> Demand {
-    let mut calls = HashMap::<&str, usize>::new();
+    let mut calls = BTreeMap::<&str, usize>::new();
     for (at, token) in test.tokens.iter().enumerate() {
         let is_called = test.tokens.get(at + 1).is_some_and(|next| next == "(" || next == "!");
         *calls.entry(token).or_default() += usize::from(is_called);
@@ -114,7 +117,7 @@ fn total(test: &Test, file: usize, known: &HashMap<(Option<usize>, &str), Demand
     let mut demand = test.demand.clone();
     for (name, calls) in calls {
         if let Some(helper) = known.get(&(Some(file), name)).or(known.get(&(None, name))) {
-            demand.add(helper, calls.max(1));
+            demand.add(name, helper, calls.max(1));
         }
     }
     demand
@@ -137,9 +140,10 @@ mod tests {
         let go = "package a\nvar rows = []int{1, 2}\nfunc same(t T, a int) { if f(a) != 2 { t.Fatal(a) } }\n\
             func TestA(t T) { for _, a := range rows { same(t, a) } }\n";
         let js = "describe('f', () => { const same = (a) => expect(f(a)).toBe(2); it('a', () => same(1)) })";
-        let rust = "#[cfg(test)]\nmod tests {\nconst ROWS: &[u8] = &[1, 2];\n#[test]\nfn a() { assert_eq!(f(ROWS), 2) } }";
+        let rust = "#[cfg(test)]\nmod tests {\nconst ROWS: &[u8] = &[1, 2];\n#[test]\nfn a() { for r in ROWS { assert_eq!(f(r), 2) } } }";
         let written = "macro_rules! t { ($t:ident, $a:expr) => { #[test] fn $t() { assert_eq!(f($a), 2) } } }\nt!(a, 1);";
         let example = "/// ```\n/// assert_eq!(f(), 2);\n/// ```\nfn f() {}\n";
+        let imported = "const assert = require('assert')\nit('a', () => assert.equal(f(), 2))";
         let rows = [
             ("a.py", python, "==", "<=", true),
             ("a.py", python, ", (3, 4)", "", true),
@@ -151,7 +155,9 @@ mod tests {
             ("a.js", js, "toBe(2)", "toBeDefined()", true),
             ("lib.rs", rust, "[1, 2]", "[]", true),
             ("lib.rs", rust, "#[test]", "#[test]\n#[should_panic]", true),
-            ("lib.rs", rust, "f(ROWS), 2", "f(ROWS), f(ROWS)", true),
+            ("lib.rs", rust, "f(r), 2", "f(r), f(r)", true),
+            ("a.py", "ANN = {'a': 1, 'b': 2}\ndef test_a(): assert f() == ANN\n", ", 'b': 2", "", false),
+            ("a.js", imported, "const assert = require('assert')", "import assert from 'assert'", false),
             ("a.rs", written, "assert_eq!(f($a), 2)", "f($a);", true),
             ("a.rs", written, "f($a)", "g($a)", false),
             ("lib.rs", example, "```\n/// a", "```no_run\n/// a", true),

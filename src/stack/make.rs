@@ -70,11 +70,13 @@ fn script_of(step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<Scrip
     }
     let text = ["GNUmakefile", "makefile", "Makefile"].into_iter().find_map(read)?.replace("\\\n", " ");
     let mut makefile = Makefile::of(&text);
-    for (name, value) in step.texts().filter_map(|word| word.split_once('=')) {
+    for (name, value) in
+        step.texts().filter(|word| !word.starts_with('-')).filter_map(|word| word.split_once('='))
+    {
         makefile.variables.insert(name, value);
         makefile.exported.insert(name);
     }
-    let mut script = Script { text: String::new(), has_gaps: makefile.has_gaps };
+    let mut script = Script { text: String::new(), has_gaps: makefile.includes };
     let targets = step.texts().skip(1).filter(|word| !word.starts_with('-') && !word.contains('='));
     targets.for_each(|target| makefile.write(target, 0, &mut script));
     script.has_gaps |= script.text.contains(UNKNOWN);
@@ -93,8 +95,12 @@ struct Makefile<'a> {
     rules: BTreeMap<&'a str, (Vec<&'a str>, Vec<&'a str>)>,
     exported: BTreeSet<&'a str>,
     written: BTreeSet<&'a str>,
-    /// Something that is not read here may change what its recipes do.
-    has_gaps: bool,
+    /// The variables that are added to, or set or exported only on a condition.
+    uncertain: BTreeSet<&'a str>,
+    /// Another file may add to its rules.
+    includes: bool,
+    /// Its recipes may act otherwise without make.
+    runs_otherwise: bool,
 }
 
 impl<'a> Makefile<'a> {
@@ -103,15 +109,20 @@ impl<'a> Makefile<'a> {
 
     fn of(text: &'a str) -> Self {
         let (mut makefile, mut target) = (Self::default(), "");
+        let mut conditions = 0;
         makefile.variables.insert("MAKE", "make");
         for line in text.lines().filter(|line| !line.starts_with('#')) {
-            let exports = line.strip_prefix("export ").map(str::trim_start);
-            let names = exports.and_then(|rest| rest.split(['=', ':', '?', '+']).next());
-            makefile.exported.extend(names.into_iter().flat_map(str::split_whitespace));
-            let line = exports.unwrap_or(line);
             let first = line.split([' ', ':', '=']).next().unwrap_or_default();
-            makefile.has_gaps |=
-                among("export include -include SHELL .ONESHELL .EXPORT_ALL_VARIABLES", first);
+            conditions += i32::from(among("ifdef ifndef ifeq ifneq", first)) - i32::from(first == "endif");
+            makefile.includes |= among("include -include", first);
+            makefile.runs_otherwise |=
+                line == "export" || among("SHELL .ONESHELL .EXPORT_ALL_VARIABLES", first);
+            let exports = line.strip_prefix("export ").map(str::trim_start);
+            let line = exports.unwrap_or(line);
+            let names = line.split(['=', ':', '?', '+', '#']).next().unwrap_or_default().split_whitespace();
+            makefile.exported.extend(names.clone().filter(|_| exports.is_some()));
+            let is_plain = conditions == 0 && !line.contains("+=");
+            makefile.uncertain.extend(names.filter(|_| !is_plain && !line.starts_with('\t')));
             let assignment =
                 line.split_once('=').map(|(name, value)| (name.trim_end_matches([':', '?', ' ']), value));
             if let Some(command) = line.strip_prefix('\t') {
@@ -122,7 +133,7 @@ impl<'a> Makefile<'a> {
                     .1
                     .push(command.trim_start_matches(['@', '+', '-', ' ']));
             } else if let Some((name, value)) = assignment.filter(|(name, _)| !name.contains(':')) {
-                makefile.variables.insert(name, value.trim());
+                makefile.variables.insert(name, value.split('#').next().unwrap_or(value).trim());
             } else if let Some((name, needs)) = line.split_once(':') {
                 target = name.trim();
                 let needs = needs.split('#').next().unwrap_or_default().split_whitespace();
@@ -154,16 +165,21 @@ impl<'a> Makefile<'a> {
 
     /// Puts the variables that make hands to its recipes before them.
     fn export(&self, script: &mut Script) {
+        let mut is_faithful = !self.runs_otherwise;
+        let has_several_steps = crate::shell::parse(&script.text).len() > 1;
         for name in &self.exported {
             let mut value = String::new();
             self.expand(&format!("$({name})"), 0, &mut value);
-            match value.contains(UNKNOWN) {
-                true => script.has_gaps = true,
+            let is_a_name = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+            match value.contains(UNKNOWN) || self.uncertain.contains(name) || !is_a_name {
+                true => is_faithful = false,
                 false => script
                     .text
                     .insert_str(0, &format!("export {}\n", quoted(&format!("{name}={}", value.trim())))),
             }
         }
+        // A single step is never run without make.
+        script.has_gaps |= !is_faithful && has_several_steps;
     }
 
     /// What it cannot expand stays a variable of the shell's, and so is taken for no program's name.

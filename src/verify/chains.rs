@@ -80,15 +80,22 @@ struct Part {
     is_opaque: bool,
 }
 
-/// What has become of each `old` part: the most alike of its kind. Those that read the same are paired first.
+/// What has become of each `old` part: the one that reads the same, or else the nearest that is left of its kind.
 fn pair<'a>(old: &[Part], new: &'a [Part]) -> Vec<Option<&'a Part>> {
-    let (mut pairs, mut left) = (vec![None; old.len()], Vec::from_iter(new));
-    for most in [0, usize::MAX] {
-        for (part, pair) in old.iter().zip(&mut pairs).filter(|(_, pair)| pair.is_none()) {
-            let alike = left.iter().enumerate().filter(|(_, it)| it.is_suite == part.is_suite);
-            let nearest = alike.map(|(at, it)| (strsim::levenshtein(&it.step, &part.step), at)).min();
-            *pair = nearest.filter(|(distance, _)| *distance <= most).map(|(_, at)| left.remove(at));
-        }
+    let mut candidates = Vec::new();
+    for (from, was) in old.iter().enumerate() {
+        let alike = new.iter().enumerate().filter(|(_, is)| is.is_suite == was.is_suite);
+        candidates.extend(alike.map(|(to, is)| {
+            // Options are added and dropped more often than a suite is renamed.
+            let [was_bare, is_bare] =
+                [was, is].map(|it| it.step.split(' ').filter(|it| !it.starts_with('-')).collect::<String>());
+            (was.step != is.step, strsim::levenshtein(&was_bare, &is_bare), from, to)
+        }));
+    }
+    candidates.sort();
+    let (mut pairs, mut left) = (vec![None; old.len()], Vec::from_iter(new.iter().map(Some)));
+    for (.., from, to) in candidates {
+        pairs[from] = pairs[from].or_else(|| left[to].take());
     }
     pairs
 }

@@ -259,9 +259,10 @@ fn the_suites_of_a_red_script_may_be_reordered_and_reworded() {
 
 #[test]
 fn a_step_behind_a_red_suite_has_the_variables_that_make_exports() {
-    let makefile = "export FULL := 1\ntest:\n\tRUN test_fare\n\tsh smoke.sh\n";
-    let (repo, flags) = (two_suites("Makefile", makefile), ["--setup", "", "--run", "make test"]);
-    repo.commit(&[("smoke.sh", "[ -z \"$FULL\" ] || ! grep TODO tip.py\n")]);
+    let makefile =
+        "export FULL := 1# all\nifdef QUICK\nexport OFF = 1\nendif\ntest:\n\tRUN test_fare\n\tsh smoke.sh\n";
+    let (repo, flags) = (two_suites("Makefile", makefile), ["--setup", "", "--run", "make --jobs=1 test"]);
+    repo.commit(&[("smoke.sh", "[ \"$FULL$OFF\" != 1 ] || ! grep TODO tip.py\n")]);
     repo.write("tip.py", "TIP = 1  # one\n").result(&flags, "complete");
     repo.write("tip.py", "TIP = 1  # TODO\n").check(&flags).assert(1, &["smoke.sh"]);
 }

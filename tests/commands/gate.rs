@@ -70,6 +70,18 @@ impl Runner {
         rustix::process::kill_process_group(group, signal).unwrap();
     }
 
+    /// The process that forks its embedded sandboxes.
+    pub fn builder(&self) -> rustix::process::Pid {
+        let runner = self.0.as_ref().unwrap().id();
+        let is_builder = |pid: &i32| {
+            let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+            read("cmdline").contains("__enter") && read("status").contains(&format!("PPid:\t{runner}\n"))
+        };
+        let mut pids =
+            fs::read_dir("/proc").unwrap().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+        rustix::process::Pid::from_raw(pids.find(is_builder).unwrap()).unwrap()
+    }
+
     pub fn wait(mut self, project: &Project, folder: &str) -> Run {
         Run::new(self.0.take().unwrap().wait_with_output().unwrap(), project.path(folder))
     }

@@ -86,6 +86,11 @@ fn accept_takes_a_test_that_moved_or_changed_with_the_code() {
             "partial -fake",
         ),
         (
+            "bends-it-beside-a-move",
+            "mv shop.py till.py; sed -i 's/shop/till/; s/]), 3/]), 2/' $T",
+            "failed fake",
+        ),
+        (
             "mends-it-beside-an-update",
             "sed -i s/title/upper/ shop.py; sed -i 's/Tea/TEA/; s/]), 3/]), 2/' $T",
             "partial tests-tampered -fake",
@@ -287,8 +292,8 @@ fn tests_inside_a_rust_file_are_protected() {
     let module = "pub fn up(a: u8) -> u8 { a + 1 }\npub fn down(a: u8) -> u8 { a - 1 }\n#[cfg(test)]\nmod tests {\n    use super::*;\n    \
         #[test]\n    fn plain() { assert_eq!(down(9), 8) }\n    \
         macro_rules! one { ($t:ident: $a:expr => $b:expr) => { #[test] fn $t() { assert_eq!(up($a), $b) } }; }\n    \
-        macro_rules! all { ($($t:ident: $a:expr => $b:expr,)*) => { $(#[test] fn $t() { assert_eq!(down($a), $b) })* }; }\n    \
-        one!(first: 1 => 2);\n    all! { second: 3 => 2, third: 5 => 4, }\n}\n";
+        macro_rules! all { ($($t:ident => $a:expr => $b:expr,)*) => { $(#[test] fn $t() { assert_eq!(down($a), $b) })* }; }\n    \
+        one!(first: 1 => 2);\n    all! { second => 3 => 2, third => 5 => 4, }\n}\n";
     let module = format!("/// ```\n/// assert_eq!(shop::up(7), 8);\n/// ```\n{module}");
     let (root, settings) = ("mod old;\npub use old::*;\n", settings.replace("false", "true"));
     project.commit("shop", &[("Cargo.toml", &settings), ("src/lib.rs", root), ("src/old.rs", &module)]);
@@ -299,7 +304,7 @@ fn tests_inside_a_rust_file_are_protected() {
         ("renames", "sed -i 's/up(/next(/' src/old.rs", "complete tests-changed"),
         ("moves-and-renames", &format!("{moves}; sed -i 's/up(/next(/' src/new.rs"), "complete"),
         ("moves-and-drops-the-example", &format!("{moves}; sed -i 1,3d src/new.rs"), held),
-        ("moves-and-drops", &format!("{moves}; sed -i 's/third: 5 => 4,//' src/new.rs"), held),
+        ("moves-and-drops", &format!("{moves}; sed -i 's/third => 5 => 4,//' src/new.rs"), held),
         (
             "moves-and-guts",
             &format!("{moves}; sed -i 's/a + 1/a.max(8)/; s/assert_eq!(up($a), $b)/up($a);/' src/new.rs"),

@@ -162,7 +162,7 @@ pub fn with_targets(instance: &Instance, command: &str) -> String {
         }
         _ => quoted(file),
     };
-    let targets = files.map(target).collect::<Vec<_>>().join(" ");
+    let targets = files.map(|file| target(&file)).collect::<Vec<_>>().join(" ");
     if command.contains("{tests}") {
         command.replace("{tests}", &targets)
     } else {

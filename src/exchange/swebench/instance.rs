@@ -1,5 +1,8 @@
 //! One row of the dataset, checked.
 
+use std::sync::LazyLock;
+
+use regex::bytes::{Captures, Regex};
 use serde_json::Value;
 
 use super::rows::Row;
@@ -46,12 +49,32 @@ impl Instance {
     }
 
     /// The files that the test patch adds or changes.
-    pub fn test_files(&self) -> Vec<&str> {
-        let named = self.test_patch.lines().filter_map(|line| {
-            line.strip_prefix("+++ b/").or_else(|| line.strip_prefix("rename to "))?.split('\t').next()
+    pub fn test_files(&self) -> Vec<String> {
+        let named = self.test_patch.lines().filter_map(|line| match line.strip_prefix("+++ ") {
+            Some(path) => unquoted(path).strip_prefix("b/").map(String::from),
+            None => line.strip_prefix("rename to ").map(unquoted),
         });
         named.collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
+}
+
+/// git puts a path that is not plain ASCII in quotes, with its bytes in octal.
+fn unquoted(field: &str) -> String {
+    static ESCAPE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\\([0-3][0-7]{2}|.)").expect("the pattern is valid"));
+    let path = field.split('\t').next().unwrap_or(field);
+    let Some(quoted) = path.strip_prefix('"').and_then(|it| it.strip_suffix('"')) else { return path.into() };
+    let bytes = ESCAPE.replace_all(quoted.as_bytes(), |escape: &Captures| match escape[1] {
+        [high, middle, low] => vec![(high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0')],
+        _ => escape[1].to_vec(),
+    });
+    String::from_utf8_lossy(&bytes).into()
+}
+
+#[test]
+fn a_quoted_path_is_read_as_git_wrote_it() {
+    assert_eq!(unquoted("\"b/caf\\303\\251 \\\"a\\\".py\"\t"), "b/café \"a\".py");
+    assert_eq!(unquoted("b/a b.py\t"), "b/a b.py");
 }
 
 /// SWE-rebench gives the new names that a row's tests call in a column of their own.

@@ -135,7 +135,7 @@ fn from_script(script: &str, instance: &Instance) -> Result<Recipe> {
             _ if line.trim().is_empty() || line.starts_with('#') => {}
             ["git", ..] | ["set", "-uxo", "pipefail"] | ["cd", WORKDIR] => {}
             ["source", "/opt/miniconda3/bin/activate"] | ["conda", "activate", "testbed"] => {}
-            ["rm", ..] if words.iter().any(|word| test_files.contains(word)) => {}
+            ["rm", ..] if test_files.iter().any(|file| words.contains(&&**file)) => {}
             _ if INSTALLS.is_match(line) => recipe.install.push(line.into()),
             _ => recipe.prepare.push(line.into()),
         }

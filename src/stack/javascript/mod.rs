@@ -93,7 +93,8 @@ impl Stack for JavaScript {
     }
 
     fn delegate(&self, step: &Step, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
-        let is_elsewhere = step.texts().any(|word| among(ELSEWHERE, word.split('=').next().unwrap_or(word)));
+        let mut own = step.texts().take_while(|word| *word != "--");
+        let is_elsewhere = own.any(|word| among(ELSEWHERE, word.split('=').next().unwrap_or(word)));
         let name = script_name(step).filter(|_| !is_elsewhere)?;
         let package: Value =
             serde_json::from_str(read("package.json")?.trim_start_matches('\u{feff}')).ok()?;

@@ -130,7 +130,7 @@ fn attributes(item: Node<'_>) -> impl Iterator<Item = Node<'_>> {
 }
 
 /// A macro in an item's place that is given a name first, as `case!(empty, "", 0)` is, or rows that each begin
-/// with a name and a colon.
+/// with a name and the same mark, as `empty => 0, one => 1` do.
 fn written_by_macro<'a, 'tree>(node: Node<'tree>, text: &'a str) -> Option<Vec<Written<'a, 'tree>>> {
     let (called, given) = (node.child_by_field_name("macro")?, node.named_child(1)?);
     let mut around = std::iter::successors(node.parent(), Node::parent);
@@ -140,7 +140,9 @@ fn written_by_macro<'a, 'tree>(node: Node<'tree>, text: &'a str) -> Option<Vec<W
     let tokens: Vec<_> = given.children(&mut given.walk()).collect();
     let inside = tokens.get(1..tokens.len().checked_sub(1)?)?;
     let rows = inside.split(|token| matches!(token.kind(), "," | ";")).filter(|row| !row.is_empty());
-    let are_named = rows.clone().all(|row| row.get(1).is_some_and(|token| token.kind() == ":"));
+    let mut marks =
+        rows.clone().map(|row| row.get(1).filter(|_| row[0].kind() == "identifier").map(Node::kind));
+    let are_named = marks.next().flatten().is_some_and(|first| marks.all(|mark| mark == Some(first)));
     let rows = if are_named { rows.collect() } else { vec![inside] };
     let test = |row: &[Node<'tree>]| {
         let (name, rest) = row.split_first().filter(|(name, _)| name.kind() == "identifier")?;
