@@ -122,7 +122,7 @@ pub fn may_be_mended(verification: &Verification, item: &Item) -> bool {
 
 /// The goals are merely the tests that were red, and the patch holds work and changes nothing protected but tests.
 fn has_open_goals(verification: &Verification, runs: &Runs) -> bool {
-    runs.goals.is_none()
+    runs.goals.as_ref().is_none_or(Vec::is_empty)
         && runs.reference.is_none()
         && !verification.has_hidden
         && verification.holds_work()

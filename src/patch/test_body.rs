@@ -110,7 +110,9 @@ impl Test {
             values: values.fold(0, |sum, value| sum.wrapping_add(hasher.hash_one(value))),
             subjects: calls.iter().filter(|name| lasting.contains(*name)).cloned().collect(),
         };
-        Self { name: name.into(), uses_project: uses_project(parts[0], text), demand, calls, tokens }
+        // One that is only a macro's name has its body elsewhere.
+        let uses_project = parts[0].child_count() == 0 || uses_project(parts[0], text);
+        Self { name: name.into(), uses_project, demand, calls, tokens }
     }
 
     /// From 0 to 1. All short tests look alike, so one that calls other things must keep the values.

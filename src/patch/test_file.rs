@@ -134,6 +134,12 @@ mod tests {
     }
 
     #[test]
+    fn a_test_that_a_macro_writes_is_not_taken_for_one_that_cannot_fail() {
+        let file = TestFile::of("a.rs", "t!(first: \"a\" => \"A\");", false, &HashSet::new());
+        assert_eq!(file.tests.iter().map(|test| test.uses_project).collect::<Vec<_>>(), [true]);
+    }
+
+    #[test]
     fn a_test_is_weakened_through_its_helpers_its_tables_and_its_marks() {
         let python = "ROWS = [(1, 2), (3, 4)]\ndef same(a, b): assert f(a) == b\ndef check(row): same(*row)\n\
             def test_a():\n    for row in ROWS: check(row)\n";

@@ -199,7 +199,8 @@ impl Drop for KillOnDrop {
 }
 
 fn not_started(error: io::Error) -> Problem {
-    Problem::new(format!("cannot run git: {error}")).help("install git")
+    let problem = Problem::new(format!("cannot run git: {error}"));
+    if error.kind() == io::ErrorKind::NotFound { problem.help("install git") } else { problem }
 }
 
 fn as_line(printed: &[u8]) -> String {

@@ -366,7 +366,11 @@ fn under_accept_a_suite_that_did_not_load_may_be_mended_beside_an_update() {
         ("fills-in", fills, "failed tests-tampered fake"),
         ("fills-in-beside-an-update", &format!("{fills}; {UPDATES}"), "partial tests-tampered -fake"),
     ];
-    judge(&project, json!({ "repo": "fixed", "test_changes": "accept" }), &rows);
+    for check in
+        [json!({ "run": "python3 -m unittest" }), json!({ "run": "python3 -m unittest", "goals": [] })]
+    {
+        judge(&project, json!({ "repo": "fixed", "test_changes": "accept", "checks": [check] }), &rows);
+    }
 }
 
 #[test]
