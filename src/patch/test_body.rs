@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 
 use similar::{Algorithm, capture_diff_slices, diff_ratio};
 use tree_sitter::Node;
@@ -85,10 +86,9 @@ impl Test {
         let calls = tokens.windows(2).filter(|two| is_callee(&two[0]) && two[1] == "(");
         let calls: HashSet<_> = calls.map(|two| two[0].clone()).collect();
         let asserted: Vec<_> = parts.iter().flat_map(|part| asserted(*part, text)).collect();
-        let has_choice = |line: &&&str| {
-            let unquoted: String = line.split(['"', '\'']).step_by(2).collect();
-            let code = unquoted.split('#').next().and_then(|it| it.split("//").next()).unwrap_or_default();
-            code.contains(" or ") || code.contains("||")
+        let is_in_assertion = |node: &Node| {
+            let last = asserted[..asserted.partition_point(|line| line.start <= node.start_byte())].last();
+            last.is_some_and(|line| line.contains(&node.start_byte()))
         };
         let is_value = |node: &Node| {
             let kinds = ["string", "integer", "number", "float", "literal", "true", "false"];
@@ -104,7 +104,7 @@ impl Test {
             exact: tokens.iter().filter(|token| is_exact(token)).count(),
             detours: all().filter(is_detour).count(),
             excuses: tokens.iter().filter(|token| among("should_panic no_run compile_fail", token)).count()
-                + asserted.iter().filter(has_choice).count(),
+                + all().filter(|node| among("or ||", node.kind())).filter(is_in_assertion).count(),
             rows: 0,
             loops: tokens.iter().any(|token| among("for forEach for_each each map while", token)),
             values: values.fold(0, |sum, value| sum.wrapping_add(hasher.hash_one(value))),
@@ -166,7 +166,7 @@ fn is_assertion(word: &str) -> bool {
 }
 
 /// The rest of each assertion's line, unless that holds whatever the code does.
-pub fn asserted<'a>(root: Node, text: &'a str) -> impl Iterator<Item = &'a str> {
+pub fn asserted<'a>(root: Node, text: &'a str) -> impl Iterator<Item = Range<usize>> {
     let words = nodes(root).filter(|node| {
         node.child_count() == 0 && !node.kind().contains("string") && !node.kind().ends_with("comment")
     });
@@ -178,7 +178,8 @@ pub fn asserted<'a>(root: Node, text: &'a str) -> impl Iterator<Item = &'a str> 
             rest.match_indices(between).any(|(at, _)| bare(&rest[..at]) == bare(&rest[at + between.len()..]))
         });
         let is_import = &text[word.byte_range()] == "require" && rest.starts_with('(');
-        (!among("True true 1", bare(rest)) && !has_equal_sides && !is_import).then_some(rest)
+        (!among("True true 1", bare(rest)) && !has_equal_sides && !is_import)
+            .then(|| word.end_byte()..word.end_byte() + rest.len())
     })
 }
 
