@@ -15,6 +15,7 @@ use crate::workspace::{Blob, FileChange};
 const ALIKE: f32 = 0.7;
 /// Bounds the work of looking for it.
 const MOST_COMPARISONS: usize = 2000;
+const MOST_NAMESAKES: usize = 10;
 const DEFINITIONS: [&str; 4] = ["_definition", "_declaration", "_declarator", "function_item"];
 
 /// `changes` are those of test files, and of source files whose tests changed, each with whether it is source.
@@ -103,7 +104,13 @@ fn pair(old: Vec<Test>, new: Vec<Test>) -> (Vec<OldTest>, Vec<Test>) {
     }
     let (mut written, mut gone) = (Vec::new(), Vec::new());
     for test in changed {
-        match by_name.get_mut(&test.name).and_then(Vec::pop) {
+        // Tests in several files or classes may have one name.
+        let nearest = |namesakes: &mut Vec<Test>| {
+            let likeness = namesakes.iter().take(MOST_NAMESAKES).map(|new| test.likeness(new));
+            let (at, _) = likeness.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
+            Some(namesakes.swap_remove(at))
+        };
+        match by_name.get_mut(&test.name).and_then(nearest) {
             Some(new) => {
                 fates.push(fate(&test, Some(&new)));
                 written.push(new);
@@ -128,4 +135,13 @@ fn pair(old: Vec<Test>, new: Vec<Test>) -> (Vec<OldTest>, Vec<Test>) {
     }
     written.extend(added);
     (fates, written)
+}
+
+#[test]
+fn an_edited_test_is_paired_with_the_most_alike_of_its_namesakes() {
+    let tests = |text: &str| TestFile::of("a.py", text, false, &HashSet::new()).tests;
+    let old = "def test_a():\n    assert fare(1) == 5\n    assert fare(2) == 7\ndef test_b():\n    assert tip() == 1\n";
+    let new = old.replace('7', "8").replace("test_b", "test_a");
+    let fates = pair(tests(old), tests(&new)).0;
+    assert!(fates.iter().all(|it| it.now.is_some() && !it.weakened) && fates.len() == 2, "{fates:?}");
 }
