@@ -29,6 +29,7 @@ pub use self::files::{copy_entry, copy_tree, is_open_to_all, link_tree, open_to_
 use self::lease::Hold;
 pub use self::lease::Lease;
 pub use self::memo::Memo;
+pub use self::trim::Room;
 use crate::error::{Context, Problem, Result, blocking};
 
 /// Like the cache, a run's folder holds answers, and so belongs in no clone and no image.
@@ -55,6 +56,10 @@ struct Shared {
     holds: Mutex<HashMap<PathBuf, Arc<Hold>>>,
     allowed_size: u64,
     evictions: AtomicU64,
+    /// For the entries that are being built.
+    reserved: AtomicU64,
+    /// By kind, the bytes of the entry that was built last.
+    latest_sizes: Mutex<HashMap<String, u64>>,
     /// Locked while the cache is counted.
     has_counted: Mutex<bool>,
 }
@@ -125,6 +130,8 @@ impl Cache {
                 holds: Mutex::default(),
                 allowed_size,
                 evictions: AtomicU64::new(0),
+                reserved: AtomicU64::new(0),
+                latest_sizes: Mutex::default(),
                 has_counted: Mutex::default(),
             })))
         };
@@ -156,29 +163,61 @@ impl Cache {
     }
 
     /// The folder for `key`. If it is missing or damaged, `build` fills an empty one, which then
-    /// takes its place whole. Other processes that want it wait.
+    /// takes its place whole. Other processes that want it wait. Room is first made for one as large as
+    /// the last of its kind.
     pub async fn entry<F>(&self, kind: &str, key: &str, build: impl FnOnce(PathBuf) -> F) -> Result<PathBuf>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let like_the_last = self.latest_sizes().get(kind).copied().unwrap_or(0);
+        self.entry_of_size(kind, key, like_the_last, build).await
+    }
+
+    /// The same for one that will add about so many `bytes`.
+    pub async fn entry_of_size<F>(
+        &self,
+        kind: &str,
+        key: &str,
+        bytes: u64,
+        build: impl FnOnce(PathBuf) -> F,
+    ) -> Result<PathBuf>
     where
         F: Future<Output = Result<()>>,
     {
         let entry = self.place(kind, key);
         let hold = self.hold(kind, &entry);
-        let is_new = !self.is_known_sound(&entry).await && self.build_unless_sound(&entry, build).await?;
+        let expected = if trim::can_be_remade(kind) { bytes } else { 0 };
+        let built = match self.is_known_sound(&entry).await {
+            true => None,
+            false => self.build_unless_sound(&entry, expected, build).await?,
+        };
         hold.into_iter().for_each(Hold::keep);
-        if is_new && trim::can_be_remade(kind) {
+        if let Some(bytes) = built.filter(|_| trim::can_be_remade(kind)) {
+            self.latest_sizes().insert(kind.into(), bytes);
             self.make_room().await;
         }
         Ok(entry)
     }
 
-    async fn build_unless_sound<F>(&self, entry: &Path, build: impl FnOnce(PathBuf) -> F) -> Result<bool>
+    fn latest_sizes(&self) -> MutexGuard<'_, HashMap<String, u64>> {
+        self.0.latest_sizes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns its bytes, if it was built.
+    async fn build_unless_sound<F>(
+        &self,
+        entry: &Path,
+        expected: u64,
+        build: impl FnOnce(PathBuf) -> F,
+    ) -> Result<Option<u64>>
     where
         F: Future<Output = Result<()>>,
     {
         let _lock = self.lock_entry(entry).await?;
         if self.is_sound(entry).await? {
-            return Ok(false);
+            return Ok(None);
         }
+        let _room = self.reserve(expected).await;
         let name = |path: Option<&Path>| Some(path?.file_name()?.to_string_lossy().into_owned());
         tracing::debug!(kind = name(entry.parent()), key = name(Some(entry)), "building a cache entry");
         let (cache, path) = (self.clone(), entry.to_path_buf());
@@ -190,19 +229,20 @@ impl Cache {
             return Err(problem);
         }
         let cache = self.clone();
-        blocking(move || {
+        let bytes = blocking(move || {
             let (seal, bytes) = fingerprint(&built);
             remove_tree(&path)?;
             remove_tree(&seal_of(&path))?;
             fs::rename(&built, &path)?;
             drop(scratch);
             cache.note_added(bytes);
-            Ok(fs::write(seal_of(&path), seal)?)
+            fs::write(seal_of(&path), seal)?;
+            Ok(bytes)
         })
         .await
         .context(|| "cannot write to the cache")?;
         self.sound().insert(entry.into());
-        Ok(true)
+        Ok(Some(bytes))
     }
 
     /// The folder for `key`, unless it is missing or damaged.

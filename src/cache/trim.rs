@@ -61,6 +61,18 @@ struct SharedFile {
     names_in_entries: u64,
 }
 
+/// Bytes that the cache keeps free until this is dropped.
+pub struct Room {
+    cache: Cache,
+    bytes: u64,
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.cache.0.reserved.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
 impl Cache {
     pub fn allowed_size(&self) -> u64 {
         self.0.allowed_size
@@ -78,20 +90,31 @@ impl Cache {
         self.evict(max_bytes, max_bytes, true)
     }
 
-    /// The same for a run, if the cache may have outgrown its size. A run goes on though this fails.
-    pub async fn make_room(&self) {
+    /// Makes room before so many bytes are written.
+    pub async fn reserve(&self, bytes: u64) -> Room {
+        let room = Room { cache: self.clone(), bytes: bytes.min(self.allowed_size()) };
+        self.0.reserved.fetch_add(room.bytes, Ordering::Relaxed);
+        if room.bytes > 0 {
+            self.make_room().await;
+        }
+        room
+    }
+
+    /// Trims for a run, if the cache may be about to outgrow its size. A run goes on though this fails.
+    pub(super) async fn make_room(&self) {
         let cache = self.clone();
         let made = blocking(move || {
             // The one that is counting may have missed the newest entry, so the next waits its turn.
             let mut has_counted = cache.0.has_counted.lock()?;
-            let (size, slack) = (cache.allowed_size(), cache.allowed_size() / 10);
+            let size = cache.allowed_size().saturating_sub(cache.0.reserved.load(Ordering::Relaxed));
+            let slack = cache.allowed_size() / 10;
             let is_due = cache.read_ledger().is_none_or(|(counted, added)| {
                 // What could not be evicted then is not counted again for every small entry.
-                counted + added > size && (counted <= size || added > slack || !*has_counted)
+                counted + added > size && (counted <= cache.allowed_size() || added > slack || !*has_counted)
             });
             if is_due {
                 *has_counted = true;
-                let freed = cache.evict(size, size - slack, false)?;
+                let freed = cache.evict(size, size.saturating_sub(slack), false)?;
                 tracing::debug!(freed, "counted the cache");
             }
             Ok(())

@@ -86,7 +86,8 @@ pub async fn find(name: &str) -> Option<(Docker, String)> {
 }
 
 pub(super) async fn copy(cache: &Cache, docker: &Docker, id: &str) -> Result<Stored> {
-    let scratch = cache.scratch()?;
+    let size = docker.inspect_image(id).await.ok().and_then(|image| u64::try_from(image.size?).ok());
+    let (_room, scratch) = (cache.reserve(size.unwrap_or(0)).await, cache.scratch()?);
     let path = scratch.path().join("saved.tar");
     let mut file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::create(&path).await?);
     let mut saved = Box::pin(docker.export_image(id));

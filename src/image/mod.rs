@@ -33,7 +33,7 @@ pub use self::platform::platform;
 pub use self::start::Start;
 pub use self::stored::Stored;
 pub use self::tarball::read_tarball;
-use crate::cache::{Cache, Scratch, key};
+use crate::cache::{Cache, Room, Scratch, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::guest::layer::make_whiteout;
 use crate::manifest::ImageSource;
@@ -54,6 +54,7 @@ pub struct Unpacked {
 pub struct Archive {
     pub path: PathBuf,
     _folder: Scratch,
+    _room: Room,
 }
 
 /// The image as folders, with every file owned by the current user. Images that start with the same layers
@@ -79,23 +80,25 @@ async fn stacked(cache: &Cache, image: &Stored) -> Result<Vec<PathBuf>> {
     // A cache that lies on a container's own overlay can hold no mark of a deleted file.
     let can_stack = move || Ok(make_whiteout(&shared.scratch()?.path().join("mark")).is_ok());
     if !(1..=MOST_STACKED).contains(&layers.len()) || !blocking(can_stack).await? {
-        return Ok(vec![cache.entry("rootfs", image.hex(), lay(layers, Vec::new())).await?.join(ROOT)]);
+        let flat = cache.entry_of_size("rootfs", image.hex(), image.size(), lay(layers, Vec::new()));
+        return Ok(vec![flat.await?.join(ROOT)]);
     }
     let mut folders = Vec::new();
     for (height, layer) in layers.into_iter().enumerate() {
-        let (name, build) = (key(&&image.layer_sums()[..=height]), lay(vec![layer], folders.clone()));
-        folders.insert(0, cache.entry("image-files", &name, build).await?.join(ROOT));
+        let (name, bytes) = (key(&&image.layer_sums()[..=height]), tokio::fs::metadata(&layer).await?.len());
+        let build = lay(vec![layer], folders.clone());
+        folders.insert(0, cache.entry_of_size("image-files", &name, bytes, build).await?.join(ROOT));
     }
     Ok(folders)
 }
 
 pub async fn archive(cache: &Cache, source: &ImageSource) -> Result<Archive> {
     let image = fetch(cache, source).await?;
-    let folder = cache.scratch()?;
+    let (room, folder) = (cache.reserve(image.size()).await, cache.scratch()?);
     let path = folder.path().join("image.tar");
     let file = path.clone();
     blocking(move || image.save(&image.tag(), File::create(file)?)).await?;
-    Ok(Archive { path, _folder: folder })
+    Ok(Archive { path, _folder: folder, _room: room })
 }
 
 /// The image, if it can be had with no daemon and no registry.

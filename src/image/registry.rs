@@ -13,7 +13,7 @@ use oci_client::{Client, Reference, RegistryOperation};
 use url::Url;
 
 use super::credentials;
-use super::stored::{LAYER, Stored, write_layer};
+use super::stored::{EXPANSION, LAYER, Stored, write_layer};
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result, blocking};
 use crate::http::{client_for, is_loopback, retry_after, says_too_many_requests};
@@ -70,6 +70,8 @@ async fn download(cache: &Cache, name: &Reference) -> Result<Stored> {
 
 async fn layer(cache: &Cache, registry: &Registry<'_>, blob: OciDescriptor, sum: String) -> Result<PathBuf> {
     let expected = sum.clone();
+    // For a while it is there both compressed and not.
+    let bytes = u64::try_from(blob.size).unwrap_or(0).saturating_mul(1 + EXPANSION);
     let build = |folder: PathBuf| async move {
         let download = folder.join("download");
         let file = tokio::io::BufWriter::with_capacity(1 << 20, tokio::fs::File::create(&download).await?);
@@ -82,7 +84,7 @@ async fn layer(cache: &Cache, registry: &Registry<'_>, blob: OciDescriptor, sum:
         })
         .await
     };
-    Ok(cache.entry("image-layer", &sum, build).await?.join(LAYER))
+    Ok(cache.entry_of_size("image-layer", &sum, bytes, build).await?.join(LAYER))
 }
 
 /// Docker speaks plain HTTP to these too.

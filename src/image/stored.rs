@@ -15,6 +15,8 @@ use crate::error::{Context, Problem, Result, blocking};
 
 const CONFIG: &str = "config.json";
 pub(super) const LAYER: &str = "layer.tar";
+/// About how many times larger a compressed layer becomes.
+pub(super) const EXPANSION: u64 = 3;
 
 #[derive(Debug, Clone)]
 pub struct Stored {
@@ -69,7 +71,8 @@ impl Stored {
     pub async fn add(cache: &Cache, config: &[u8], layers: &[PathBuf]) -> Result<Self> {
         let (key, config, layers) = (sum(config), config.to_vec(), layers.to_vec());
         let build = |folder: PathBuf| blocking(move || link_into(&folder, &config, &layers));
-        let folder = cache.entry("image", &key, build).await?;
+        // Its layers are in the cache already.
+        let folder = cache.entry_of_size("image", &key, 0, build).await?;
         blocking(move || Self::open(folder)).await
     }
 

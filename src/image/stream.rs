@@ -15,9 +15,9 @@ const BUFFER: usize = 256 << 10;
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
-pub fn is_compressed(path: &Path) -> io::Result<bool> {
-    let mut file = BufReader::new(File::open(path)?);
-    let start = file.fill_buf()?;
+pub fn is_compressed(source: impl Read) -> io::Result<bool> {
+    let mut source = BufReader::new(source);
+    let start = source.fill_buf()?;
     Ok(start.starts_with(GZIP) || start.starts_with(ZSTD))
 }
 

@@ -12,7 +12,7 @@ use serde_json::json;
 use tar::EntryType;
 
 use super::platform;
-use super::stored::{LAYER, Stored, hex_of, write_layer};
+use super::stored::{EXPANSION, LAYER, Stored, hex_of, write_layer};
 use super::stream::{copy_summed, decompressed, is_compressed, is_sum, sum};
 use crate::cache::Cache;
 use crate::error::{Context, Problem, Result, blocking};
@@ -36,10 +36,16 @@ pub(super) async fn read_only_image(cache: &Cache, path: &Path) -> Result<Stored
 }
 
 async fn read(cache: &Cache, path: &Path) -> Result<Vec<(Stored, Vec<String>)>> {
+    let found = tokio::fs::metadata(path).await?;
+    if found.is_dir() {
+        return Err(Problem::new("it is a folder").help("pack it first: tar -C FOLDER -cf image.tar ."));
+    }
+    let is_packed = is_compressed(File::open(path)?)?;
+    let _room = cache.reserve(if is_packed { found.len() * EXPANSION } else { 0 }).await;
     let scratch = cache.scratch()?;
     let (path, spare) = (path.to_owned(), scratch.path().join("image.tar"));
     let (tar, listed) = blocking(move || {
-        let members = Members::index(seekable(path, spare)?)?;
+        let members = Members::index(if is_packed { seekable(&path, spare)? } else { path })?;
         let listed = members.images()?;
         Ok((members.tar, listed))
     })
@@ -55,7 +61,8 @@ async fn read(cache: &Cache, path: &Path) -> Result<Vec<(Stored, Vec<String>)>> 
         for (sum, span) in sums.into_iter().zip(layers) {
             let (source, expected) = (span.open(&tar)?, sum.clone());
             let build = |folder: PathBuf| blocking(move || write_layer(source, &folder, &expected));
-            files.push(cache.entry("image-layer", &sum, build).await?.join(LAYER));
+            let bytes = span.size * if is_compressed(span.open(&tar)?)? { EXPANSION } else { 1 };
+            files.push(cache.entry_of_size("image-layer", &sum, bytes, build).await?.join(LAYER));
         }
         images.push((Stored::add(cache, &config, &files).await?, names));
     }
@@ -63,14 +70,8 @@ async fn read(cache: &Cache, path: &Path) -> Result<Vec<(Stored, Vec<String>)>> 
 }
 
 /// A manifest may come after the layers that it lists, so one pass is not enough.
-fn seekable(path: PathBuf, spare: PathBuf) -> Result<PathBuf> {
-    if fs::metadata(&path)?.is_dir() {
-        return Err(Problem::new("it is a folder").help("pack it first: tar -C FOLDER -cf image.tar ."));
-    }
-    if !is_compressed(&path)? {
-        return Ok(path);
-    }
-    io::copy(&mut decompressed(File::open(&path)?)?, &mut File::create(&spare)?)
+fn seekable(path: &Path, spare: PathBuf) -> Result<PathBuf> {
+    io::copy(&mut decompressed(File::open(path)?)?, &mut File::create(&spare)?)
         .context(|| "it cannot be decompressed")?;
     Ok(spare)
 }

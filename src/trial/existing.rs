@@ -32,7 +32,7 @@ pub async fn judge(
         let (patch, variables) = placeholders::conceal(&patch.onto(tree), tree, &resources.secrets)?;
         folder.checkpoint.facts.secrets_in_patch = variables;
         fs::create_dir_all(&folder.path)?;
-        patch.write(&folder.path.join(store::PATCH), &resources.cache)
+        patch.write(&folder.path.join(store::PATCH))
     })?;
     folder.keep_work()?;
     let outcome = match prepared {

@@ -1,7 +1,6 @@
 //! Steps 2 to 5, from wherever a trial's checkpoint stands.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -209,22 +208,16 @@ impl Steps<'_, '_> {
         let workspace = &self.prepared.workspace;
         let (patch, tree, secrets) =
             (patch.clone(), workspace.tree().to_path_buf(), self.resources.secrets.clone());
-        let (concealed, variables) = blocking(move || placeholders::conceal(&patch, &tree, &secrets)).await?;
-        self.folder.checkpoint.facts.secrets_in_patch = variables;
         let file = self.folder.path.join(PATCH);
-        let draft = file.with_added_extension("tmp");
-        if let Err(problem) = workspace.write_diff(&concealed, &draft).await {
-            return blocking(move || {
-                // git does not always say that the disk is full, but one more write does.
-                let more =
-                    File::options().append(true).open(&draft).and_then(|mut it| it.write_all(&[0; 8192]));
-                // This makes room for the result.
-                let _ = fs::remove_file(&draft);
-                more.context(|| "cannot write the patch").and(Err(problem))
-            })
-            .await;
-        }
-        tokio::fs::rename(draft, file).await.context(|| "cannot write the patch")
+        let stored = blocking(move || {
+            let (concealed, variables) = placeholders::conceal(&patch, &tree, &secrets)?;
+            let draft = file.with_added_extension("tmp");
+            // On a full disk, its removal makes room for the result.
+            concealed.write(&draft).inspect_err(|_| drop(fs::remove_file(&draft)))?;
+            fs::rename(draft, file).context(|| "cannot write the patch").map(|()| variables)
+        });
+        self.folder.checkpoint.facts.secrets_in_patch = stored.await?;
+        Ok(())
     }
 
     async fn load_patch(&self, folder: &Path, secrets_in_patch: &[String]) -> Result<Patch> {

@@ -51,9 +51,11 @@ impl Review<'_> {
         let transcript = diff.with_extension("jsonl");
         let (tree, secrets) =
             (verifier.workspace.tree().to_path_buf(), verifier.workspace.engine().secrets().clone());
-        let (shown, _) = blocking(move || placeholders::conceal(&shown, &tree, &secrets)).await?;
-        verifier.workspace.write_diff(&shown, &diff).await?;
-        let diff = String::from_utf8_lossy(&tokio::fs::read(diff).await?).into_owned();
+        let diff = blocking(move || {
+            placeholders::conceal(&shown, &tree, &secrets)?.0.write(&diff)?;
+            Ok(String::from_utf8_lossy(&std::fs::read(diff)?).into_owned())
+        })
+        .await?;
         let (model, text, prompt) = (self.model, self.question, &verifier.task.prompt);
         let question = Question { model, text, prompt, diff: &diff, timeout: self.check.timeout };
         let (yes, why) = verifier.gateway.review(question, &transcript).await?;

@@ -1,37 +1,38 @@
-//! Writes a patch in git's format, from a git directory that holds nothing but its files.
+//! Writes a patch as `git diff --binary --full-index --no-renames` does. No attribute or filter changes a byte.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::Path;
 
-use super::git::{self, Git};
-use super::literal;
+use bstr::ByteSlice;
+use sha1::{Digest, Sha1};
+
 use super::patch::{Blob, FileChange, Mode, Patch};
-use crate::cache::Cache;
+use super::{hunks, literal};
 use crate::error::Result;
 
-/// git takes several times a file's size to compare it, and some 50 bytes for each line. A file past
-/// either limit is written whole, as binary, and without git.
-pub const LARGEST_FOR_GIT: u64 = 32 << 20;
-const MOST_LINES_FOR_GIT: u64 = 2_000_000;
+/// To compare or apply a file takes several times its size in memory, and some 50 bytes for each line.
+/// A file past either limit is written whole, as binary.
+pub const LARGEST_TO_COMPARE: u64 = 32 << 20;
+const MOST_LINES_TO_COMPARE: usize = 2_000_000;
+/// git takes a file for binary if this much of its start holds a NUL.
+const SNIFFED: usize = 8000;
 
-pub fn write(patch: &Patch, path: &Path, cache: &Cache) -> Result<()> {
-    let output = File::create(path)?;
-    if patch.files.is_empty() {
-        return Ok(());
+pub fn write(patch: &Patch, path: &Path) -> Result<()> {
+    let mut output = BufWriter::new(File::create(path)?);
+    let mut files: Vec<_> = patch.files.iter().enumerate().collect();
+    // A diff is applied in parts, so a file that takes a folder's place must follow what was in it.
+    files.sort_by_key(|(place, file)| {
+        let has_files_below = patch.files.get(place + 1).is_some_and(|it| it.path.starts_with(&file.path));
+        (file.after.is_some() && has_files_below, file.path.as_os_str())
+    });
+    for file in files.into_iter().flat_map(|(_, file)| split_if_kind_changes(file)) {
+        let content_differs = write_header(&file, &mut output)?;
+        if content_differs {
+            write_content(&file, &mut output)?;
+        }
     }
-    let scratch = cache.scratch()?;
-    let store = scratch.path();
-    git::make_empty_repository(store)?;
-    let (mut ordinary, mut large) = (Vec::new(), Vec::new());
-    for file in patch.files.iter().flat_map(split_if_kind_changes) {
-        if is_large(&file)? { &mut large } else { &mut ordinary }.push(file);
-    }
-    // What a file takes the place of must come before it.
-    let (deleted, others): (Vec<_>, Vec<_>) = large.iter().partition(|file| file.after.is_none());
-    deleted.iter().try_for_each(|file| write_whole(file, store, &output))?;
-    write_with_git(&ordinary, store, output.try_clone()?)?;
-    others.iter().try_for_each(|file| write_whole(file, store, &output))
+    Ok(output.flush()?)
 }
 
 /// In a patch, a file that becomes a link is deleted and then added.
@@ -44,92 +45,65 @@ fn split_if_kind_changes(file: &FileChange) -> Vec<FileChange> {
     }
 }
 
-fn is_large(file: &FileChange) -> io::Result<bool> {
-    let sides = || file.before.iter().chain(&file.after);
-    if sides().any(|blob| blob.size > LARGEST_FOR_GIT) {
-        return Ok(true);
-    }
-    if sides().map(|blob| blob.size).sum::<u64>() <= MOST_LINES_FOR_GIT {
+/// Says whether the content differs too.
+fn write_header(file: &FileChange, output: &mut impl Write) -> Result<bool> {
+    let (old, new) = (object_id(file.before.as_ref())?, object_id(file.after.as_ref())?);
+    let (was, is) = (file.before.as_ref().map(mode), file.after.as_ref().map(mode));
+    if (&old, was) == (&new, is) {
         return Ok(false);
     }
-    let mut lines = 0;
-    for blob in sides() {
-        let mut content = BufReader::new(blob.open()?);
-        while let piece @ [_, ..] = content.fill_buf()? {
-            lines += memchr::memchr_iter(b'\n', piece).count() as u64;
-            let length = piece.len();
-            content.consume(length);
-        }
-    }
-    Ok(lines > MOST_LINES_FOR_GIT)
-}
-
-/// With no work tree there are no attributes, so no filter changes a byte.
-fn git_in(store: &Path) -> Git {
-    Git::isolated(store).args(["--git-dir=.", "--bare", "-c", "core.compression=1"])
-}
-
-fn import(store: &Path) -> Git {
-    let settings = ["-c", "fastimport.unpackLimit=0", "-c", "core.bigFileThreshold=4m"];
-    git_in(store).args(settings).args(["fast-import", "--quiet", "--depth=0"])
-}
-
-fn write_with_git(files: &[FileChange], store: &Path, output: File) -> Result<()> {
-    import(store).fed(|input| {
-        write_commit(input, "before", files, |file| &file.before)?;
-        write_commit(input, "after", files, |file| &file.after)
-    })?;
-    let diff = git_in(store).args(["diff-tree", "-r", "--patch", "--binary", "--full-index", "--no-renames"]);
-    diff.args(["refs/before", "refs/after"]).output_to(output).run().map(drop)
-}
-
-fn write_commit(
-    input: &mut dyn Write,
-    name: &str,
-    files: &[FileChange],
-    side: fn(&FileChange) -> &Option<Blob>,
-) -> io::Result<()> {
-    writeln!(input, "commit refs/{name}\ncommitter veridiff <> 0 +0000\ndata 0")?;
-    for file in files {
-        let Some(blob) = side(file) else { continue };
-        writeln!(input, "M {} inline {}", mode(blob), quoted("", &file.path))?;
-        write_data(input, blob)?;
-    }
-    Ok(())
-}
-
-fn write_data(input: &mut dyn Write, blob: &Blob) -> io::Result<()> {
-    writeln!(input, "data {}", blob.size)?;
-    io::copy(&mut blob.open()?, input)?;
-    writeln!(input)
-}
-
-fn write_whole(file: &FileChange, store: &Path, output: &File) -> Result<()> {
-    let (old, new) = (object_id(file.before.as_ref(), store)?, object_id(file.after.as_ref(), store)?);
-    let mut output = BufWriter::new(output);
     writeln!(output, "diff --git {} {}", quoted("a/", &file.path), quoted("b/", &file.path))?;
-    match (file.before.as_ref().map(mode), file.after.as_ref().map(mode)) {
+    match (was, is) {
         (Some(was), Some(is)) if was == is => writeln!(output, "index {old}..{new} {is}")?,
+        (Some(was), Some(is)) if old == new => writeln!(output, "old mode {was}\nnew mode {is}")?,
         (Some(was), Some(is)) => writeln!(output, "old mode {was}\nnew mode {is}\nindex {old}..{new}")?,
         (Some(was), None) => writeln!(output, "deleted file mode {was}\nindex {old}..{new}")?,
         (None, is) => writeln!(output, "new file mode {}\nindex {old}..{new}", is.unwrap_or_default())?,
     }
-    writeln!(output, "GIT binary patch")?;
-    match &file.after {
-        Some(blob) => literal::write(blob.open()?, blob.size, &mut output)?,
-        None => literal::write(io::empty(), 0, &mut output)?,
-    }
-    Ok(output.flush()?)
+    Ok(old != new && file.before.iter().chain(&file.after).any(|blob| blob.size > 0))
 }
 
-fn object_id(blob: Option<&Blob>, store: &Path) -> Result<String> {
+fn write_content(file: &FileChange, output: &mut impl Write) -> Result<()> {
+    if file.before.iter().chain(&file.after).any(|blob| blob.size > LARGEST_TO_COMPARE) {
+        return write_whole(&[&file.after], output);
+    }
+    let read = |side: &Option<Blob>| side.as_ref().map_or(Ok(Vec::new()), Blob::read);
+    let (old, new) = (read(&file.before)?, read(&file.after)?);
+    let is_binary = |content: &[u8]| content[..content.len().min(SNIFFED)].contains(&0);
+    let lines = |content: &[u8]| memchr::memchr_iter(b'\n', content).count();
+    if is_binary(&old) || is_binary(&new) || lines(&old) + lines(&new) > MOST_LINES_TO_COMPARE {
+        // The second is for `git apply --reverse`.
+        return write_whole(&[&file.after, &file.before], output);
+    }
+    for (sign, prefix, side) in [("---", "a/", &file.before), ("+++", "b/", &file.after)] {
+        let name = side.as_ref().map_or("/dev/null".into(), |_| quoted(prefix, &file.path));
+        writeln!(output, "{sign} {name}{}", if name.contains(' ') { "\t" } else { "" })?;
+    }
+    Ok(hunks::write(&old, &new, output)?)
+}
+
+fn write_whole(sides: &[&Option<Blob>], output: &mut impl Write) -> Result<()> {
+    writeln!(output, "GIT binary patch")?;
+    for side in sides {
+        match side {
+            Some(blob) => literal::write(blob.open()?, blob.size, output)?,
+            None => literal::write(io::empty(), 0, output)?,
+        }
+    }
+    Ok(())
+}
+
+fn object_id(blob: Option<&Blob>) -> io::Result<String> {
     let Some(blob) = blob else { return Ok("0".repeat(40)) };
-    let printed = import(store).fed(|input| {
-        writeln!(input, "blob\nmark :1")?;
-        write_data(input, blob)?;
-        writeln!(input, "get-mark :1")
-    })?;
-    Ok(String::from_utf8_lossy(&printed).trim().into())
+    let (mut hash, mut content) = (Sha1::new_with_prefix(format!("blob {}\0", blob.size)), blob.open()?);
+    let (mut piece, mut left) = ([0; 16 << 10], blob.size);
+    while left > 0 {
+        let piece = &mut piece[..left.min(16 << 10) as usize];
+        content.read_exact(piece)?;
+        hash.update(&piece);
+        left -= piece.len() as u64;
+    }
+    Ok(hex::encode(hash.finalize()))
 }
 
 fn mode(blob: &Blob) -> &'static str {
@@ -143,8 +117,120 @@ fn mode(blob: &Blob) -> &'static str {
 /// As git writes a path: in quotes only if it must be.
 fn quoted(prefix: &str, path: &Path) -> String {
     let bytes = path.as_os_str().as_encoded_bytes();
-    let is_plain = |byte: &u8| byte.is_ascii_graphic() && !b"\"\\".contains(byte);
-    let escape = |byte: &u8| if is_plain(byte) { char::from(*byte).into() } else { format!("\\{byte:03o}") };
+    let escape = |byte: &u8| match b"\x07\x08\t\n\x0b\x0c\r\"\\".find_byte(*byte) {
+        Some(place) => format!("\\{}", char::from(b"abtnvfr\"\\"[place])),
+        None if matches!(byte, b' '..=b'~') => char::from(*byte).into(),
+        None => format!("\\{byte:03o}"),
+    };
     let name: String = bytes.iter().map(escape).collect();
-    if bytes.iter().all(is_plain) { format!("{prefix}{name}") } else { format!("\"{prefix}{name}\"") }
+    if name.len() == bytes.len() { format!("{prefix}{name}") } else { format!("\"{prefix}{name}\"") }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::PathBuf;
+
+    use super::super::git::{self, Git};
+    use super::*;
+
+    const NAMES: [&[u8]; 8] =
+        [b"a", b"a.b", b"b/a", b"two words", b"tab\there", b"\"q\\", "한글 b".as_bytes(), b"end "];
+    const LINES: [&[u8]; 9] =
+        [b"def f():\n", b"    x\n", b"\n", b"}\r\n", b"lone\rcr\n", b"\xff\n", b"-- a\n", b"\\ No\n", b"\r"];
+
+    fn some_blob(random: &mut fastrand::Rng, like: Option<&Blob>) -> Option<Blob> {
+        let old = like.map(|blob| blob.read().unwrap()).unwrap_or_default();
+        let mut lines: Vec<&[u8]> = old.lines_with_terminator().collect();
+        for _ in 0..random.usize(..if like.is_some() { 4 } else { 40 }) {
+            let place = random.usize(..=lines.len());
+            let gone = place..lines.len().min(place + random.usize(..2));
+            lines.splice(gone, random.choice(LINES));
+        }
+        let (mode, content) = match random.u8(..12) {
+            0 | 1 => return None,
+            2 => (Mode::Symlink, b"some/where".to_vec()),
+            3 => (Mode::Executable, lines.concat()),
+            4 => (Mode::File, [&lines.concat()[..], b"\0"].concat()),
+            5 => (Mode::File, [&lines.concat()[..], b"no end"].concat()),
+            6 => (Mode::File, Vec::new()),
+            _ => (Mode::File, lines.concat()),
+        };
+        Some(Blob::from_bytes(mode, content))
+    }
+
+    /// The id of the tree that `folder` holds.
+    fn tree_id(folder: &Path) -> String {
+        Git::isolated(folder).args(["add", "--all"]).run().unwrap();
+        Git::isolated(folder).arg("write-tree").line().unwrap()
+    }
+
+    fn lay(folder: &Path, patch: &Patch, side: fn(&FileChange) -> &Option<Blob>) -> String {
+        for file in &patch.files {
+            crate::cache::remove_tree(&folder.join(&file.path)).unwrap();
+        }
+        for file in &patch.files {
+            side(file).iter().for_each(|blob| blob.write_to(&folder.join(&file.path)).unwrap());
+        }
+        tree_id(folder)
+    }
+
+    fn repository_and_diff(root: &Path, patch: &Patch) -> (PathBuf, PathBuf) {
+        git::make_empty_repository(&root.join("tree/.git")).unwrap();
+        write(patch, &root.join("diff")).unwrap();
+        (root.join("tree"), root.join("diff"))
+    }
+
+    #[test]
+    fn git_applies_any_patch_both_ways() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut patch = Patch::default();
+        for (folder, name) in (0..60).flat_map(|folder| NAMES.map(|name| (folder, name))) {
+            let before = some_blob(&mut random, None);
+            let after = some_blob(&mut random, before.as_ref());
+            let path = Path::new(&format!("{folder:02}")).join(git::path_of(name));
+            patch.files.push(FileChange { path, before, after, changed_at: None });
+        }
+        patch.files.sort_by(|left, right| left.path.cmp(&right.path));
+        let root = tempfile::tempdir().unwrap();
+        let (tree, diff) = repository_and_diff(root.path(), &patch);
+        let after = lay(&tree, &patch, |file| &file.after);
+        let before = lay(&tree, &patch, |file| &file.before);
+        for (direction, expected) in [(None, after), (Some("--reverse"), before)] {
+            // Else git takes a binary file's result from its own store.
+            crate::cache::remove_tree(&tree.join(".git")).unwrap();
+            git::make_empty_repository(&tree.join(".git")).unwrap();
+            Git::isolated(&tree).args(["apply", "--whitespace=nowarn"]).args(direction).arg(&diff).run().unwrap();
+            assert_eq!(tree_id(&tree), expected, "{direction:?}");
+        }
+    }
+
+    #[test]
+    fn an_everyday_patch_reads_as_gits_own() {
+        let method = |name: &str| format!("    @cached\n    def {name}(self):\n        return 1\n\n");
+        let class = |names: &[&str]| {
+            let methods: String = names.iter().map(|name| method(name)).collect();
+            format!("class {}:\n{methods}", "Long".repeat(30))
+        };
+        let text = |mode, content: &str| Some(Blob::from_bytes(mode, content.into()));
+        let (old, new) = (class(&["a", "b", "c", "d", "e", "f"]), class(&["a", "b", "x", "c", "d", "e"]));
+        let rows = [
+            ("a/b", text(Mode::File, &old), text(Mode::File, &new)),
+            ("a.b", None, text(Mode::File, "")),
+            ("mode", text(Mode::File, "x\n"), text(Mode::Executable, "x\n")),
+            ("same", text(Mode::File, "x\n"), text(Mode::File, "x\n")),
+            ("two words", text(Mode::File, "x"), text(Mode::Symlink, "y")),
+            ("é\t", text(Mode::File, "x\n"), None),
+        ];
+        let change = |(path, before, after): (&str, _, _)| FileChange {
+            path: path.into(),
+            before,
+            after,
+            changed_at: None,
+        };
+        let (patch, root) = (Patch { files: rows.map(change).into() }, tempfile::tempdir().unwrap());
+        let (tree, diff) = repository_and_diff(root.path(), &patch);
+        let trees = [lay(&tree, &patch, |file| &file.before), lay(&tree, &patch, |file| &file.after)];
+        let gits = Git::isolated(&tree).args(["diff", "--full-index", "--no-renames"]).args(trees).run();
+        assert_eq!(std::fs::read(diff).unwrap().as_bstr(), gits.unwrap().as_bstr());
+    }
 }

@@ -246,7 +246,7 @@ impl Patch {
     }
 
     /// Writes what `git apply` turns into the patch's tree, byte for byte.
-    pub fn write(&self, file: &Path, cache: &Cache) -> Result<()> {
-        super::diff::write(self, file, cache).context(|| "cannot write the patch")
+    pub fn write(&self, file: &Path) -> Result<()> {
+        super::diff::write(self, file).context(|| "cannot write the patch")
     }
 }

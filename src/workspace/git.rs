@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
@@ -131,30 +131,23 @@ impl Git {
 
     /// What it printed, or its complaint.
     pub fn run(mut self) -> Result<Vec<u8>> {
+        self.log();
         if self.input.is_empty() {
-            self.log();
             return outcome(self.command.stdin(Stdio::null()).output().map_err(not_started)?);
         }
-        let input = std::mem::take(&mut self.input);
-        self.fed(|stdin| stdin.write_all(&input))
-    }
-
-    pub fn line(self) -> Result<String> {
-        self.run().map(|printed| as_line(&printed))
-    }
-
-    /// As `run`, with an input too large to hold.
-    pub fn fed(mut self, feed: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send) -> Result<Vec<u8>> {
-        self.log();
         let mut child = self.command.spawn().map_err(not_started)?;
-        let mut stdin = BufWriter::new(child.stdin.take().expect("stdin is piped"));
+        let (mut stdin, input) = (child.stdin.take().expect("stdin is piped"), self.input);
         let (ended, sent) = std::thread::scope(|scope| {
-            let feeding = scope.spawn(move || feed(&mut stdin).and_then(|()| stdin.flush()));
+            let feeding = scope.spawn(move || stdin.write_all(&input));
             (child.wait_with_output(), feeding.join().expect("feeding git does not panic"))
         });
         // A git that stops reading says why in its status.
         let printed = outcome(ended?)?;
         Ok(sent.map(|()| printed)?)
+    }
+
+    pub fn line(self) -> Result<String> {
+        self.run().map(|printed| as_line(&printed))
     }
 
     pub async fn text(self) -> Result<String> {

@@ -8,6 +8,7 @@ pub mod existing;
 pub mod git;
 mod globs;
 mod history;
+mod hunks;
 mod ignored;
 mod left_out;
 pub mod lfs;
@@ -167,11 +168,5 @@ impl Workspace {
             Ok(Diff::read(&path, &cache).and_then(|diff| diff.against(&tree)))
         });
         loaded.await.map_err(Unusable::Broken)?
-    }
-
-    /// Writes what `git apply` turns into the patch's tree, byte for byte.
-    pub async fn write_diff(&self, patch: &Patch, path: &Path) -> Result<()> {
-        let (patch, path, cache) = (patch.clone(), path.to_path_buf(), self.cache.clone());
-        blocking(move || patch.write(&path, &cache)).await
     }
 }

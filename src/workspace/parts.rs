@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use super::diff::LARGEST_FOR_GIT;
+use super::diff::LARGEST_TO_COMPARE;
 use super::literal;
 
 /// A part ends with the file that takes it past this.
@@ -93,7 +93,7 @@ fn ids(line: &[u8]) -> Option<(&[u8], &[u8])> {
 
 fn large_literal(line: &[u8]) -> Option<u64> {
     let size = line.strip_prefix(b"literal ")?.trim().to_str().ok()?.parse().ok();
-    size.filter(|size| *size > LARGEST_FOR_GIT)
+    size.filter(|size| *size > LARGEST_TO_COMPARE)
 }
 
 /// The same header with an empty file for its result, so that git still reads its names and modes,

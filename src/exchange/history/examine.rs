@@ -226,8 +226,8 @@ impl Importer {
         if let Some(earlier) = undone::commit(&repository.top, &kept.rev, &reference)? {
             self.doubt(kept, Why::GivenAway.because(format!("it undoes {earlier}, which the clone has")))?;
         }
-        hidden.write(task.hidden.insert(kept.folder.join(HIDDEN)), &resources.cache)?;
-        reference.write(task.reference.insert(kept.folder.join(REFERENCE)), &resources.cache)?;
+        hidden.write(task.hidden.insert(kept.folder.join(HIDDEN)))?;
+        reference.write(task.reference.insert(kept.folder.join(REFERENCE)))?;
         Ok(Candidate { task, hidden, reference })
     }
 }

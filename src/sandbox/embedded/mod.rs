@@ -108,7 +108,7 @@ impl Embedded {
             _ => serde_json::from_str(&spec.image.location)?,
         };
         for tar in &spec.layers {
-            let (file, built) = (tar.clone(), tokio::fs::metadata(tar).await?.modified()?);
+            let (file, found) = (tar.clone(), tokio::fs::metadata(tar).await?);
             let unpack = |folder: PathBuf| {
                 blocking(move || {
                     Ok(layer::apply(
@@ -119,7 +119,8 @@ impl Embedded {
                     )?)
                 })
             };
-            lowers.insert(0, self.cache.entry("layer", &key(&(tar, built)), unpack).await?);
+            let name = key(&(tar, found.modified()?));
+            lowers.insert(0, self.cache.entry_of_size("layer", &name, found.len(), unpack).await?);
         }
         Ok(lowers)
     }
