@@ -12,7 +12,8 @@ use crate::error::{Context, Result, blocking};
 use crate::guest::protocol::{LOWER, UPPER};
 use crate::manifest::{ImageSource, Mount, Plan, Platform, Repo};
 
-const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+/// The last holds hundreds of links, which lead from /usr back into it.
+const SYSTEM: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives"];
 /// Never covered, even as the runner's own directory.
 const PROGRAMS: [&str; 7] =
     ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/local/bin", "/usr/local/lib"];
@@ -38,11 +39,13 @@ fn survey() -> Result<(Vec<PathBuf>, String)> {
 }
 
 pub async fn prepare(cache: &Cache) -> Result<Image> {
-    let (etc, key) = blocking(survey).await?;
-    let root = cache.entry("host", &key, |root| blocking(move || furnish(&root, &etc))).await;
+    let (mut etc, state) = blocking(survey).await?;
+    etc.retain(|path| !SYSTEM.map(Path::new).contains(&&**path));
+    let name = key(&(&state, &etc));
+    let root = cache.entry("host", &name, |root| blocking(move || furnish(&root, &etc))).await;
     Ok(Image {
         source: ImageSource::Host,
-        digest: format!("host:{key}"),
+        digest: format!("host:{state}"),
         platform: Platform::here(),
         env: BTreeMap::from([("LANG".into(), "C.UTF-8".into())]),
         location: root.context(|| "cannot prepare the host image")?.to_string_lossy().into(),

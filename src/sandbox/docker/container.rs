@@ -22,12 +22,17 @@ use crate::facts::CutOff;
 use crate::sandbox::ending::host_out_of_memory;
 use crate::sandbox::{Instance, Launched, patience};
 
+/// A guest ends when its input closes, and the daemon then removes its container. To kill it instead
+/// starts two more programs there.
+const TO_END_BY_ITSELF: Duration = Duration::from_secs(1);
+
 /// Dropping the container removes it.
 pub async fn create(engine: &Docker, layout: Layout) -> Result<Container> {
     let container = Container {
         client: engine.daemon().await?.client.clone(),
         name: volumes::new_name(),
         volume: layout.own_volume.as_ref().map(|volume| volume.name.clone()),
+        has_guest: false,
         complaint: Arc::default(),
         scratch: Some(layout.scratch),
         removals: engine.removals.clone(),
@@ -49,7 +54,7 @@ pub async fn create(engine: &Docker, layout: Layout) -> Result<Container> {
 pub async fn start(engine: &Docker, mut layout: Layout) -> Result<(String, Launched)> {
     let daemon = engine.daemon().await?;
     let (tree, links) = (layout.tree, std::mem::take(&mut layout.links));
-    let container = create(engine, layout).await?;
+    let mut container = create(engine, layout).await?;
     let (name, complaint) = (container.name.clone(), container.complaint.clone());
     let starting = engine.removals.spawn(async move {
         let (client, name) = (&container.client, &container.name);
@@ -65,6 +70,7 @@ pub async fn start(engine: &Docker, mut layout: Layout) -> Result<(String, Launc
         if matches!(attached, Ok(_) | Err(bollard::errors::Error::DockerResponseServerError { .. })) {
             client.start_container(name, None).await.map_err(docker_problem)?;
         }
+        container.has_guest = attached.is_ok();
         Ok::<_, Problem>((container, attached.map_err(docker_problem)?))
     });
     let (container, attached) = starting.await??;
@@ -99,10 +105,13 @@ pub async fn remove(client: &bollard::Docker, name: &str) {
     if let Err(bollard::errors::Error::DockerResponseServerError { status_code: 409, .. }) =
         client.remove_container(name, Some(options)).await
     {
-        let mut removed =
-            client.wait_container(name, Some(WaitContainerOptions { condition: "removed".into() }));
-        let _ = timeout(patience(), removed.next()).await;
+        wait_for_removal(client, name, patience()).await;
     }
+}
+
+async fn wait_for_removal(client: &bollard::Docker, name: &str, longest: Duration) {
+    let mut removed = client.wait_container(name, Some(WaitContainerOptions { condition: "removed".into() }));
+    let _ = timeout(longest, removed.next()).await;
 }
 
 pub struct Container {
@@ -110,6 +119,7 @@ pub struct Container {
     pub name: String,
     /// One that goes with it.
     volume: Option<String>,
+    has_guest: bool,
     /// The guest's stderr.
     complaint: Arc<Mutex<Vec<u8>>>,
     scratch: Option<Scratch>,
@@ -144,8 +154,11 @@ impl Drop for Container {
     fn drop(&mut self) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         let (client, name, scratch) = (self.client.clone(), self.name.clone(), self.scratch.take());
-        let volume = self.volume.take();
+        let (volume, has_guest) = (self.volume.take(), self.has_guest);
         let removal = async move {
+            if has_guest {
+                wait_for_removal(&client, &name, TO_END_BY_ITSELF).await;
+            }
             remove(&client, &name).await;
             if let Some(volume) = volume {
                 volumes::remove(&client, &volume).await;

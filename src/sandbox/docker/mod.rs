@@ -106,10 +106,10 @@ impl Docker {
     async fn daemon(&self) -> Result<&Daemon> {
         let introduce = async {
             let client = connect().await?;
-            let info = client.info().await.map_err(docker_problem)?;
+            let (info, version) = tokio::try_join!(client.info(), client.version()).map_err(docker_problem)?;
             let has = |option| info.security_options.iter().flatten().any(|it| it.contains(option));
             let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
-            let parts = client.version().await.map_err(docker_problem)?.components.unwrap_or_default();
+            let parts = version.components.unwrap_or_default();
             let is_podman = parts.iter().any(|part| part.name.starts_with("Podman"));
             let is_plain =
                 info.default_runtime.as_deref().is_none_or(|it| it.ends_with("runc") || it == "crun");

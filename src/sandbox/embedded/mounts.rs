@@ -130,9 +130,9 @@ fn finish_dev_and_proc() -> Result<()> {
     Ok(())
 }
 
-/// Mounts an overlay at `name` in the current folder, with its upper half beside it.
+/// Mounts an overlay at `name` in the current folder, over its own work folder and with its upper half beside it.
 fn overlay(lowers: &[PathBuf], name: &str, rootless: bool) -> Result<()> {
-    for folder in [name.to_string(), format!("{name}-upper"), format!("{name}-work")] {
+    for folder in [name.to_string(), format!("{name}-upper")] {
         fs::create_dir(folder)?;
     }
     // By descriptor, since a path may hold the commas and colons that separate these options.
@@ -145,7 +145,7 @@ fn overlay(lowers: &[PathBuf], name: &str, rootless: bool) -> Result<()> {
     let renames = if rootless { "userxattr" } else { "redirect_dir=on,index=off,metacopy=off" };
     // Unless it is volatile, unmounting syncs the whole disk.
     let options =
-        format!("lowerdir={},upperdir={name}-upper,workdir={name}-work,{renames},volatile", lower.join(":"));
+        format!("lowerdir={},upperdir={name}-upper,workdir={name},{renames},volatile", lower.join(":"));
     mount::mount(
         "overlay",
         name,

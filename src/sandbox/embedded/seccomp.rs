@@ -46,7 +46,7 @@ pub fn install(aliases: bool) -> Result<()> {
     let unusual_personality =
         [0, 0x8, 0x20000, 0x20008, 0xffff_ffff].map(|usual| (0, SeccompCmpOp::Ne, usual));
 
-    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
+    let mut rules: BTreeMap<i64, Vec<SeccompRule>> = BTreeMap::new();
     rules.insert(SYS_clone, new_namespace.into_iter().collect::<Result<_, _>>()?);
     if aliases {
         rules.insert(SYS_unshare, vec![rule(&[(0, SeccompCmpOp::Ne, CLONE_NEWUSER as u64)])?]);
@@ -66,6 +66,13 @@ pub fn install(aliases: bool) -> Result<()> {
         step(BPF_JMP | BPF_JEQ | BPF_K, 0, 1, SYS_clone3 as u32),
         step(BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
     ];
+    // It would spend five steps on each of these, and the kernel tries every call on the whole program.
+    let refused: Vec<_> = REFUSED.iter().filter(|call| !aliases || **call != SYS_unshare).collect();
+    for (place, call) in refused.iter().enumerate() {
+        let later = u8::try_from(refused.len() - 1 - place)?;
+        program.push(step(BPF_JMP | BPF_JEQ | BPF_K, later, u8::from(later == 0), **call as u32));
+    }
+    program.push(step(BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM as u32));
     program.extend(seccompiler::BpfProgram::try_from(filter)?);
     Ok(seccompiler::apply_filter(&program)?)
 }
