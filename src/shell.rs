@@ -1,5 +1,6 @@
 //! What a shell command would run, read with a real parser. Nothing is expanded or executed.
 
+use std::cell::RefCell;
 use std::collections::HashSet;
 use std::ops::Range;
 
@@ -179,6 +180,12 @@ impl Place {
     }
 }
 
+fn bash_parser() -> Parser {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar fits the parser");
+    parser
+}
+
 #[derive(Default)]
 struct Reader {
     steps: Vec<Step>,
@@ -190,9 +197,8 @@ struct Reader {
 
 impl Reader {
     fn read(&mut self, script: &str, place: Place) {
-        let mut parser = Parser::new();
-        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar fits the parser");
-        if let Some(tree) = parser.parse(script, None) {
+        thread_local!(static PARSER: RefCell<Parser> = RefCell::new(bash_parser()));
+        if let Some(tree) = PARSER.with_borrow_mut(|parser| parser.parse(script, None)) {
             self.visit(tree.root_node(), script, place);
         }
     }

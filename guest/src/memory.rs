@@ -10,8 +10,22 @@ const SLACK: u64 = 4 << 20;
 /// A command can take this much between two measurements.
 const QUICK_GROWTH: u64 = 512 << 20;
 
+/// What each version calls its files.
+struct Files {
+    events: &'static str,
+    used: &'static str,
+    limit: &'static str,
+}
+
+const VERSION_1: Files =
+    Files { events: "memory.oom_control", used: "memory.usage_in_bytes", limit: "memory.limit_in_bytes" };
+const VERSION_2: Files = Files { events: "memory.events", used: "memory.current", limit: "memory.max" };
+
 /// A memory cgroup of either version. Counts that it lacks are zero.
-pub struct Cgroup(PathBuf);
+pub struct Cgroup {
+    folder: PathBuf,
+    files: Files,
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
@@ -22,8 +36,8 @@ pub struct Counts {
 
 impl Cgroup {
     pub fn at(folder: &Path) -> Option<Self> {
-        let is_one = ["memory.events", "memory.oom_control"].iter().any(|file| folder.join(file).exists());
-        is_one.then(|| Self(folder.into()))
+        let files = [VERSION_1, VERSION_2].into_iter().find(|files| folder.join(files.events).exists())?;
+        Some(Self { folder: folder.into(), files })
     }
 
     pub fn of_this_sandbox() -> Option<Self> {
@@ -31,7 +45,7 @@ impl Cgroup {
     }
 
     fn read(&self, file: &str) -> Option<String> {
-        fs::read_to_string(self.0.join(file)).ok()
+        fs::read_to_string(self.folder.join(file)).ok()
     }
 
     fn number(&self, file: &str) -> Option<u64> {
@@ -39,20 +53,26 @@ impl Cgroup {
     }
 
     pub fn counts(&self) -> Counts {
-        if let Some(events) = self.read("memory.events") {
-            return Counts { kills: field(&events, "oom_kill "), refusals: field(&events, "oom ") };
+        Counts { kills: self.event("oom_kill "), refusals: self.refusals() }
+    }
+
+    fn event(&self, name: &str) -> u64 {
+        field(&self.read(self.files.events).unwrap_or_default(), name)
+    }
+
+    fn refusals(&self) -> u64 {
+        if self.files.events == VERSION_2.events {
+            return self.event("oom ");
         }
-        let refusals = ["memory.failcnt", "memory.memsw.failcnt"].map(|file| self.number(file).unwrap_or(0));
-        let kills = field(&self.read("memory.oom_control").unwrap_or_default(), "oom_kill ");
-        Counts { kills, refusals: refusals.iter().sum() }
+        ["memory.failcnt", "memory.memsw.failcnt"].iter().filter_map(|file| self.number(file)).sum()
     }
 
     /// Why a process was killed since `before`, if one was.
     pub fn kill_since(&self, before: Counts) -> Option<Halt> {
-        let now = self.counts();
+        let refusals = (self.event("oom_kill ") > before.kills).then(|| self.refusals())?;
         // Recent kernels count no refusals in version 1, where swap is limited too.
-        let was_full = || now.refusals > before.refusals || now.refusals == 0 && self.peaked_at_limit();
-        (now.kills > before.kills).then(|| if was_full() { Halt::Memory } else { Halt::HostMemory })
+        let was_full = refusals > before.refusals || refusals == 0 && self.peaked_at_limit();
+        Some(if was_full { Halt::Memory } else { Halt::HostMemory })
     }
 
     fn peaked_at_limit(&self) -> bool {
@@ -65,9 +85,7 @@ impl Cgroup {
 
     /// Whether it could be at its limit before the next look.
     pub fn is_near_limit(&self) -> bool {
-        let either = |files: [&str; 2]| files.iter().find_map(|file| self.number(file));
-        let used = either(["memory.current", "memory.usage_in_bytes"]);
-        let limit = either(["memory.max", "memory.limit_in_bytes"]);
+        let (used, limit) = (self.number(self.files.used), self.number(self.files.limit));
         used.zip(limit).is_some_and(|(used, limit)| limit.saturating_sub(used) <= QUICK_GROWTH.max(limit / 4))
     }
 }

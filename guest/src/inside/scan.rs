@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 use super::layer::{at, readable};
 use super::protocol::{Entry, LOWER, Shape, UPPER};
@@ -33,7 +33,9 @@ fn nanoseconds(clock: ClockId) -> i64 {
 fn wait_for_file_clock(time: i64) {
     let time = time.min(file_clock() + 10_000_000);
     while file_clock() <= time {
-        std::thread::sleep(std::time::Duration::from_micros(250));
+        let next_tick = file_clock() + clock_getres(ClockId::RealtimeCoarse).tv_nsec;
+        let left = (next_tick - nanoseconds(ClockId::Realtime)).clamp(250_000, 10_000_000);
+        std::thread::sleep(std::time::Duration::from_nanos(left.cast_unsigned()));
     }
 }
 

@@ -22,6 +22,9 @@ use crate::guest::protocol::Halt;
 pub const OUT_OF_MEMORY: u8 = 10;
 pub const HOST_OUT_OF_MEMORY: u8 = 11;
 
+/// As a main thread has.
+const STACK_BYTES: usize = 8 << 20;
+
 /// The same as [`crate::sandbox::spec::GUEST_CAPABILITIES`], which the other engines give by name.
 const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
@@ -37,16 +40,7 @@ pub(super) fn supervise(blueprint: &Blueprint) -> Result<u8> {
         become_root().map_err(with_remedy)?;
     }
     unshare(UnshareFlags::NEWPID).map_err(with_remedy)?;
-    // SAFETY: this process has one thread.
-    let guest = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()).context(|| "cannot fork"),
-        0 => {
-            let Err(problem) = become_guest(blueprint, &cgroups);
-            let _ = writeln!(io::stderr(), "{}", problem.sentence());
-            std::process::exit(1);
-        }
-        pid => Pid::from_raw(pid),
-    };
+    let guest = spawn_guest(blueprint, &cgroups).context(|| "cannot fork")?;
     // The runner learns of the guest's end when the last copy of its stdout closes.
     let null = fs::File::open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
@@ -59,6 +53,24 @@ pub(super) fn supervise(blueprint: &Blueprint) -> Result<u8> {
         Some(Halt::Memory) => OUT_OF_MEMORY,
         Some(_) => HOST_OUT_OF_MEMORY,
     })
+}
+
+/// The child borrows this process's memory until it starts the guest, which costs less than a copy.
+fn spawn_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> io::Result<Option<Pid>> {
+    extern "C" fn child(given: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: this is the pair below, whose owner is waiting.
+        let (blueprint, cgroups) = unsafe { *given.cast::<(&Blueprint, &Cgroups)>() };
+        let Err(problem) = become_guest(blueprint, cgroups);
+        let _ = writeln!(io::stderr(), "{}", problem.sentence());
+        1
+    }
+    let (mut given, mut stack) = ((blueprint, cgroups), Box::<[u128]>::new_uninit_slice(STACK_BYTES / 16));
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: this process has one thread, which stands still until the child has let go of the memory.
+    match unsafe { libc::clone(child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut given).cast()) } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid)),
+    }
 }
 
 fn unshare(namespaces: UnshareFlags) -> Result<()> {
