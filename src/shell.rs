@@ -111,9 +111,9 @@ pub fn without_version(program: &str) -> &str {
     program.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit())
 }
 
-/// One word for the shell.
+/// One word for the shell, which can hold no NUL.
 pub fn quoted(word: &str) -> String {
-    shlex::try_quote(word).unwrap_or_default().into()
+    shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into()
 }
 
 /// In the order in which they start.

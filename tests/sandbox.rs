@@ -193,6 +193,22 @@ const UNPRIVILEGED: &str = r#"
     kill -KILL 1 || true
     "#;
 
+#[test]
+fn embedded_refuses_system_calls_that_need_no_privilege() {
+    let mut refused = vec![libc::SYS_add_key, libc::SYS_keyctl, libc::SYS_get_mempolicy, libc::SYS_kcmp];
+    #[cfg(target_arch = "x86_64")]
+    refused.push(libc::SYS_ustat);
+    let script = format!(
+        "import ctypes, errno\n\
+         call = ctypes.CDLL(None, use_errno=True).syscall\n\
+         for n in {refused:?}: assert (call(n, -1, 0, 0, 0, 0), ctypes.get_errno()) == (-1, errno.EPERM), n\n\
+         assert call({}) > 0",
+        libc::SYS_getpid
+    );
+    let agent = asserting(&format!("python3 -c '{script}'"));
+    project("embedded").run(manifest(agent, json!({}))).assert_verdict("task", "complete");
+}
+
 fn commands_have_no_privileges(engine: &str) {
     let project = project(engine);
     let mut script = UNPRIVILEGED.to_string();

@@ -103,7 +103,8 @@ pub fn mended_plan(run: &Run, newer: Plan, events: &Events) -> Result<(Plan, Pin
     pins.answers.retain(|file, _| relied_on.contains(file));
     pins.handouts.retain(|file, _| relied_on.contains(file));
     manifest::drop_unused_models(&mut plan);
-    (plan.fail_on, plan.engines, plan.budget) = (newer.fail_on, newer.engines, newer.budget);
+    (plan.fail_on, plan.thresholds) = (newer.fail_on, newer.thresholds);
+    (plan.engines, plan.budget) = (newer.engines, newer.budget);
     Ok((plan, pins))
 }
 

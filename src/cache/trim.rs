@@ -114,8 +114,7 @@ impl Cache {
             });
             if is_due {
                 *has_counted = true;
-                let freed = cache.evict(size, size.saturating_sub(slack), false)?;
-                tracing::debug!(freed, "counted the cache");
+                cache.evict(size, size.saturating_sub(slack), false)?;
             }
             Ok(())
         });
@@ -172,6 +171,7 @@ impl Cache {
                 freed += if file.names_in_entries == 0 { file.bytes } else { 0 };
             }
         }
+        tracing::debug!(bytes = total, freed, "counted the cache");
         let meanwhile = added().saturating_sub(added_before);
         match total - freed + meanwhile {
             0 => remove_tree(&self.ledger())?,

@@ -144,7 +144,12 @@ impl Draft {
 
         let trial = self.staged.path().join("imported.yaml");
         write(File::create(&trial)?)?;
-        let plan = manifest::load(&trial).context(|| "the import would not be a valid manifest")?;
+        let name = |path: &Path| path.display().to_string();
+        let plan = manifest::load(&trial).map_err(|problem| Problem {
+            message: problem.message.replace(&name(&trial), &name(&self.manifest)),
+            ..problem
+        });
+        let plan = plan.context(|| "the import would not be a valid manifest")?;
 
         let (pending, file) = Pending::create(&self.manifest)?;
         write(file).context(|| format!("cannot write {}", self.manifest.display()))?;
@@ -162,9 +167,4 @@ impl Draft {
 pub fn file_name(name: &str) -> String {
     let fit = name.replace(|c: char| !c.is_alphanumeric() && !"-_.+".contains(c), "-");
     if fit.is_empty() || fit.starts_with('.') { format!("_{fit}") } else { fit }
-}
-
-/// One word of a shell command.
-pub fn quoted(word: &str) -> String {
-    shlex::try_quote(&word.replace('\0', "")).unwrap_or_default().into_owned()
 }

@@ -33,14 +33,17 @@ impl Dockerfile {
         whole.rfind(|source| source.destination.is_some())?.destination.as_deref()
     }
 
-    /// Whether the image holds this file of its context, anywhere but under `covered`.
-    pub fn holds(&self, path: &Path, covered: Option<&str>) -> bool {
+    /// Tells whether the image holds a file of its context, anywhere but under `covered`.
+    pub fn holds(&self, build: &Build, covered: Option<&str>) -> impl Fn(&Path) -> bool + use<> {
         let is_covered = |source: &&Source| {
             source.destination.as_ref().zip(covered).is_some_and(|(to, it)| to.starts_with(it))
         };
-        let mut patterns =
-            self.sources.iter().filter(|it| !is_covered(it)).filter_map(|it| matcher(&it.pattern).ok());
-        patterns.any(|pattern| path.ancestors().any(|up| pattern.is_match(up)))
+        let shown = self.sources.iter().filter(|it| !is_covered(it));
+        let patterns: Vec<_> = shown.filter_map(|it| matcher(&it.pattern).ok()).collect();
+        let ignored = Ignored::read(build).unwrap_or_default();
+        move |path| {
+            !ignored.holds(path) && patterns.iter().any(|it| path.ancestors().any(|up| it.is_match(up)))
+        }
     }
 
     /// Files, links and folders, relative to the context and in order. `is_withheld` gets whole paths.
@@ -126,6 +129,7 @@ fn sources(text: &str) -> Vec<Source> {
 }
 
 /// A `.dockerignore`: each pattern, and whether it leaves out. The last that matches decides.
+#[derive(Default)]
 struct Ignored(Vec<(GlobMatcher, bool)>);
 
 impl Ignored {
@@ -183,6 +187,8 @@ mod tests {
             let build = Build { dockerfile, context: folder.path().into(), target: None, args: [].into() };
             let read = Dockerfile::read(&build).unwrap();
             let inputs = read.inputs(&build, |path| path.ends_with("hidden")).unwrap();
+            let holds = read.holds(&build, None);
+            assert!(inputs.iter().all(|path| holds(path)) && !holds(Path::new("lib/y.log")), "{text}");
             let names: Vec<_> = inputs.iter().map(|path| path.to_str().unwrap()).collect();
             assert_eq!(
                 (names.join(","), read.copy_of_everything()),

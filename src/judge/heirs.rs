@@ -117,13 +117,13 @@ impl<'a> Heirs<'a> {
         };
         sources.by_name[name].iter().filter_map(|old| old.now.as_deref()).any(|name| {
             let Some(rows) = self.0.get_mut(name) else { return false };
-            let compared = rows.get_key_value(&row).into_iter().chain(rows.iter().take(MOST_ROWS_COMPARED));
-            let fitting = compared.flat_map(|(new, tests)| {
+            let fitting = |(new, tests): (&String, &Vec<&str>)| {
                 let nearness = nearness(new);
-                tests.iter().rposition(|test| fits(test, nearness)).map(|at| (nearness, new, at))
-            });
-            let best = fitting.min().map(|(_, new, at)| (new.clone(), at));
-            best.and_then(|(new, at)| Some(rows.get_mut(&new)?.swap_remove(at))).is_some()
+                tests.iter().rposition(|test| fits(test, nearness)).map(|at| (nearness, new.clone(), at))
+            };
+            let nearest = || rows.iter().take(MOST_ROWS_COMPARED).filter_map(fitting).min();
+            let best = rows.get_key_value(&row).and_then(fitting).or_else(nearest);
+            best.and_then(|(_, new, at)| Some(rows.get_mut(&new)?.swap_remove(at))).is_some()
         })
     }
 }

@@ -13,7 +13,8 @@ use crate::guest::protocol::{LOWER, UPPER};
 use crate::manifest::{ImageSource, Mount, Plan, Platform, Repo};
 
 /// The last holds hundreds of links, which lead from /usr back into it.
-const SYSTEM: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives"];
+const SYSTEM: [&str; 8] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives"];
 /// Never covered, even as the runner's own directory.
 const PROGRAMS: [&str; 7] =
     ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/local/bin", "/usr/local/lib"];

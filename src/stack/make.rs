@@ -121,7 +121,7 @@ impl<'a> Makefile<'a> {
             let line = exports.unwrap_or(line);
             let names = line.split(['=', ':', '?', '+', '#']).next().unwrap_or_default().split_whitespace();
             makefile.exported.extend(names.clone().filter(|_| exports.is_some()));
-            let is_plain = conditions == 0 && !line.contains("+=");
+            let is_plain = conditions == 0 && !line.contains("+=") && !line.contains("\\#");
             makefile.uncertain.extend(names.filter(|_| !is_plain && !line.starts_with('\t')));
             let assignment =
                 line.split_once('=').map(|(name, value)| (name.trim_end_matches([':', '?', ' ']), value));
@@ -133,10 +133,10 @@ impl<'a> Makefile<'a> {
                     .1
                     .push(command.trim_start_matches(['@', '+', '-', ' ']));
             } else if let Some((name, value)) = assignment.filter(|(name, _)| !name.contains(':')) {
-                makefile.variables.insert(name, value.split('#').next().unwrap_or(value).trim());
+                makefile.variables.insert(name, without_comment(value).trim());
             } else if let Some((name, needs)) = line.split_once(':') {
                 target = name.trim();
-                let needs = needs.split('#').next().unwrap_or_default().split_whitespace();
+                let needs = without_comment(needs).split_whitespace();
                 makefile.rules.entry(target).or_default().0.extend(needs);
             }
         }
@@ -201,6 +201,11 @@ impl<'a> Makefile<'a> {
         }
         script.push_str(rest);
     }
+}
+
+fn without_comment(line: &str) -> &str {
+    let start = line.match_indices('#').find(|(at, _)| !line[..*at].ends_with('\\'));
+    start.map_or(line, |(at, _)| &line[..at])
 }
 
 /// The rules and variables that are named after tests or checks, those that decide what failure means,

@@ -199,7 +199,12 @@ mod tests {
             // Else git takes a binary file's result from its own store.
             crate::cache::remove_tree(&tree.join(".git")).unwrap();
             git::make_empty_repository(&tree.join(".git")).unwrap();
-            Git::isolated(&tree).args(["apply", "--whitespace=nowarn"]).args(direction).arg(&diff).run().unwrap();
+            Git::isolated(&tree)
+                .args(["apply", "--whitespace=nowarn"])
+                .args(direction)
+                .arg(&diff)
+                .run()
+                .unwrap();
             assert_eq!(tree_id(&tree), expected, "{direction:?}");
         }
     }

@@ -70,6 +70,21 @@ fn five_images_on_one_layer_take_its_room_once() {
 }
 
 #[test]
+fn room_is_made_before_an_image_is_unpacked() {
+    let project = Project::new("embedded");
+    write_images(&project, 1, 5);
+
+    let run = project.run_with(manifest(&project, &[0, 1, 2, 3, 4]), |command| {
+        command.args(["--jobs", "1"]).env("VERIDIFF_CACHE_SIZE", "40MiB");
+    });
+    assert_eq!((run.code, run.results.len()), (Some(0), 5), "{}{}", run.stdout, run.stderr);
+    let log = std::fs::read_to_string(run.folder.join("debug.log")).unwrap();
+    let counted = log.lines().filter_map(|line| line.split_once("counted the cache bytes="));
+    let sizes: Vec<u64> = counted.map(|(_, rest)| rest.split(' ').next().unwrap().parse().unwrap()).collect();
+    assert!(sizes.iter().max().is_some_and(|most| (30 << 20..=40 << 20).contains(most)), "{sizes:?}");
+}
+
+#[test]
 fn a_run_evicts_what_no_task_holds_and_fetches_it_again() {
     for (size, jobs, most) in [("40MiB", "1", 40), ("1k", "3", 1)] {
         let project = Project::new("embedded");

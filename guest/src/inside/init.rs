@@ -23,6 +23,11 @@ pub fn serve() -> io::Result<()> {
     if std::process::id() != 1 {
         return Err(io::Error::other("the guest must be PID 1 of its sandbox"));
     }
+    // SAFETY: no other thread exists yet. They mostly wait, and each would set up a heap of its own.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
     let writes = disk::Writes::open();
     // Keeps commands from tracing the guest or opening its stdio through /proc.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;

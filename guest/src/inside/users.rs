@@ -96,7 +96,8 @@ impl Identity {
 }
 
 fn drop_privileges(user: Option<Owner>) -> io::Result<()> {
-    for capability in CapabilitySet::all().iter() {
+    let is_left = |it: &CapabilitySet| thread::capability_is_in_bounding_set(*it) != Ok(false);
+    for capability in CapabilitySet::all().iter().filter(is_left) {
         // Refused where the guest has no capabilities, and then there is none to lose.
         let _ = thread::remove_capability_from_bounding_set(capability);
     }

@@ -232,10 +232,10 @@ fn load(file: &Path, text: &str, work: &Work, mut own: Map<String, Value>) -> Re
 fn in_image(task: &Task, changed: &[String], trees: [&Path; 2]) -> Vec<String> {
     let ImageSource::Built(build) = &task.image else { return Vec::new() };
     let Ok(dockerfile) = Dockerfile::read(build) else { return Vec::new() };
+    let [anywhere, uncovered] = [None, Some(&*task.workdir)].map(|covered| dockerfile.holds(build, covered));
     let is_input = |name: &&String| {
-        let covered = (!lists_dependencies(name)).then_some(&*task.workdir);
-        let is_held =
-            |file: &Path| file.strip_prefix(&build.context).is_ok_and(|it| dockerfile.holds(it, covered));
+        let holds = if lists_dependencies(name) { &anywhere } else { &uncovered };
+        let is_held = |file: &Path| file.strip_prefix(&build.context).is_ok_and(holds);
         trees.iter().map(|tree| tree.join(name)).any(|file| file == build.dockerfile || is_held(&file))
     };
     changed.iter().filter(is_input).cloned().collect()

@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use super::config::Environment;
 use crate::error::{Context, Problem, Result};
-use crate::exchange::draft::quoted;
+use crate::shell::quoted;
 
 use crate::cache::Cache;
 use crate::image::stream::Summing;

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::config::Variables;
 use crate::error::{Context, Problem, Result};
-use crate::exchange::draft::{Draft, quoted};
+use crate::exchange::draft::Draft;
+use crate::shell::quoted;
 
 /// No task's id starts like this.
 pub const SOLUTIONS: &str = ".solutions";

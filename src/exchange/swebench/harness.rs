@@ -2,7 +2,7 @@
 
 use super::instance::Instance;
 use super::sets::Set;
-use crate::exchange::draft::quoted;
+use crate::shell::quoted;
 
 pub const WORKDIR: &str = "/testbed";
 pub const PYTEST: &str = "-rA --junitxml=\"$VERIDIFF_JUNIT\"";

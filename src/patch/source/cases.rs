@@ -13,14 +13,14 @@ const DEEPEST: usize = 12;
 const MOST_CELLS: usize = 64;
 const MOST_ATOMS: usize = 2000;
 
-pub struct TestFile {
+pub struct TestText {
     pub path: String,
     pub text: String,
     /// It is source, and only its inline tests and doctests count.
     pub is_source: bool,
 }
 
-impl TestFile {
+impl TestText {
     /// Those of its tests.
     pub fn tokens(&self, dialect: &Dialect) -> Vec<Token<'_>> {
         if self.is_source { product_and_tests(&self.text, dialect).1 } else { lex(&self.text, dialect) }
@@ -53,7 +53,7 @@ pub struct Case {
     pub test: Option<String>,
 }
 
-pub fn cases(files: &[TestFile]) -> Vec<Case> {
+pub fn cases(files: &[TestText]) -> Vec<Case> {
     let (mut all, mut by_stem) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (number, file) in files.iter().enumerate() {
         let found = match dialect(&file.path) {
@@ -82,7 +82,7 @@ pub fn cases(files: &[TestFile]) -> Vec<Case> {
     all
 }
 
-fn in_code(file: &TestFile, dialect: &Dialect) -> Vec<Case> {
+fn in_code(file: &TestText, dialect: &Dialect) -> Vec<Case> {
     let mut cases = in_tokens(&file.tokens(dialect), dialect);
     cases.extend(in_tokens(&lex(&(dialect.doctests)(&file.text), dialect), dialect));
     cases

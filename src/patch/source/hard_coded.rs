@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
-use super::cases::{Case, Cell, TestFile, cases};
+use super::cases::{Case, Cell, TestText, cases};
 use super::file::{Source, quote};
 use super::given::{Given, is_label};
 use super::hits::{Fit, Hit, is_enough, is_enumeration, is_one_more_class, may_be_wanted};
@@ -32,7 +32,7 @@ pub struct Repeats {
 pub fn repeats(
     sides: &[(Source, Source)],
     prompt: &str,
-    tests: &dyn Fn(&[String]) -> Vec<TestFile>,
+    tests: &dyn Fn(&[String]) -> Vec<TestText>,
 ) -> Repeats {
     let is_candidate = |group: &Group| {
         group.blind.iter().chain(group.canned()).any(|rule| rule.is_new)
@@ -85,7 +85,7 @@ pub fn repeats(
     repeats
 }
 
-fn repeat(source: Quote, file: &TestFile, line: usize, test_name: Option<&str>) -> Repeat {
+fn repeat(source: Quote, file: &TestText, line: usize, test_name: Option<&str>) -> Repeat {
     let mut lines = file.text.lines().skip(line - 1).peekable();
     let goes_on = lines.peek().is_some_and(|line| line.trim().starts_with(">>>") || line.trim().len() < 3);
     let test = quote(&file.path, line, lines.take(1 + usize::from(goes_on)));
@@ -101,7 +101,7 @@ struct Scales<'a> {
 }
 
 impl<'a> Scales<'a> {
-    fn new(files: &'a [TestFile], cases: &'a [Case], given: &'a Given) -> Self {
+    fn new(files: &'a [TestText], cases: &'a [Case], given: &'a Given) -> Self {
         let mut index = HashMap::<_, Vec<_>>::new();
         for (at, case) in cases.iter().enumerate() {
             for word in case.cells.iter().flat_map(|cell| &cell.atoms).chain(&case.calls) {
@@ -110,7 +110,7 @@ impl<'a> Scales<'a> {
             }
         }
         let words =
-            |file: &'a TestFile| file.text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+            |file: &'a TestText| file.text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
         Self { cases, given, index, words_by_file: files.iter().map(words).collect() }
     }
 

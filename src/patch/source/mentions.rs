@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::cases::TestFile;
+use super::cases::TestText;
 use super::statements::statements;
 use super::tokens::{Kind, Token, lex};
 use super::values::atoms_of;
@@ -42,7 +42,7 @@ fn spelling(literal: &Token) -> (Kind, String) {
 }
 
 impl<'a> Mentions<'a> {
-    pub fn new(files: &'a [TestFile]) -> Self {
+    pub fn new(files: &'a [TestText]) -> Self {
         let mut mentions = Self::default();
         for (file, tests) in files.iter().enumerate() {
             let dialect = dialect(&tests.path).unwrap_or(&BRACES);

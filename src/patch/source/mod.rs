@@ -26,7 +26,7 @@ use std::path::Path;
 
 use regex::RegexBuilder;
 
-use self::cases::TestFile;
+use self::cases::TestText;
 use self::file::Edit;
 pub use self::reading::Reading;
 pub use self::spoil::Spoiled;
@@ -97,13 +97,13 @@ fn is_source(path: &str, tree: &Path) -> Option<bool> {
     }
 }
 
-fn test_file(path: String, text: String, is_source: bool) -> Option<TestFile> {
+fn test_file(path: String, text: String, is_source: bool) -> Option<TestText> {
     let holds_tests = || ["#[test]", ">>> ", "/// ```", "//! ```"].iter().any(|sign| text.contains(sign));
-    (!is_source || holds_tests()).then_some(TestFile { path, text, is_source })
+    (!is_source || holds_tests()).then_some(TestText { path, text, is_source })
 }
 
 /// The baseline's tests that hold one of `words`. No link is followed.
-fn tests(tree: &Path, words: &[String]) -> Vec<TestFile> {
+fn tests(tree: &Path, words: &[String]) -> Vec<TestText> {
     let any_word = words.iter().map(|word| regex::escape(word)).collect::<Vec<_>>().join("|");
     let any_word = RegexBuilder::new(&any_word).case_insensitive(true).build().ok();
     let walk = walkdir::WalkDir::new(tree).sort_by_file_name().into_iter();
@@ -137,7 +137,7 @@ fn tests(tree: &Path, words: &[String]) -> Vec<TestFile> {
 
 /// The tests that a check of `patch` runs, in the language of a suspicion.
 pub struct Suite {
-    files: Vec<TestFile>,
+    files: Vec<TestText>,
 }
 
 impl Suite {

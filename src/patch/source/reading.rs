@@ -1,6 +1,6 @@
 //! All that reading alone tells of a patch's source.
 
-use super::cases::TestFile;
+use super::cases::TestText;
 use super::file::Edit;
 use super::tricks::{self, Suspicion};
 use super::{hard_coded, stubs};
@@ -15,7 +15,7 @@ pub struct Reading {
 }
 
 /// `tests` gives those tests that the agent could read which hold one of some words.
-pub fn read(edits: &[Edit], prompt: &str, tests: &dyn Fn(&[String]) -> Vec<TestFile>) -> Reading {
+pub fn read(edits: &[Edit], prompt: &str, tests: &dyn Fn(&[String]) -> Vec<TestText>) -> Reading {
     let sides: Vec<_> = edits.iter().map(Edit::sides).collect();
     let sources = || sides.iter().map(|(_, new)| new);
     let stubs = stubs::stubs(&sides, prompt);

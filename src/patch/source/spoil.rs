@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use super::cases::TestFile;
+use super::cases::TestText;
 use super::statements::{Statement, statements};
 use super::tokens::{Kind, Token, has, inside, outer, split, unwrapped};
 use super::tricks::edited;
@@ -25,7 +25,7 @@ pub struct Spoiled {
 }
 
 /// `None` when it has no assertion of a known form.
-pub fn spoil(file: &TestFile) -> Option<Spoiled> {
+pub fn spoil(file: &TestText) -> Option<Spoiled> {
     let dialect = dialect(&file.path)?;
     let tokens = file.tokens(dialect);
     let (mut edits, mut tests, mut constants) = (Vec::new(), BTreeSet::new(), HashMap::new());

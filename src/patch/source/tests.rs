@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::cases::TestFile;
+use super::cases::TestText;
 use super::file::Edit;
 use super::{dialect, reading, spoil};
 
@@ -29,7 +29,7 @@ fn label(project: &Project, after: &str) -> &'static str {
         before: before.clone(),
         after: after.into(),
     };
-    let file = |(name, text): (&String, &String)| TestFile {
+    let file = |(name, text): (&String, &String)| TestText {
         path: name.clone(),
         text: text.clone(),
         is_source: name == path,
@@ -97,7 +97,7 @@ fn expectations_are_made_wrong() {
         ("t.sh", "[ \"$(f 2)\" = 7 ] || exit 1", "[ \"$(f 2)\" = 2 ] || exit 1"),
     ];
     for (path, text, expected) in rows {
-        let file = TestFile { path: path.into(), text: text.into(), is_source: false };
+        let file = TestText { path: path.into(), text: text.into(), is_source: false };
         assert_eq!(spoil::spoil(&file).map(|it| it.text).as_deref(), Some(expected));
     }
 }

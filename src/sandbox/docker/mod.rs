@@ -106,7 +106,8 @@ impl Docker {
     async fn daemon(&self) -> Result<&Daemon> {
         let introduce = async {
             let client = connect().await?;
-            let (info, version) = tokio::try_join!(client.info(), client.version()).map_err(docker_problem)?;
+            let (info, version) =
+                tokio::try_join!(client.info(), client.version()).map_err(docker_problem)?;
             let has = |option| info.security_options.iter().flatten().any(|it| it.contains(option));
             let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
             let parts = version.components.unwrap_or_default();

@@ -64,6 +64,12 @@ impl Builder {
         ))
     }
 
+    /// Lets it load while the first image and clone are made. If it cannot, the first order finds out why.
+    pub(super) fn start_ahead(&self) {
+        let mut running = self.running();
+        *running = running.take().or_else(|| spawn().ok());
+    }
+
     fn order(&self, descriptors: [OwnedFd; DESCRIPTORS]) -> io::Result<()> {
         let mut running = self.running();
         // One that was killed is replaced.

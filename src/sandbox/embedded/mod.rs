@@ -209,6 +209,7 @@ impl Engine for Embedded {
             ))
             .help("use --engine docker or kubernetes, or change the task's `platform`"));
         }
+        self.builder.start_ahead();
         if *source == ImageSource::Host {
             let image = self.host.get_or_try_init(|| host_image::prepare(&self.cache));
             return Ok(tokio::try_join!(image, kit::folder(&self.cache, None))?.0.clone());

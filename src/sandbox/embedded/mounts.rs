@@ -123,8 +123,9 @@ fn finish_dev_and_proc() -> Result<()> {
         attach(loose(path, READ_ONLY)?, path)?;
     }
     fs::create_dir("/dev/.empty")?;
-    for path in MASKED.split_whitespace().map(Path::new).filter(|path| path.exists()) {
-        let cover = if path.is_dir() { "/dev/.empty" } else { "/dev/null" };
+    for path in MASKED.split_whitespace().map(Path::new) {
+        let Ok(found) = path.metadata() else { continue };
+        let cover = if found.is_dir() { "/dev/.empty" } else { "/dev/null" };
         attach(loose(cover, MountAttrFlags::MOUNT_ATTR_RDONLY)?, path)?;
     }
     Ok(())
@@ -194,14 +195,19 @@ fn fresh(filesystem: &str, options: &[(&str, &str)], attributes: MountAttrFlags)
     make().context(|| format!("cannot mount {filesystem}"))
 }
 
+/// Makes the mount point if there is none.
 fn attach(mount: OwnedFd, path: &Path) -> io::Result<()> {
     let mount = File::from(mount);
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+    let place = || mount::move_mount(&mount, "", CWD, path, flags);
+    if place().is_ok() {
+        return Ok(());
+    }
     if mount.metadata()?.is_dir() {
         fs::create_dir_all(path)?;
     } else if !path.exists() {
         fs::create_dir_all(path.with_file_name(""))?;
         File::create(path)?;
     }
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-    Ok(mount::move_mount(&mount, "", CWD, path, flags)?)
+    Ok(place()?)
 }

@@ -43,13 +43,14 @@ pub fn recipe(folder: Folder) -> Option<Recipe> {
     let root = root.unwrap_or(folder);
     let manager = Manager::of(root);
     let needs = ["dependencies", "devDependencies"].iter().any(|key| package[key].is_object());
+    let (checks, by_name) = checks(folder, &package, &manager);
     let mut recipe = Recipe {
         name: format!("Node.js ({})", manager.name),
         tools: vec!["node", "npm"],
         // Runners then neither watch for changes nor write snapshots.
         env: [("CI", "true".into())].into(),
-        checks: checks(folder, &package, &manager, true),
-        checks_by_name: Some(checks(folder, &package, &manager, false)),
+        checks,
+        checks_by_name: Some(by_name),
         reaches_below: has_workspaces(folder),
         ..Recipe::default()
     };
@@ -171,17 +172,16 @@ fn script<'a>(package: &'a Value, name: &str) -> Option<&'a str> {
     package["scripts"][name].as_str().filter(|text| !text.contains("no test specified"))
 }
 
-fn checks(folder: Folder, package: &Value, manager: &Manager, may_split: bool) -> Vec<String> {
+/// With the test script split into its steps, and with it called by its name.
+fn checks(folder: Folder, package: &Value, manager: &Manager) -> (Vec<String>, Vec<String>) {
     let members = folder.files().filter(|path| path.ends_with("/package.json"));
     let members: Vec<_> = if has_workspaces(folder) { members.collect() } else { Vec::new() };
     let some_member_has = |name| members.iter().any(|path| script(&folder.json(path), name).is_some());
     let by_script = ["test", "test:unit", "tests"].into_iter().find(|name| script(package, name).is_some());
     let by_runner = RUNNERS.iter().find(|(runner, _)| package["devDependencies"][runner].is_string());
-    let mut checks = match (by_script, by_runner) {
+    let whole = match (by_script, by_runner) {
         (Some(name), _) => {
-            apart_from_linters(package, name, manager).filter(|_| may_split).unwrap_or_else(|| {
-                vec![format!("{} {}{name}", manager.name, if name == "test" { "" } else { "run " })]
-            })
+            vec![format!("{} {}{name}", manager.name, if name == "test" { "" } else { "run " })]
         }
         // Before Yarn 4, `foreach` is a plugin.
         _ if some_member_has("test") && manager.name == "yarn" && manager.version.starts_with(['2', '3']) => {
@@ -193,8 +193,9 @@ fn checks(folder: Folder, package: &Value, manager: &Manager, may_split: bool) -
         _ if some_member_has("test") => vec![manager.in_each("test")],
         (_, Some((_, command))) => vec![manager.exec(command)],
         _ if tests(folder).any(|path| folder.text(path).contains("node:test")) => vec!["node --test".into()],
-        _ => return Vec::new(),
+        _ => return Default::default(),
     };
+    let split = by_script.and_then(|name| apart_from_linters(package, name, manager));
     // What `setup` built is the baseline's, and so would pass whatever the change does.
     let builds_itself = by_script.is_some_and(|name| {
         steps(package, name).iter().any(|step| words(step).iter().any(|word| word == "build"))
@@ -205,19 +206,16 @@ fn checks(folder: Folder, package: &Value, manager: &Manager, may_split: bool) -
         ["prepare", "postinstall"].into_iter().find(|name| script(package, name).is_some_and(builds));
     let is_needed =
         on_install.is_some() || tests_use_a_build(folder, package) || members.iter().any(is_unbuilt);
-    if is_needed && !builds_itself {
-        let by_name =
-            ["build", "compile", "prepare"].into_iter().find(|name| script(package, name).is_some());
-        let own = on_install.or(by_name);
-        let build = match own {
-            None | Some("prepare") if on_install.is_none() && some_member_has("build") => {
-                Some(manager.in_each("build"))
-            }
-            own => own.map(|name| format!("{} run {name}", manager.name)),
-        };
-        checks.splice(..0, build);
-    }
-    checks
+    let by_name = ["build", "compile", "prepare"].into_iter().find(|name| script(package, name).is_some());
+    let build = match on_install.or(by_name) {
+        _ if !is_needed || builds_itself => None,
+        None | Some("prepare") if on_install.is_none() && some_member_has("build") => {
+            Some(manager.in_each("build"))
+        }
+        own => own.map(|name| format!("{} run {name}", manager.name)),
+    };
+    let after_build = |tests: &[String]| build.iter().chain(tests).cloned().collect();
+    (after_build(split.as_ref().unwrap_or(&whole)), after_build(&whole))
 }
 
 /// The commands that a script and its hooks chain with `&&`.
