@@ -31,7 +31,7 @@ impl Sandbox {
         let samples = blocking(move || {
             Ok(folders.iter().flat_map(|(host, path)| samples(host, Path::new(path), &mounts)).collect())
         });
-        let writable = [paths::HOME, paths::SIGNAL].map(PathBuf::from).into();
+        let writable = [paths::SIGNAL, paths::HOME].map(PathBuf::from).into();
         let request = Request::Prove { samples: samples.await?, writable, privileged: spec.privileged };
         let proved = self.ask(&request, &mut io::sink()).await.map(drop);
         proved.map_err(|problem| match problem.help.is_some() || problem.transient {

@@ -22,18 +22,22 @@ pub fn require_alike(samples: &[(PathBuf, Look)]) -> io::Result<()> {
     Ok(())
 }
 
-/// Writes in each of `folders` as a command would. The workdir is only asked, so that it stays as it was.
+/// Writes in the first of `folders` as a command would. The others share its filesystem, and are only asked.
+/// So is the workdir, which has to stay as it was.
 pub fn require_writable(folders: &[PathBuf], workdir: &Path, user: Option<Identity>) -> io::Result<()> {
     let refused =
         |folder: &Path, why| io::Error::other(format!("{} cannot be written: {why}", folder.display()));
     let write = || {
         // An alias has the rights of the guest's own ids.
         user.map_or(Ok(()), |user| user.owner().map_or(Identity::Guest, Identity::Other).assumption()())?;
-        for folder in folders {
+        if let Some(folder) = folders.first() {
             let file = folder.join(".veridiff-proof");
             File::create(&file).and_then(|_| fs::remove_file(&file)).map_err(|why| refused(folder, why))?;
         }
-        rustix::fs::access(workdir, rustix::fs::Access::WRITE_OK).map_err(|why| refused(workdir, why.into()))
+        folders.iter().skip(1).map(PathBuf::as_path).chain([workdir]).try_for_each(|folder| {
+            rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)
+                .map_err(|why| refused(folder, why.into()))
+        })
     };
     // Ids and capabilities are each thread's own, so the guest keeps its rights.
     let written = std::thread::scope(|scope| {
