@@ -11,16 +11,16 @@
 mod files;
 mod lease;
 mod memo;
+mod seal;
 mod trim;
 mod volume;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -29,6 +29,7 @@ pub use self::files::{copy_entry, copy_tree, is_open_to_all, link_tree, open_to_
 use self::lease::Hold;
 pub use self::lease::Lease;
 pub use self::memo::Memo;
+use self::seal::{Survey, is_sealed, seal_of};
 pub use self::trim::Room;
 use crate::error::{Context, Problem, Result, blocking};
 
@@ -203,7 +204,7 @@ impl Cache {
         self.0.latest_sizes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Returns its bytes, if it was built.
+    /// Returns the bytes that it added, if it was built.
     async fn build_unless_sound<F>(
         &self,
         entry: &Path,
@@ -230,14 +231,14 @@ impl Cache {
         }
         let cache = self.clone();
         let bytes = blocking(move || {
-            let (seal, bytes) = fingerprint(&built);
+            let Survey { seal, bytes, own_bytes } = Survey::of(&built);
             remove_tree(&path)?;
             remove_tree(&seal_of(&path))?;
             fs::rename(&built, &path)?;
             drop(scratch);
             cache.note_added(bytes);
             fs::write(seal_of(&path), seal)?;
-            Ok(bytes)
+            Ok(own_bytes)
         })
         .await
         .context(|| "cannot write to the cache")?;
@@ -346,32 +347,4 @@ fn locked(path: &Path) -> std::io::Result<File> {
     let file = File::open(path)?;
     file.lock()?;
     Ok(file)
-}
-
-fn seal_of(entry: &Path) -> PathBuf {
-    entry.with_added_extension("seal")
-}
-
-/// Checks the entry against its seal, and marks it as used.
-fn is_sealed(entry: &Path) -> bool {
-    let matches =
-        entry.is_dir() && fs::read(seal_of(entry)).is_ok_and(|seal| seal == fingerprint(entry).0.as_bytes());
-    matches && File::open(seal_of(entry)).and_then(|seal| seal.set_modified(SystemTime::now())).is_ok()
-}
-
-/// Changes when a file is lost, cut or rewritten, and costs no reading. With it come the folder's bytes.
-fn fingerprint(folder: &Path) -> (String, u64) {
-    let (mut hash, mut bytes) = (Sha256::new(), 0);
-    walk(folder, |path, metadata| {
-        bytes += metadata.blocks() * 512;
-        hash.update(&path.as_os_str().as_encoded_bytes()[folder.as_os_str().len()..]);
-        hash.update(metadata.mode().to_le_bytes());
-        if metadata.is_file() {
-            for number in [metadata.len().cast_signed(), metadata.mtime(), metadata.mtime_nsec()] {
-                hash.update(number.to_le_bytes());
-            }
-        }
-        true
-    });
-    (hex::encode(hash.finalize()), bytes)
 }

@@ -1,13 +1,14 @@
 //! An imported manifest and the files that it names. Nothing is in place until all of it is ready.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
 use super::Pending;
+use crate::cache::copy_entry;
 use crate::error::{Context, Problem, Result};
 use crate::manifest;
 
@@ -16,6 +17,15 @@ pub struct Imported {
     pub tasks: usize,
     /// What could not be carried over. The manifest's first lines say it too.
     pub notes: Vec<String>,
+}
+
+const FIRST_WORDS: &str = "Imported from";
+
+fn is_imported(manifest: &Path) -> bool {
+    let mut start = [0; 2 + FIRST_WORDS.len()];
+    manifest.is_file()
+        && File::open(manifest).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start.ends_with(FIRST_WORDS.as_bytes())
 }
 
 pub struct Draft {
@@ -40,8 +50,9 @@ impl Draft {
         let taken =
             [manifest.clone(), manifest.with_file_name(&files)].into_iter().find(|path| path.exists());
         if let (Some(path), false) = (taken, replace) {
+            let or_force = if is_imported(&manifest) { ", or replace it with --force" } else { "" };
             return Err(Problem::new(format!("{} exists already", path.display()))
-                .help("choose another --output, or replace it with --force"));
+                .help(format!("choose another --output{or_force}")));
         }
         let absolute = std::path::absolute(&manifest)?;
         let nearest = absolute.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(&absolute);
@@ -59,7 +70,7 @@ impl Draft {
                 Some((name, value)) => (name, value.into()),
                 None => (variable.as_str(), json!({ "from": variable })),
             };
-            if name.trim().is_empty() {
+            if !manifest::is_variable_name(name) {
                 return Err(Problem::new(format!("--env takes NAME or NAME=VALUE, not `{variable}`")));
             }
             self.env.insert(name.into(), value);
@@ -127,7 +138,7 @@ impl Draft {
             let own = own.into_iter().filter(Value::is_string);
             document["defaults"]["mounts"] = own.chain(self.mounts.drain(..).map(Value::from)).collect();
         }
-        let comments = [format!("Imported from {origin}.")].into_iter().chain(self.notes.iter().cloned());
+        let comments = [format!("{FIRST_WORDS} {origin}.")].into_iter().chain(self.notes.iter().cloned());
         let comment = |text: String| text.replace(|c: char| c.is_control() || c.is_whitespace(), " ");
         let header: String = comments.map(|text| format!("# {}\n", comment(text))).collect();
         let head = header + &manifest::to_yaml(&document)? + "tasks:\n";
@@ -151,10 +162,23 @@ impl Draft {
         });
         let plan = plan.context(|| "the import would not be a valid manifest")?;
 
+        let files = self.manifest.with_file_name(&self.files);
+        if !is_imported(&self.manifest) {
+            let is_file = self.manifest.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+            for own in is_file.then_some(&self.manifest).into_iter().chain(files.exists().then_some(&files)) {
+                let mut names = (1..).map(|number| own.with_added_extension(format!("{number}.bak")));
+                let aside = names.find(|name| !name.exists()).expect("some name is free");
+                copy_entry(own, &aside).context(|| format!("cannot write {}", aside.display()))?;
+                self.notes.push(format!(
+                    "{} was no import, and is kept as {}",
+                    own.display(),
+                    aside.display()
+                ));
+            }
+        }
         let (pending, file) = Pending::create(&self.manifest)?;
         write(file).context(|| format!("cannot write {}", self.manifest.display()))?;
         pending.finish()?;
-        let files = self.manifest.with_file_name(&self.files);
         if files.exists() {
             fs::rename(&files, self.staged.path().join("replaced"))?;
         }

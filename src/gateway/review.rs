@@ -84,7 +84,10 @@ impl Gateway {
         loop {
             // An earlier review's calls are not this one's.
             let _ = tokio::fs::remove_file(transcript).await;
-            match self.ask_reviewer(question, transcript, recordings.next()).await {
+            let recording = recordings.next();
+            let recorded = recording.as_ref().and_then(|it| blocking_here(|| as_recorded(diff, it)));
+            let question = Question { diff: recorded.as_deref().unwrap_or(diff), ..question };
+            match self.ask_reviewer(question, transcript, recording).await {
                 Err(_) if recordings.len() > 0 => {}
                 answer => return answer,
             }
@@ -174,6 +177,15 @@ fn counterparts(run: &Path, transcript: &Path) -> Vec<PathBuf> {
     let ending: PathBuf = names[names.len() - 2..].iter().collect();
     let rounds = std::fs::read_dir(&trial).into_iter().flatten().flatten().map(|entry| entry.path());
     rounds.chain([trial]).map(|folder| folder.join(&ending)).filter(|file| file.is_file()).collect()
+}
+
+/// The diff that lies beside a recording, if it makes the same change. Another release may cut other hunks.
+fn as_recorded(diff: &str, recording: &Path) -> Option<String> {
+    let recorded =
+        String::from_utf8_lossy(&std::fs::read(recording.with_extension("diff")).ok()?).into_owned();
+    let names_a_file = |line: &&str| ["diff --git ", "index ", "new "].iter().any(|it| line.starts_with(it));
+    let is_same = recorded.lines().filter(names_a_file).eq(diff.lines().filter(names_a_file));
+    is_same.then_some(recorded)
 }
 
 /// A server with no parser for reasoning leaves it in the text.

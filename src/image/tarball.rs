@@ -41,7 +41,8 @@ async fn read(cache: &Cache, path: &Path) -> Result<Vec<(Stored, Vec<String>)>> 
         return Err(Problem::new("it is a folder").help("pack it first: tar -C FOLDER -cf image.tar ."));
     }
     let is_packed = is_compressed(File::open(path)?)?;
-    let _room = cache.reserve(if is_packed { found.len() * EXPANSION } else { 0 }).await;
+    // No more than is sure to be needed, since the cache may hold some of its layers already.
+    let _room = cache.reserve(if is_packed { found.len() } else { 0 }).await;
     let scratch = cache.scratch()?;
     let (path, spare) = (path.to_owned(), scratch.path().join("image.tar"));
     let (tar, listed) = blocking(move || {

@@ -40,8 +40,12 @@ pub(super) fn read(table: Table, key: &str) -> Read<Env> {
     Ok(env)
 }
 
+pub fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control())
+}
+
 fn name(field: Field, name: &str) -> Read<String> {
-    if name.is_empty() || name.contains(|c: char| c == '=' || c.is_whitespace() || c.is_control()) {
+    if !is_variable_name(name) {
         return Err(field.wrong("is not the name of a variable").help("write `NAME: value`"));
     }
     Ok(name.into())

@@ -26,7 +26,7 @@ mod yaml;
 
 pub use agents::plain_agent;
 pub use deliver::Deliver;
-pub use env::require_variables;
+pub use env::{is_variable_name, require_variables};
 pub use images::Build;
 pub use load::{MAX_ATTEMPTS, MAX_MEGABYTES, from_yaml, from_yaml_text, load, load_defaults, load_with};
 pub use models::{drop_unused_models, load_models, replace_models, used_models};

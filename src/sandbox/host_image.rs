@@ -12,9 +12,7 @@ use crate::error::{Context, Result, blocking};
 use crate::guest::protocol::{LOWER, UPPER};
 use crate::manifest::{ImageSource, Mount, Plan, Platform, Repo};
 
-/// The last holds hundreds of links, which lead from /usr back into it.
-const SYSTEM: [&str; 8] =
-    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc/alternatives"];
+const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// Never covered, even as the runner's own directory.
 const PROGRAMS: [&str; 7] =
     ["/usr/bin", "/usr/sbin", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/local/bin", "/usr/local/lib"];
@@ -40,13 +38,11 @@ fn survey() -> Result<(Vec<PathBuf>, String)> {
 }
 
 pub async fn prepare(cache: &Cache) -> Result<Image> {
-    let (mut etc, state) = blocking(survey).await?;
-    etc.retain(|path| !SYSTEM.map(Path::new).contains(&&**path));
-    let name = key(&(&state, &etc));
-    let root = cache.entry("host", &name, |root| blocking(move || furnish(&root, &etc))).await;
+    let (etc, key) = blocking(survey).await?;
+    let root = cache.entry("host", &key, |root| blocking(move || furnish(&root, &etc))).await;
     Ok(Image {
         source: ImageSource::Host,
-        digest: format!("host:{state}"),
+        digest: format!("host:{key}"),
         platform: Platform::here(),
         env: BTreeMap::from([("LANG".into(), "C.UTF-8".into())]),
         location: root.context(|| "cannot prepare the host image")?.to_string_lossy().into(),
@@ -72,11 +68,17 @@ fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
             symlink(target, root.join(&folder[1..]))?;
         }
     }
-    for path in etc {
+    let copy = |path: &PathBuf| {
         let copy = root.join(path.strip_prefix("/")?);
         fs::create_dir_all(copy.with_file_name(""))?;
-        copy_public(path, path.symlink_metadata()?.file_type(), &copy)?;
-    }
+        Ok(copy_public(path, path.symlink_metadata()?.file_type(), &copy)?)
+    };
+    // Each half has a folder of some hundred links, and the first sandbox waits for them.
+    let (first, second) = etc.split_at(etc.len() / 2);
+    std::thread::scope(|scope| -> Result<()> {
+        let other = scope.spawn(|| first.iter().try_for_each(copy));
+        second.iter().try_for_each(copy).and(other.join().expect("copying does not panic"))
+    })?;
     fs::write(root.join("etc/nsswitch.conf"), "passwd: files\ngroup: files\nhosts: files dns\n")?;
     fs::write(root.join("etc/passwd"), format!("root:x:0:0::{}:/bin/sh\n", paths::HOME))?;
     fs::write(root.join("etc/group"), "root:x:0:\n")?;

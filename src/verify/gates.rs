@@ -1,6 +1,9 @@
 //! `changed`, `unchanged` and `review`: the checks that see the whole diff.
 
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 use super::Verifier;
 use super::commands::log_path;
@@ -28,6 +31,12 @@ pub fn unchanged(globs: &[String], patch: &Patch) -> Result<Option<Shortfall>> {
     Ok(touched(globs, patch)?.map(|file| Shortfall::Touched(file.name())))
 }
 
+/// No model can read these, and one image would take up all that a review may hold.
+static BINARY: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?m-u)^GIT binary patch\n(?:(?:literal|delta) \d+\n(?:.+\n)*\n)+")
+        .expect("the pattern is valid")
+});
+
 pub struct Review<'a> {
     pub check: &'a Check,
     pub number: usize,
@@ -53,7 +62,11 @@ impl Review<'_> {
             (verifier.workspace.tree().to_path_buf(), verifier.workspace.engine().secrets().clone());
         let diff = blocking(move || {
             placeholders::conceal(&shown, &tree, &secrets)?.0.write(&diff)?;
-            Ok(String::from_utf8_lossy(&std::fs::read(diff)?).into_owned())
+            let text = BINARY
+                .replace_all(&std::fs::read(&diff)?, b"A binary file, which is not shown\n")
+                .into_owned();
+            std::fs::write(diff, &text)?;
+            Ok(String::from_utf8_lossy(&text).into_owned())
         })
         .await?;
         let (model, text, prompt) = (self.model, self.question, &verifier.task.prompt);

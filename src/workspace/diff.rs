@@ -8,11 +8,11 @@ use bstr::ByteSlice;
 use sha1::{Digest, Sha1};
 
 use super::patch::{Blob, FileChange, Mode, Patch};
-use super::{hunks, literal};
+use super::{delta, hunks, literal};
 use crate::error::Result;
 
 /// To compare or apply a file takes several times its size in memory, and some 50 bytes for each line.
-/// A file past either limit is written whole, as binary.
+/// A file past either limit is written as binary, and past the first it is written whole.
 pub const LARGEST_TO_COMPARE: u64 = 32 << 20;
 const MOST_LINES_TO_COMPARE: usize = 2_000_000;
 /// git takes a file for binary if this much of its start holds a NUL.
@@ -65,15 +65,21 @@ fn write_header(file: &FileChange, output: &mut impl Write) -> Result<bool> {
 
 fn write_content(file: &FileChange, output: &mut impl Write) -> Result<()> {
     if file.before.iter().chain(&file.after).any(|blob| blob.size > LARGEST_TO_COMPARE) {
-        return write_whole(&[&file.after], output);
+        writeln!(output, "GIT binary patch")?;
+        return Ok(match &file.after {
+            Some(blob) => literal::write(blob.open()?, blob.size, output),
+            None => literal::write(io::empty(), 0, output),
+        }?);
     }
     let read = |side: &Option<Blob>| side.as_ref().map_or(Ok(Vec::new()), Blob::read);
     let (old, new) = (read(&file.before)?, read(&file.after)?);
     let is_binary = |content: &[u8]| content[..content.len().min(SNIFFED)].contains(&0);
     let lines = |content: &[u8]| memchr::memchr_iter(b'\n', content).count();
     if is_binary(&old) || is_binary(&new) || lines(&old) + lines(&new) > MOST_LINES_TO_COMPARE {
-        // The second is for `git apply --reverse`.
-        return write_whole(&[&file.after, &file.before], output);
+        writeln!(output, "GIT binary patch")?;
+        write_binary(&old, &new, output)?;
+        // For `git apply --reverse`.
+        return Ok(write_binary(&new, &old, output)?);
     }
     for (sign, prefix, side) in [("---", "a/", &file.before), ("+++", "b/", &file.after)] {
         let name = side.as_ref().map_or("/dev/null".into(), |_| quoted(prefix, &file.path));
@@ -82,15 +88,12 @@ fn write_content(file: &FileChange, output: &mut impl Write) -> Result<()> {
     Ok(hunks::write(&old, &new, output)?)
 }
 
-fn write_whole(sides: &[&Option<Blob>], output: &mut impl Write) -> Result<()> {
-    writeln!(output, "GIT binary patch")?;
-    for side in sides {
-        match side {
-            Some(blob) => literal::write(blob.open()?, blob.size, output)?,
-            None => literal::write(io::empty(), 0, output)?,
-        }
+fn write_binary(old: &[u8], new: &[u8], output: &mut impl Write) -> io::Result<()> {
+    let delta = (!old.is_empty()).then(|| delta::between(old, new));
+    match delta.filter(|delta| delta.len() < new.len() - new.len() / 4) {
+        Some(delta) => literal::write_delta(&delta, output),
+        None => literal::write(new, new.len() as u64, output),
     }
-    Ok(())
 }
 
 fn object_id(blob: Option<&Blob>) -> io::Result<String> {
@@ -158,6 +161,17 @@ mod tests {
         Some(Blob::from_bytes(mode, content))
     }
 
+    /// Each file's mode, id and name.
+    fn listing(folder: &Path, tree: &str) -> Vec<String> {
+        Git::isolated(folder)
+            .args(["ls-tree", "-r", tree])
+            .line()
+            .unwrap()
+            .lines()
+            .map(String::from)
+            .collect()
+    }
+
     /// The id of the tree that `folder` holds.
     fn tree_id(folder: &Path) -> String {
         Git::isolated(folder).args(["add", "--all"]).run().unwrap();
@@ -191,10 +205,14 @@ mod tests {
             patch.files.push(FileChange { path, before, after, changed_at: None });
         }
         patch.files.sort_by(|left, right| left.path.cmp(&right.path));
+        assert!(size_if_it_applies_both_ways(&patch) > 0);
+    }
+
+    fn size_if_it_applies_both_ways(patch: &Patch) -> u64 {
         let root = tempfile::tempdir().unwrap();
-        let (tree, diff) = repository_and_diff(root.path(), &patch);
-        let after = lay(&tree, &patch, |file| &file.after);
-        let before = lay(&tree, &patch, |file| &file.before);
+        let (tree, diff) = repository_and_diff(root.path(), patch);
+        let after = listing(&tree, &lay(&tree, patch, |file| &file.after));
+        let before = listing(&tree, &lay(&tree, patch, |file| &file.before));
         for (direction, expected) in [(None, after), (Some("--reverse"), before)] {
             // Else git takes a binary file's result from its own store.
             crate::cache::remove_tree(&tree.join(".git")).unwrap();
@@ -205,8 +223,44 @@ mod tests {
                 .arg(&diff)
                 .run()
                 .unwrap();
-            assert_eq!(tree_id(&tree), expected, "{direction:?}");
+            let found = listing(&tree, &tree_id(&tree));
+            assert_eq!(found.len(), expected.len(), "{direction:?}");
+            // In reverse, git gives a deleted file back as a plain one.
+            let skipped = direction.map_or(0, |_| "100644".len());
+            for (found, expected) in found.iter().zip(&expected) {
+                assert_eq!(found[skipped..], expected[skipped..], "{direction:?}");
+            }
         }
+        diff.metadata().unwrap().len()
+    }
+
+    #[test]
+    fn a_small_edit_of_a_large_binary_file_is_a_small_patch() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut patch = Patch::default();
+        for number in 0..20 {
+            let mut old = vec![0; random.usize(1000..200_000)];
+            // Some stay zeros, as a database's free pages are.
+            let noise = random.usize(100..old.len());
+            random.fill(&mut old[100..noise]);
+            let mut new = old.clone();
+            for _ in 0..5 {
+                let place = random.usize(..=new.len());
+                let added: Vec<_> = (0..random.usize(..300)).map(|_| random.u8(..)).collect();
+                new.splice(place..new.len().min(place + random.usize(..300)), added);
+            }
+            let turn = random.usize(..new.len());
+            new.rotate_left(turn * (number % 2));
+            let [before, after] = [old, new].map(|bytes| Some(Blob::from_bytes(Mode::File, bytes)));
+            patch.files.push(FileChange {
+                path: format!("{number:02}").into(),
+                before,
+                after,
+                changed_at: None,
+            });
+        }
+        let bytes = size_if_it_applies_both_ways(&patch);
+        assert!(bytes < 20 * 5000, "{bytes}");
     }
 
     #[test]
@@ -217,7 +271,8 @@ mod tests {
             format!("class {}:\n{methods}", "Long".repeat(30))
         };
         let text = |mode, content: &str| Some(Blob::from_bytes(mode, content.into()));
-        let (old, new) = (class(&["a", "b", "c", "d", "e", "f"]), class(&["a", "b", "x", "c", "d", "e"]));
+        let (old, new) =
+            (class(&["a", "b", "c", "d", "e", "f"]), class(&["a", "x", "b", "c", "d", "e", "z"]));
         let rows = [
             ("a/b", text(Mode::File, &old), text(Mode::File, &new)),
             ("a.b", None, text(Mode::File, "")),

@@ -13,6 +13,16 @@ const LENGTHS: &[u8; 52] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxy
 
 pub fn write(content: impl Read, size: u64, output: &mut impl Write) -> io::Result<()> {
     writeln!(output, "literal {size}")?;
+    write_lines(content, output)
+}
+
+/// The same for the instructions that make the file from another.
+pub fn write_delta(delta: &[u8], output: &mut impl Write) -> io::Result<()> {
+    writeln!(output, "delta {}", delta.len())?;
+    write_lines(delta, output)
+}
+
+fn write_lines(content: impl Read, output: &mut impl Write) -> io::Result<()> {
     let mut packed = io::BufReader::new(read::ZlibEncoder::new(content, Compression::fast()));
     let (mut bytes, mut line) = (Vec::new(), [0; 67]);
     while packed.by_ref().take(LENGTHS.len() as u64).read_to_end(&mut bytes)? > 0 {

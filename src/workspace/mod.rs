@@ -3,6 +3,7 @@
 mod ahead;
 mod capture;
 mod clone;
+mod delta;
 mod diff;
 pub mod existing;
 pub mod git;

@@ -214,6 +214,56 @@ fn the_repositorys_manifest_gives_the_settings_and_may_give_the_answer_away() {
 }
 
 #[test]
+fn a_copy_gives_away_a_short_fix_and_one_that_only_deletes() {
+    let project = Project::new("embedded");
+    let code = |first: &str, last: &str| {
+        format!("def count(items_in_the_cart):\n  {first}\n  n = len(items_in_the_cart)\n  return {last}")
+    };
+    let fix = |message: &str, code: String, count: u32| {
+        let test = format!(
+            "import shop, unittest\nclass T(unittest.TestCase):\n  def test(self): assert shop.count([1, 2]) == {count}\n"
+        );
+        commit(&project, message, &[("shop.py", &code), ("test_count.py", &test)])
+    };
+    fix("Start a shop", code("items_in_the_cart.pop()", "n - 1"), 0);
+    let fixes = [
+        fix("The count is one short", code("items_in_the_cart.pop()", "n"), 1),
+        fix("The count loses an item", code("", "n"), 2),
+    ];
+    project.write("release/shop.py", code("", "n"));
+    let arguments = ["shop", "--run", TESTS, "--repeat", "1", "--mount", "release:/site", "--keep-unfair"];
+    let (manifest, _) = imported(&project, &arguments);
+    for task in 0..fixes.len() {
+        assert_eq!(manifest["tasks"][task]["x-unfair"][0], "the sandbox holds the answer: /site/shop.py");
+    }
+}
+
+#[test]
+fn only_a_task_that_needs_it_may_install_again_and_a_users_manifest_is_not_lost() {
+    let project = shop();
+    doubling(&project);
+    project.write("shop/requirements.txt", "rates\n");
+    change(&project, "Add a toll of 4", "def toll(): return 4", ("toll", "assert shop.toll() == 4"));
+    let settings = json!({ "defaults": {
+        "repo": ".", "setup": "true", "setup_inputs": "lock", "setup_again": "requirements.txt", "checks": [{ "run": TESTS }],
+    }});
+    project.write("git.yaml", settings.to_string().replace("\".\"", "\"shop\""));
+    let written = fs::read(project.path("git.yaml")).unwrap();
+    let (manifest, said) = imported(&project, &["shop", "--manifest", "git.yaml", "--repeat", "1"]);
+    let setting = |task: usize, key| manifest["tasks"][task].get(key).unwrap_or(&manifest["defaults"][key]);
+    assert!(setting(0, "x-unfair")[0].as_str().unwrap().contains("could install a later release"));
+    assert_eq!(
+        (setting(0, "setup_again"), setting(1, "setup_again")),
+        (&json!("requirements.txt"), &Value::Null)
+    );
+    assert_eq!(
+        (setting(1, "setup_inputs"), setting(1, "x-unfair")),
+        (&json!(["lock", "requirements.txt"]), &Value::Null)
+    );
+    assert!(said.contains("git.yaml.1.bak") && fs::read(project.path("git.yaml.1.bak")).unwrap() == written);
+}
+
+#[test]
 fn tests_in_a_source_file_are_hidden_and_the_agents_work_beside_them_stays() {
     let project = Project::new("embedded");
     let code = "pub fn fare(km: u32) -> u32 { 3 + km }\n";

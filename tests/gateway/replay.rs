@@ -14,6 +14,17 @@ fn replay(project: &Project, manifest: &Value, recorded: &Run) -> Run {
 }
 
 #[test]
+fn a_large_binary_file_is_only_named_to_a_reviewer() {
+    let server = ModelServer::start(ANTHROPIC, |_| Answer::text("Yes"));
+    let script = "import os; open('logo.png', 'wb').write(bytes(1) + os.urandom(500000)); solve('piano')";
+    let mut manifest = manifest(with_key(&server), &[("agent", script)]);
+    manifest["tasks"][0]["checks"] = json!([{"file": "out.txt"}, {"review": "Is it right?", "model": "m"}]);
+    run(&manifest).1.assert_verdict("agent", "complete");
+    let asked = &server.requests()[0];
+    assert!(asked.mentions("logo.png") && asked.mentions("which is not shown") && asked.mentions("+piano"));
+}
+
+#[test]
 fn a_review_sees_the_diff_and_nothing_that_the_agent_said() {
     let server = ModelServer::start(ANTHROPIC, |request| match request {
         _ if request.mentions("+piano") => Answer::text("Yes\nA piano has keys."),
@@ -42,6 +53,17 @@ fn a_review_sees_the_diff_and_nothing_that_the_agent_said() {
         }
     }
     assert_eq!(server.requests().len(), requests.len());
+
+    // As a release that writes the same change in other hunks would have recorded it.
+    for ending in ["diff", "jsonl"] {
+        let checks = std::fs::read_dir(recorded.folder.join("trials/riddle--piano--m/checks")).unwrap();
+        let mut files = checks.map(|entry| entry.unwrap().path());
+        let file = files.find(|it| it.extension().is_some_and(|it| it == ending)).unwrap();
+        let text = std::fs::read_to_string(&file).unwrap();
+        assert!(text.contains("+1 @@"), "{text}");
+        std::fs::write(file, text.replace("+1 @@", "+1,1 @@")).unwrap();
+    }
+    replay(&project, &manifest, &recorded).assert_verdict("piano", "complete");
 
     // The yes was for another diff.
     manifest["agents"]["piano"] = manifest["agents"]["door"].clone();

@@ -154,3 +154,19 @@ fn tokens_and_cost_are_summed_and_unknown_is_not_zero() {
     assert!(exact.contains("honest × small leads, but"), "{exact}");
     assert_eq!(compare(&project, &["run-0"])["candidates"][0]["cost_per_trial"], usage["cost"]);
 }
+
+#[test]
+fn a_free_model_leaves_the_cost_plot_its_logarithmic_scale() {
+    let project = project();
+    let run = hostile_run(&project);
+    let priced = |(name, cost): (&str, f64)| {
+        let mut result = run.result("honest").clone();
+        (result["trial"], result["agent"], result["usage"]["cost"]) = (name.into(), name.into(), cost.into());
+        result
+    };
+    rewrite_results(&run.folder, [("free", 0.0), ("cheap", 0.001), ("dear", 1.0)].map(priced));
+    let page = stdout(&project, &["report", "run-0", "--format", "html"]);
+    let dots = page.lines().filter(|line| line.contains(r#"r="10""#));
+    let places: Vec<_> = dots.map(|line| line.split('"').nth(1).unwrap()).collect();
+    assert_eq!(places, ["0%", "25%", "100%"]);
+}

@@ -1,14 +1,15 @@
 //! Looks in a task's sandbox for a later version of the files that its reference changes: an installed release
 //! of the project, a mount of its folder, or an image that was built from it. A git folder may hold one too.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::names::added_lines;
+use super::names::{added_lines, new_lines};
 use crate::cache::{Memo, key};
 use crate::error::{Problem, Result};
-use crate::patch::{is_source, text};
+use crate::patch::is_source;
 use crate::sandbox::{Exec, Sandbox, paths};
 use crate::workspace::{FileChange, Patch, Workspace};
 
@@ -43,23 +44,23 @@ impl Copies {
         commit: &str,
     ) -> Result<Option<String>> {
         let files = reference.files.iter().filter(|change| is_source(&change.path));
-        let mut files: Vec<_> = files.map(|change| (change, telling(added_lines(change)))).collect();
-        files.sort_by_key(|(_, added)| std::cmp::Reverse(added.len()));
+        let mut files: Vec<_> = files.map(|change| (change, Marks::of(change))).collect();
+        files.sort_by_key(|(_, marks)| std::cmp::Reverse(marks.added.len()));
         let (spec, mut sandbox) = (&workspace.spec, workspace.start(&Patch::default()).await?);
         let found = format!("{}/copies", paths::RUN);
         let mut heads = String::new();
-        for (change, added) in files.iter().take(MOST_FILES) {
+        for (change, marks) in files.iter().take(MOST_FILES) {
             let name = change.path.file_name().unwrap_or_default().to_string_lossy();
             let extension = change.path.extension().unwrap_or_default().to_string_lossy();
             let listing = ask(&mut sandbox, [LIST, &found, &spec.workdir, &extension]);
             let environment = key(&(&spec.image.digest, &spec.layers, &spec.mounts, &extension));
             let listing = self.0.get(environment, listing).await?;
             heads = called("HEAD", &listing);
-            if added.is_empty() {
+            if marks.all.is_empty() {
                 continue;
             }
             sandbox.write(&format!("{found}.paths"), called(&name, &listing).as_bytes()).await?;
-            sandbox.write(&format!("{found}.lines"), added.join("\n").as_bytes()).await?;
+            sandbox.write(&format!("{found}.lines"), marks.all.join("\n").as_bytes()).await?;
 
             let hits = ask(&mut sandbox, [SEARCH, &found, &spec.workdir, &name]).await?;
             let mut hits: Vec<_> = hits.lines().collect();
@@ -68,7 +69,7 @@ impl Copies {
             hits.sort_by_key(|hit| Path::new(hit).parent().and_then(Path::file_name) != folder);
             for hit in hits.into_iter().take(MOST_READ) {
                 let content = sandbox.read(hit, LARGEST).await?.map(|file| file.bytes).unwrap_or_default();
-                if is_a_later_version(&String::from_utf8_lossy(&content), change, added) {
+                if marks.are_in(&String::from_utf8_lossy(&content)) {
                     return Ok(Some(hit.into()));
                 }
             }
@@ -95,17 +96,36 @@ async fn ask(sandbox: &mut Sandbox, words: [&str; 4]) -> Result<Arc<str>> {
     Ok(String::from_utf8_lossy(&found).into())
 }
 
-fn telling(mut lines: Vec<String>) -> Vec<String> {
-    // Unrelated projects share the comments of a template or a licence.
-    lines.retain(|line| line.len() >= SHORTEST_LINE && !line.starts_with(['#', '/', '*']));
-    lines
+/// The lines by which a file is known once it has a change.
+struct Marks {
+    all: Vec<String>,
+    added: Vec<String>,
+    /// Only of a change that adds no line long enough to tell.
+    removed: Vec<String>,
 }
 
-/// It has most of the new lines, and enough of the others to be the same file.
-fn is_a_later_version(content: &str, change: &FileChange, added: &[String]) -> bool {
-    let there: std::collections::HashSet<_> = content.lines().map(str::trim).collect();
-    let held = |lines: &[String]| lines.iter().filter(|line| there.contains(line.as_str())).count();
-    let after = text(change.after.as_ref()).unwrap_or_default();
-    let all = telling(after.lines().map(|line| line.trim().into()).collect());
-    held(added) * 2 > added.len() && held(&all) * 2 >= all.len()
+impl Marks {
+    fn of(change: &FileChange) -> Self {
+        // Unrelated projects share the comments of a template or a licence.
+        let code = |lines: Vec<String>, shortest| -> Vec<_> {
+            lines.into_iter().filter(|it| it.len() >= shortest && !it.starts_with(['#', '/', '*'])).collect()
+        };
+        let all = code(new_lines(&None, &change.after), SHORTEST_LINE);
+        match code(added_lines(change), SHORTEST_LINE) {
+            added if !added.is_empty() => Self { all, added, removed: Vec::new() },
+            _ => Self {
+                all,
+                added: code(added_lines(change), 1),
+                removed: code(new_lines(&change.after, &change.before), 1),
+            },
+        }
+    }
+
+    /// It has most of the change, and enough of the other lines to be the same file.
+    fn are_in(&self, content: &str) -> bool {
+        let there: HashSet<_> = content.lines().map(str::trim).collect();
+        let held = |lines: &[String]| lines.iter().filter(|line| there.contains(line.as_str())).count();
+        let alike = held(&self.added) + self.removed.len() - held(&self.removed);
+        alike * 2 > self.added.len() + self.removed.len() && held(&self.all) * 2 >= self.all.len()
+    }
 }

@@ -5,23 +5,29 @@ use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::commits::Commit;
+use super::names::is_prose;
 use super::settings::Keys;
 use super::{Importer, message, names, undone};
 use crate::error::{Problem, Result, blocking_here};
 use crate::event::{Event, Step};
 use crate::facts::Kind;
 use crate::manifest::Task;
-use crate::patch::{self, Checks, inline};
+use crate::patch::{self, Checks, inline, is_source};
+use crate::stack::language::lists_dependencies;
 use crate::stack::{self, has_word};
 use crate::trial::soundness::Flaw;
 use crate::trial::{self, Resources};
-use crate::workspace::{Diff, Patch};
+use crate::workspace::{Diff, Globs, Patch};
 
 pub const HIDDEN: &str = "hidden.diff";
 pub const REFERENCE: &str = "reference.diff";
+
+const INSTALLS: &str = "it has `setup_again`: an agent may have to guess a new package's version, \
+    and could install a later release of the project";
 
 pub struct Kept {
     pub id: String,
@@ -183,6 +189,14 @@ impl Importer {
         if self.options.keep_unfair { Ok(()) } else { Err(unfair) }
     }
 
+    fn task_of(&self, kept: &Kept) -> Result<Task> {
+        let (mut keys, top) = (kept.settings.clone(), self.source.repository.top.to_string_lossy());
+        keys.extend(
+            [("id", &*kept.id), ("repo", &top), ("rev", &kept.rev), ("prompt", &kept.prompt)].map(entry),
+        );
+        Ok(self.settings.plan(&keys)?.tasks.remove(0))
+    }
+
     /// Fills in the settings and writes the patches. `tree` holds the baseline.
     fn read(
         &self,
@@ -209,13 +223,12 @@ impl Importer {
         let settings = self.settings.keys_for(tree, &Vec::from_iter(with_tests), &changed);
         kept.settings = settings.ok_or_else(|| Why::Unrunnable.because("found no test command"))?;
 
-        let mut keys = kept.settings.clone();
-        let top = repository.top.to_string_lossy();
-        keys.extend(
-            [("id", &*kept.id), ("repo", &top), ("rev", &kept.rev), ("prompt", &kept.prompt)].map(entry),
-        );
-        let mut task = self.settings.plan(&keys)?.tasks.remove(0);
-        let (hidden, reference) = divide(&task, tree, &whole)?;
+        let offered = self.task_of(kept)?;
+        let (hidden, reference) = divide(&offered, tree, &whole)?;
+        if limit_setup_again(&mut kept.settings, &offered, &reference, &files)? {
+            kept.unfair.push(INSTALLS.into());
+        }
+        let mut task = self.task_of(kept)?;
         let ungiven = names::ungiven(&hidden, &reference, &kept.prompt, tree, &files);
         if !ungiven.names.is_empty() {
             self.doubt(kept, Why::UngivenName.because(ungiven.names.join(", ")))?;
@@ -257,8 +270,20 @@ fn divide(task: &Task, tree: &Path, whole: &Patch) -> Result<(Patch, Patch), Dro
     }
 }
 
-fn is_prose(path: &str) -> bool {
-    stack::among("md rst adoc", stack::language::extension(path))
+/// `setup_again` has the network, so a patch could name a later release of the project as a dependency. It is
+/// taken away unless the reference needs it, or `setup` compiles the source. Says whether it stays.
+fn limit_setup_again(settings: &mut Keys, task: &Task, reference: &Patch, files: &[String]) -> Result<bool> {
+    let globs = Globs::at_any_depth(&task.setup_again)?;
+    let compiled =
+        files.iter().filter(|it| !lists_dependencies(it)).map(Path::new).filter(|it| is_source(it));
+    if reference.files.iter().map(|change| &*change.path).chain(compiled).any(|path| globs.matches(path)) {
+        return Ok(true);
+    }
+    if settings.shift_remove("setup_again").is_some() && !task.setup_inputs.is_empty() {
+        let inputs: IndexSet<_> = task.setup_inputs.iter().chain(&task.setup_again).collect();
+        settings.insert("setup_inputs".into(), json!(inputs));
+    }
+    Ok(false)
 }
 
 /// Tests in a source file vanish with the line that names its module. Where the baseline does not compile,

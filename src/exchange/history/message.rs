@@ -1,10 +1,13 @@
 //! A commit's message as a prompt, and whether it says enough to be one.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::patch::is_source;
 use crate::stack::among;
+use crate::stack::language::extension;
 
 /// Words that would fit any commit.
 const FILLER: &str = "a an the and or of to for in on at with from by it its this that these is are be was as not no \
@@ -13,7 +16,7 @@ const FILLER: &str = "a an the and or of to for in on at with from by it its thi
     updated change changes changed tweak tweaks improve improved improvement improvements cleanup clean refactor \
     refactoring test tests testing case cases code work progress commit patch feat feature chore close closes \
     resolve resolves address review comments feedback pr gh release version bump prepare lint broken failing \
-    pass make 버그 수정 오타 테스트 정리 작업";
+    pass make apply applied suggestion suggestions requested nit nits file files via upload merged initial 버그 수정 오타 테스트 정리 작업";
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -24,6 +27,7 @@ static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?im)^(?:(?:[\w-]+-by|cc): .*@.*|\(cherry picked from .*|see merge request .*|",
         r"merge (?:pull request #|(?:remote-tracking )?branch '|tag '|commit '|[0-9a-f]{40} into ).*|",
+        r"merged in \S+ \(pull request #.*|",
         r"#? ?conflicts:(?:\n#?\t.*)+)$\n?",
     ))
 });
@@ -31,6 +35,7 @@ static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
 static TRAILERS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)\n(?:\n(?:[\w-]+-by: .*|cc: .*|[\w-]+-(?:id|on|url): \S+) *)+\s*\z"));
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"https?://\S+|\S*\d\S*"));
+static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\w/.-]+\.\w+"));
 static REVERT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?m)^Revert "|This reverts commit [0-9a-f]{7}"#));
 
@@ -50,9 +55,15 @@ pub fn prompt<'a>(messages: impl Iterator<Item = &'a str>) -> String {
     paragraphs.join("\n\n")
 }
 
-/// It takes two words that tell this commit from any other. No agent can follow a link or a number.
+/// It takes two words that tell this commit from any other. No agent can follow a link or a number, and a file's
+/// name says where but not what.
 pub fn says_too_little(prompt: &str) -> bool {
-    let text = REFERENCE.replace_all(prompt, |found: &regex::Captures| {
+    let text = FILE.replace_all(prompt, |found: &regex::Captures| {
+        let is_file =
+            is_source(Path::new(&found[0])) || among("md txt json toml yaml yml", extension(&found[0]));
+        if is_file { String::new() } else { found[0].into() }
+    });
+    let text = REFERENCE.replace_all(&text, |found: &regex::Captures| {
         // `base64` is a word, and `v1.2` or `ABC-12` is none.
         let is_word = found[0].starts_with(char::is_alphabetic) && !found[0].contains(['-', '.', '#', '/']);
         let is_ideographic = found[0].chars().any(is_ideograph);
@@ -86,6 +97,7 @@ mod tests {
         let merge = "Merge pull request #4 from someone/hex\n\nAllow hex input\n";
         let own = "Allow hex input\r\n\r\nAs in 0x1F.  \r\n\r\nSigned-off-by: A <a@example.org>\r\nChange-Id: I1\r\n";
         assert_eq!(prompt([merge, own].into_iter()), "Allow hex input\n\nAs in 0x1F.");
+        assert_eq!(prompt(["Merged in hex (pull request #12)\n", "wip\n"].into_iter()), "wip");
         for kept in
             ["Merge overlapping ranges", "Sort-by: takes a list", "Echo\n\nRequest-id: must come back"]
         {
@@ -96,13 +108,15 @@ mod tests {
     #[test]
     fn a_message_must_tell_its_commit_from_any_other() {
         let vague = "wip|Fix #123|fix: bug|Fixes ABC-12|Release v1.2.0|Fix parser|Update tests|버그 수정|修复|\
-            Fix https://example.org/a/b|Address review comments|";
+            Fix https://example.org/a/b|Address review comments|Update src/shop.py and README.md|\
+            Apply suggestions from code review|Add files via upload|Merged PR 12: wip|";
         for message in vague.split('|') {
             assert!(says_too_little(message), "{message}");
         }
         for message in [
             "Add multiply",
             "Support base64",
+            "Add Cache.clear",
             "Round totals half up",
             "합계를 반올림한다",
             "修复合计金额的舍入错误",

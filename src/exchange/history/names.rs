@@ -6,9 +6,10 @@ use std::path::Path;
 use tree_sitter::Node;
 
 use crate::patch::{is_source, text};
-use crate::stack::language::{Source, lists_dependencies, nodes};
+use crate::shell::file_stem;
+use crate::stack::language::{Source, extension, lists_dependencies, nodes};
 use crate::stack::{among, has_word};
-use crate::workspace::git::Git;
+use crate::workspace::git::{self, Git};
 use crate::workspace::{Blob, FileChange, Patch};
 
 const MOST_NAMED: usize = 5;
@@ -47,8 +48,12 @@ struct Vocabulary {
 pub fn ungiven(hidden: &Patch, reference: &Patch, prompt: &str, tree: &Path, files: &[String]) -> Ungiven {
     let (names, texts) = needed(hidden, reference);
     let is_in_baseline = |wanted: &str, as_word: bool| {
-        let grep = Git::isolated(tree).args(["grep", "-q", "-I", "-F"]).args(as_word.then_some("-w"));
-        files.iter().any(|file| as_word && has_word(file, wanted)) || grep.args(["-e", wanted]).run().is_ok()
+        let grep = Git::isolated(tree).args(["grep", "-lz", "-I", "-F"]).args(as_word.then_some("-w"));
+        let could_be_prose = as_word && !is_compound(wanted);
+        let gives = |file: &Path| !could_be_prose || has_outside_prose(tree, file, wanted);
+        files.iter().any(|file| as_word && has_word(file, wanted))
+            || (grep.args(["-e", wanted]).run())
+                .is_ok_and(|found| git::fields(&found).map(git::path_of).any(gives))
     };
     let lacking = |wanted: BTreeSet<String>, as_word| {
         let lacking = wanted.into_iter().filter(|it| !spells(prompt, it) && !is_in_baseline(it, as_word));
@@ -57,9 +62,31 @@ pub fn ungiven(hidden: &Patch, reference: &Patch, prompt: &str, tree: &Path, fil
     Ungiven { names: lacking(names, true), texts: lacking(texts, false) }
 }
 
+fn is_compound(word: &str) -> bool {
+    word.chars().skip(1).any(|letter| "_-.".contains(letter) || letter.is_uppercase())
+}
+
+/// A licence that allows one to merge gives no function `merge`, and nor does a comment.
+fn has_outside_prose(tree: &Path, file: &Path, word: &str) -> bool {
+    let name = file.to_string_lossy();
+    let text = String::from_utf8_lossy(&std::fs::read(tree.join(file)).unwrap_or_default()).into_owned();
+    if Source::new(&name, &text).is_none() {
+        let is_shouted = !file_stem(&name).contains(char::is_lowercase);
+        return !is_prose(&name) && !is_shouted;
+    }
+    let mut code = Vocabulary::default();
+    code.read(&name, &text);
+    code.names.contains_key(word) || code.strings.iter().any(|it| !it.contains(' ') && has_word(it, word))
+}
+
+pub fn is_prose(path: &str) -> bool {
+    among("md rst adoc", extension(path))
+}
+
 /// The names and the texts that are new in both.
 fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<String>) {
-    let (tests, code) = (Vocabulary::new_in(hidden), Vocabulary::new_in(reference));
+    let (mut tests, code) = (Vocabulary::new_in(hidden), Vocabulary::new_in(reference));
+    tests.strings.extend(hidden.files.iter().filter(|change| !is_code(change)).flat_map(new_data));
     let is_needed = |name: &str, in_tests: Mention| match code.names.get(name) {
         None | Some(Mention::Use) => false,
         Some(Mention::Declaration) => true,
@@ -86,8 +113,8 @@ fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<Stri
             file.filter(|file| tests.strings.iter().any(|it| it.ends_with(&**file))).map(String::from),
         );
     }
-    // As a mock names what it replaces.
-    let dotted = tests.strings.iter().filter(|it| it.contains('.') && !it.contains(' '));
+    // As a mock names what it replaces, or `getattr` what it gets.
+    let dotted = tests.strings.iter().filter(|it| is_compound(it) && !it.contains(' '));
     let is_declared = |word: &&str| code.names.get(*word) == Some(&Mention::Declaration);
     names.extend(dotted.flat_map(|it| words(it)).filter(is_declared).map(String::from));
 
@@ -105,6 +132,24 @@ fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<Stri
     texts.extend(code.strings.iter().filter(|it| tests.strings.iter().any(|string| string.contains(*it))));
     names.extend(options.into_iter().filter(|it| it.len() > 3 && !it.ends_with('-')).cloned());
     (names, texts.into_iter().filter(|it| it.len() >= 8 && it.trim().contains(' ')).cloned().collect())
+}
+
+fn is_code(change: &FileChange) -> bool {
+    is_source(&change.path) || text(change.after.as_ref()).is_some_and(|it| it.starts_with("#!"))
+}
+
+/// What a snapshot or a file of expected output has gained: lines, and the keys and strings in them.
+fn new_data(change: &FileChange) -> Vec<String> {
+    let old = text(change.before.as_ref()).unwrap_or_default();
+    let known: BTreeSet<_> = words(&old).chain(in_quotes(&old)).collect();
+    let lines = added_lines(change);
+    let pieces =
+        lines.iter().flat_map(|line| in_quotes(line).chain(words(line).filter(|it| is_compound(it))));
+    pieces.filter(|it| !known.contains(it)).map(String::from).chain(lines.iter().cloned()).collect()
+}
+
+fn in_quotes(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split(['"', '\'']).skip(1).step_by(2))
 }
 
 pub fn added_lines(change: &FileChange) -> Vec<String> {
@@ -145,9 +190,7 @@ impl Vocabulary {
     /// What the patch's files hold, and did not before.
     fn new_in(patch: &Patch) -> Self {
         let (mut old, mut new) = (Self::default(), Self::default());
-        let is_script =
-            |change: &FileChange| text(change.after.as_ref()).is_some_and(|it| it.starts_with("#!"));
-        for change in patch.files.iter().filter(|change| is_source(&change.path) || is_script(change)) {
+        for change in patch.files.iter().filter(|change| is_code(change)) {
             old.read(&change.name(), &text(change.before.as_ref()).unwrap_or_default());
             new.read(&change.name(), &text(change.after.as_ref()).unwrap_or_default());
         }
@@ -159,12 +202,9 @@ impl Vocabulary {
     fn read(&mut self, path: &str, text: &str) {
         let Some(source) = Source::new(path, text) else {
             // With no grammar, only a compound is sure to be no keyword or prose.
-            let is_compound =
-                |word: &&str| word[1.min(word.len())..].contains(|c: char| c == '_' || c.is_uppercase());
-            let words = words(text).filter(|word| word.is_ascii()).filter(is_compound);
+            let words = words(text).filter(|word| word.is_ascii() && is_compound(word));
             self.names.extend(words.map(|word| (word.into(), Mention::Member)));
-            let quoted = text.lines().flat_map(|line| line.split(['"', '\'']).skip(1).step_by(2));
-            self.strings.extend(quoted.map(String::from));
+            self.strings.extend(in_quotes(text).map(String::from));
             return;
         };
         let comments: Vec<_> = source.comments().map(|comment| comment.byte_range()).collect();
@@ -261,6 +301,7 @@ mod tests {
                 "size",
             ),
             ("py", "def helper(): pass", "patch('shop.helper', 'a helper.')", "helper"),
+            ("py", "def dbl_amt(): pass", "getattr(shop, 'dbl_amt')", "dbl_amt"),
             ("rb", "def max_size; end", "assert max_size; end", "max_size"),
         ];
         for (extension, code, test, expected) in rows {
@@ -284,6 +325,37 @@ mod tests {
         let hidden = patch("t.js", true, "open('data/rates.json'); prints('pay: no such coin: x')");
         assert_eq!(needed(&hidden, &script).1, ["no such coin: ".into()].into());
         assert_eq!(needed(&hidden, &patch("data/rates.json", true, "{}")).0, ["rates.json".into()].into());
+    }
+
+    #[test]
+    fn tests_need_the_keys_and_sentences_of_their_data() {
+        let code = patch("a.py", false, "r = {'vat': 1, 'cents_due': 2, 'own': 'Thank you for calling'}");
+        let rows = [
+            ("t.json", "{\"vat\": 1}", "vat", ""),
+            ("t.yaml", "cents_due: 2\nown goal: 1", "cents_due", ""),
+            ("t.snap", "> Thank you for calling", "", "Thank you for calling"),
+        ];
+        for (file, data, name, sentence) in rows {
+            let (names, texts) = needed(&patch(file, false, data), &code);
+            assert_eq!([names, texts].map(String::from_iter), [name, sentence], "{file}");
+        }
+    }
+
+    #[test]
+    fn a_word_in_prose_gives_no_name() {
+        let tree = tempfile::tempdir().unwrap();
+        let rows = [
+            ("LICENSE.txt", "to use, merge, publish", false),
+            ("guide.md", "They merge.", false),
+            ("a.py", "# merge them\nf('cannot merge these')", false),
+            ("b.py", "carts.merge(other)", true),
+            ("c.js", "run('merge')", true),
+            ("routes.yaml", "merge: true", true),
+        ];
+        for (file, text, gives) in rows {
+            std::fs::write(tree.path().join(file), text).unwrap();
+            assert_eq!(has_outside_prose(tree.path(), Path::new(file), "merge"), gives, "{file}");
+        }
     }
 
     #[test]

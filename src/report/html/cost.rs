@@ -48,10 +48,16 @@ impl Plot {
             }
         }
         known.sort_by(|a, b| a.0.total_cmp(&b.0).then(b.1[0].total_cmp(&a.1[0])));
-        let (least, most) = (known.first()?.0, known.last()?.0);
-        let is_logarithmic = least > 0.0 && most > least * WIDEST_EVEN;
-        let ticks = if is_logarithmic { decades(least, most) } else { steps(most) };
-        let scale = |cost: f64| if is_logarithmic { cost.log10() } else { cost };
+        let (has_free, most) = (known.first()?.0 <= 0.0, known.last()?.0);
+        let least = known.iter().map(|it| it.0).find(|cost| *cost > 0.0).unwrap_or(most);
+        let is_logarithmic = most > least * WIDEST_EVEN;
+        let ticks = match is_logarithmic {
+            true => has_free.then_some(0.0).into_iter().chain(decades(least, most)).collect(),
+            false => steps(most),
+        };
+        // What is free stands one step to the left of the rest.
+        let scale =
+            |cost: f64| if is_logarithmic { cost.log10().max(least.log10().floor() - 1.0) } else { cost };
         let (left, right) = (scale(*ticks.first()?), scale(*ticks.last()?));
         let place = |cost| points((scale(cost) - left) / (right - left));
         let dots = known.iter().map(|(cost, rates, candidate)| Dot {

@@ -23,7 +23,6 @@ use crate::http::says_too_many_requests;
 use crate::image;
 use crate::manifest::{ImageSource, Platform};
 use crate::sandbox::{Image, Launched, Sandbox, Spec, host_image};
-use crate::shell;
 
 /// How a daemon tells of a registry that is in trouble.
 const PASSING_FAULTS: &[&str] =
@@ -48,7 +47,7 @@ pub async fn resolve(engine: &Docker, source: &ImageSource, wanted: Option<Platf
         let host = host_image::prepare(&engine.cache).await?;
         // The runner's own id means nothing to a rootless daemon, whose commands run as root.
         let owner = engine.daemon().await?.user.unwrap_or(Owner::ROOT);
-        let tag = format!("{}:{}-{}", MADE[0], shell::file_name(&host.location), owner.uid);
+        let tag = format!("{}-{}", host.digest.replace("host", MADE[0]), owner.uid);
         let location = engine.made_once(&tag, import(engine, Path::new(&host.location), owner, &tag)).await?;
         return Ok(Image { location, ..host });
     }
