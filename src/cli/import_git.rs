@@ -107,10 +107,7 @@ pub async fn run(args: Args, mut draft: Draft) -> Result<Exit> {
     }
     if found.kept > 0 {
         let imported = blocking_here(|| importer.write(&found, draft))?;
-        imported
-            .notes
-            .iter()
-            .for_each(|note| terminal::note(format_args!("note: {}", terminal::safe_line(note))));
+        imported.notes.iter().for_each(|note| terminal::warn(&Problem::new(note)));
         let shown = terminal::path(&imported.manifest);
         terminal::print(format!("imported {} into {shown}", count(imported.tasks, "task")));
         note(format!("It runs as it is: veridiff run {shown}. Then put your own agents and models in it."));

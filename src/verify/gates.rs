@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use regex::bytes::Regex;
+use regex::bytes::{Captures, Regex};
 
 use super::Verifier;
 use super::commands::log_path;
@@ -12,7 +12,7 @@ use crate::facts::Shortfall;
 use crate::gateway::Question;
 use crate::manifest::Check;
 use crate::patch::globs::anchored;
-use crate::patch::{is_marker, placeholders};
+use crate::patch::{is_marker, is_source, placeholders};
 use crate::workspace::{FileChange, Patch};
 
 fn touched<'a>(globs: &[String], patch: &'a Patch) -> Result<Option<&'a FileChange>> {
@@ -31,11 +31,24 @@ pub fn unchanged(globs: &[String], patch: &Patch) -> Result<Option<Shortfall>> {
     Ok(touched(globs, patch)?.map(|file| Shortfall::Touched(file.name())))
 }
 
-/// No model can read these, and one image would take up all that a review may hold.
+/// A binary file's section. The groups are its header, and the first line of that.
 static BINARY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m-u)^GIT binary patch\n(?:(?:literal|delta) \d+\n(?:.+\n)*\n)+")
-        .expect("the pattern is valid")
+    Regex::new(
+        r"(?m-u)^((diff --git .*)\n(?:[a-z].*\n)+)GIT binary patch\n(?:(?:literal|delta) \d+\n(?:.+\n)*\n)+",
+    )
+    .expect("the pattern is valid")
 });
+
+/// No model can read an image, and one would take up all that a review may hold. Source code is never passed off as one.
+fn without_assets(diff: &[u8]) -> Vec<u8> {
+    let shown = |section: &Captures| match is_source(Path::new(
+        String::from_utf8_lossy(&section[2]).trim_end_matches('"'),
+    )) {
+        true => section[0].to_vec(),
+        false => [&section[1], b"A binary file, which is not shown\n"].concat(),
+    };
+    BINARY.replace_all(diff, shown).into_owned()
+}
 
 pub struct Review<'a> {
     pub check: &'a Check,
@@ -62,9 +75,7 @@ impl Review<'_> {
             (verifier.workspace.tree().to_path_buf(), verifier.workspace.engine().secrets().clone());
         let diff = blocking(move || {
             placeholders::conceal(&shown, &tree, &secrets)?.0.write(&diff)?;
-            let text = BINARY
-                .replace_all(&std::fs::read(&diff)?, b"A binary file, which is not shown\n")
-                .into_owned();
+            let text = without_assets(&std::fs::read(&diff)?);
             std::fs::write(diff, &text)?;
             Ok(String::from_utf8_lossy(&text).into_owned())
         })

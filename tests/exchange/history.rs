@@ -236,6 +236,9 @@ fn a_copy_gives_away_a_short_fix_and_one_that_only_deletes() {
     for task in 0..fixes.len() {
         assert_eq!(manifest["tasks"][task]["x-unfair"][0], "the sandbox holds the answer: /site/shop.py");
     }
+    // An older one lacks the deleted line too.
+    project.write("release/shop.py", "def count(items_in_the_cart):\n  return 0");
+    assert!(!imported(&project, &arguments).0.to_string().contains("x-unfair"));
 }
 
 #[test]
@@ -261,6 +264,14 @@ fn only_a_task_that_needs_it_may_install_again_and_a_users_manifest_is_not_lost(
         (&json!(["lock", "requirements.txt"]), &Value::Null)
     );
     assert!(said.contains("git.yaml.1.bak") && fs::read(project.path("git.yaml.1.bak")).unwrap() == written);
+
+    project.write("shop/rates.proto", "");
+    commit(&project, "Describe the rates", &[]);
+    change(&project, "Add a tip of 1", "def tip(): return 1", ("tip", "assert shop.tip() == 1"));
+    project.write("built.yaml", String::from_utf8(written).unwrap().replace("requirements.txt", "*.proto"));
+    let (manifest, _) =
+        imported(&project, &["shop", "--manifest", "built.yaml", "--repeat", "1", "--limit", "1"]);
+    assert_eq!(manifest["defaults"]["setup_again"], "*.proto");
 }
 
 #[test]

@@ -16,10 +16,15 @@ fn replay(project: &Project, manifest: &Value, recorded: &Run) -> Run {
 #[test]
 fn a_large_binary_file_is_only_named_to_a_reviewer() {
     let server = ModelServer::start(ANTHROPIC, |_| Answer::text("Yes"));
-    let script = "import os; open('logo.png', 'wb').write(bytes(1) + os.urandom(500000)); solve('piano')";
-    let mut manifest = manifest(with_key(&server), &[("agent", script)]);
+    let script = |file| {
+        format!("import os; open('{file}', 'wb').write(bytes(1) + os.urandom(500000)); solve('piano')")
+    };
+    let mut manifest =
+        manifest(with_key(&server), &[("image", &script("logo.png")), ("source", &script("a.js"))]);
     manifest["tasks"][0]["checks"] = json!([{"file": "out.txt"}, {"review": "Is it right?", "model": "m"}]);
-    run(&manifest).1.assert_verdict("agent", "complete");
+    let (_project, run) = run(&manifest);
+    run.assert_verdict("image", "complete");
+    assert_reason(&run, "source", "failed", "too large to review");
     let asked = &server.requests()[0];
     assert!(asked.mentions("logo.png") && asked.mentions("which is not shown") && asked.mentions("+piano"));
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::names::{added_lines, new_lines};
 use crate::cache::{Memo, key};
 use crate::error::{Problem, Result};
-use crate::patch::is_source;
+use crate::patch::{is_source, text};
 use crate::sandbox::{Exec, Sandbox, paths};
 use crate::workspace::{FileChange, Patch, Workspace};
 
@@ -100,24 +100,22 @@ async fn ask(sandbox: &mut Sandbox, words: [&str; 4]) -> Result<Arc<str>> {
 struct Marks {
     all: Vec<String>,
     added: Vec<String>,
-    /// Only of a change that adds no line long enough to tell.
-    removed: Vec<String>,
+    /// The lines that it makes neighbours, for a change that adds none long enough to tell.
+    joined: Vec<[String; 2]>,
 }
 
 impl Marks {
     fn of(change: &FileChange) -> Self {
-        // Unrelated projects share the comments of a template or a licence.
-        let code = |lines: Vec<String>, shortest| -> Vec<_> {
-            lines.into_iter().filter(|it| it.len() >= shortest && !it.starts_with(['#', '/', '*'])).collect()
+        let telling = |mut lines: Vec<String>| {
+            lines.retain(|line| line.len() >= SHORTEST_LINE && is_code(line));
+            lines
         };
-        let all = code(new_lines(&None, &change.after), SHORTEST_LINE);
-        match code(added_lines(change), SHORTEST_LINE) {
-            added if !added.is_empty() => Self { all, added, removed: Vec::new() },
-            _ => Self {
-                all,
-                added: code(added_lines(change), 1),
-                removed: code(new_lines(&change.after, &change.before), 1),
-            },
+        let [before, after] =
+            [&change.before, &change.after].map(|it| neighbours(&text(it.as_ref()).unwrap_or_default()));
+        Self {
+            all: telling(new_lines(&None, &change.after)),
+            added: telling(added_lines(change)),
+            joined: after.difference(&before).cloned().collect(),
         }
     }
 
@@ -125,7 +123,22 @@ impl Marks {
     fn are_in(&self, content: &str) -> bool {
         let there: HashSet<_> = content.lines().map(str::trim).collect();
         let held = |lines: &[String]| lines.iter().filter(|line| there.contains(line.as_str())).count();
-        let alike = held(&self.added) + self.removed.len() - held(&self.removed);
-        alike * 2 > self.added.len() + self.removed.len() && held(&self.all) * 2 >= self.all.len()
+        let has_the_change = if self.added.is_empty() {
+            let there = neighbours(content);
+            self.joined.iter().filter(|pair| there.contains(*pair)).count() * 2 > self.joined.len()
+        } else {
+            held(&self.added) * 2 > self.added.len()
+        };
+        has_the_change && held(&self.all) * 2 >= self.all.len()
     }
+}
+
+/// Unrelated projects share the comments of a template or a licence.
+fn is_code(line: &str) -> bool {
+    !line.is_empty() && !line.starts_with(['#', '/', '*'])
+}
+
+fn neighbours(text: &str) -> HashSet<[String; 2]> {
+    let lines = text.lines().map(str::trim).filter(|line| is_code(line));
+    lines.clone().zip(lines.skip(1)).map(|(line, next)| [line.into(), next.into()]).collect()
 }

@@ -26,6 +26,8 @@ use crate::workspace::{Diff, Globs, Patch};
 pub const HIDDEN: &str = "hidden.diff";
 pub const REFERENCE: &str = "reference.diff";
 
+/// In the names of lock files and of a package manager's settings.
+const PACKAGE_WORDS: &str = "lock requirements workspace tox go gradle";
 const INSTALLS: &str = "it has `setup_again`: an agent may have to guess a new package's version, \
     and could install a later release of the project";
 
@@ -271,11 +273,15 @@ fn divide(task: &Task, tree: &Path, whole: &Patch) -> Result<(Patch, Patch), Dro
 }
 
 /// `setup_again` has the network, so a patch could name a later release of the project as a dependency. It is
-/// taken away unless the reference needs it, or `setup` compiles the source. Says whether it stays.
+/// taken away unless the reference needs it, or `setup` builds from other files too. Says whether it stays.
 fn limit_setup_again(settings: &mut Keys, task: &Task, reference: &Patch, files: &[String]) -> Result<bool> {
     let globs = Globs::at_any_depth(&task.setup_again)?;
-    let compiled =
-        files.iter().filter(|it| !lists_dependencies(it)).map(Path::new).filter(|it| is_source(it));
+    let is_about_packages = |path: &str| {
+        let mut words = path.split(|letter: char| !letter.is_alphanumeric());
+        lists_dependencies(path)
+            || (!is_source(Path::new(path)) && words.any(|word| stack::among(PACKAGE_WORDS, word)))
+    };
+    let compiled = files.iter().filter(|it| !is_about_packages(it)).map(Path::new);
     if reference.files.iter().map(|change| &*change.path).chain(compiled).any(|path| globs.matches(path)) {
         return Ok(true);
     }

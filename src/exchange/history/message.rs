@@ -16,7 +16,7 @@ const FILLER: &str = "a an the and or of to for in on at with from by it its thi
     updated change changes changed tweak tweaks improve improved improvement improvements cleanup clean refactor \
     refactoring test tests testing case cases code work progress commit patch feat feature chore close closes \
     resolve resolves address review comments feedback pr gh release version bump prepare lint broken failing \
-    pass make apply applied suggestion suggestions requested nit nits file files via upload merged initial 버그 수정 오타 테스트 정리 작업";
+    pass make suggestion suggestions nit nits 버그 수정 오타 테스트 정리 작업";
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -27,7 +27,7 @@ static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?im)^(?:(?:[\w-]+-by|cc): .*@.*|\(cherry picked from .*|see merge request .*|",
         r"merge (?:pull request #|(?:remote-tracking )?branch '|tag '|commit '|[0-9a-f]{40} into ).*|",
-        r"merged in \S+ \(pull request #.*|",
+        r"merged in \S+ \(pull request #.*|add files via upload|apply suggestions? from code review|",
         r"#? ?conflicts:(?:\n#?\t.*)+)$\n?",
     ))
 });
@@ -35,7 +35,7 @@ static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
 static TRAILERS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)\n(?:\n(?:[\w-]+-by: .*|cc: .*|[\w-]+-(?:id|on|url): \S+) *)+\s*\z"));
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"https?://\S+|\S*\d\S*"));
-static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\w/.-]+\.\w+"));
+static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\w/.-]+\.\w+\(?"));
 static REVERT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(?m)^Revert "|This reverts commit [0-9a-f]{7}"#));
 
@@ -111,12 +111,13 @@ mod tests {
             Fix https://example.org/a/b|Address review comments|Update src/shop.py and README.md|\
             Apply suggestions from code review|Add files via upload|Merged PR 12: wip|";
         for message in vague.split('|') {
-            assert!(says_too_little(message), "{message}");
+            assert!(says_too_little(&prompt([message].into_iter())), "{message}");
         }
         for message in [
             "Add multiply",
             "Support base64",
-            "Add Cache.clear",
+            "Add Response.json()",
+            "Support file upload",
             "Round totals half up",
             "합계를 반올림한다",
             "修复合计金额的舍入错误",

@@ -66,10 +66,14 @@ fn is_compound(word: &str) -> bool {
     word.chars().skip(1).any(|letter| "_-.".contains(letter) || letter.is_uppercase())
 }
 
-/// A licence that allows one to merge gives no function `merge`, and nor does a comment.
+/// A licence that allows one to merge gives no function `merge`, and nor does a comment, unless it
+/// marks the word as code.
 fn has_outside_prose(tree: &Path, file: &Path, word: &str) -> bool {
     let name = file.to_string_lossy();
     let text = String::from_utf8_lossy(&std::fs::read(tree.join(file)).unwrap_or_default()).into_owned();
+    if [format!("`{word}`"), format!("\"{word}\""), format!("{word}(")].iter().any(|it| text.contains(it)) {
+        return true;
+    }
     if Source::new(&name, &text).is_none() {
         let is_shouted = !file_stem(&name).contains(char::is_lowercase);
         return !is_prose(&name) && !is_shouted;
@@ -114,9 +118,9 @@ fn needed(hidden: &Patch, reference: &Patch) -> (BTreeSet<String>, BTreeSet<Stri
         );
     }
     // As a mock names what it replaces, or `getattr` what it gets.
-    let dotted = tests.strings.iter().filter(|it| is_compound(it) && !it.contains(' '));
+    let spelled = tests.strings.iter().filter(|it| is_compound(it) && !it.contains(' '));
     let is_declared = |word: &&str| code.names.get(*word) == Some(&Mention::Declaration);
-    names.extend(dotted.flat_map(|it| words(it)).filter(is_declared).map(String::from));
+    names.extend(spelled.flat_map(|it| it.split(['.', ':', '/'])).filter(is_declared).map(String::from));
 
     // As a key, a header or a variable is spelled.
     let is_name = |it: &&String| {
@@ -302,6 +306,7 @@ mod tests {
             ),
             ("py", "def helper(): pass", "patch('shop.helper', 'a helper.')", "helper"),
             ("py", "def dbl_amt(): pass", "getattr(shop, 'dbl_amt')", "dbl_amt"),
+            ("py", "def row(): pass", "f(['first-row', 'a_row'])", ""),
             ("rb", "def max_size; end", "assert max_size; end", "max_size"),
         ];
         for (extension, code, test, expected) in rows {
@@ -348,6 +353,7 @@ mod tests {
             ("LICENSE.txt", "to use, merge, publish", false),
             ("guide.md", "They merge.", false),
             ("a.py", "# merge them\nf('cannot merge these')", false),
+            ("api.md", "Give it `merge`.", true),
             ("b.py", "carts.merge(other)", true),
             ("c.js", "run('merge')", true),
             ("routes.yaml", "merge: true", true),
