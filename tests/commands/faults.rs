@@ -72,10 +72,12 @@ fn an_interrupt_leaves_nothing_behind(engine: &str) {
 }
 
 #[test]
-fn a_run_goes_on_when_the_process_that_forks_its_sandboxes_is_killed() {
+fn a_run_goes_on_when_the_processes_that_build_its_sandboxes_are_killed() {
     let project = project("embedded");
     let runner = start_and_get_halfway(&project);
-    rustix::process::kill_process(runner.builder(), Signal::KILL).unwrap();
+    for process in runner.builder_and_idle_keepers() {
+        rustix::process::kill_process(process, Signal::KILL).unwrap();
+    }
     gate::open(&project, "all");
     assert_eq!(count(&runner.wait(&project, "run-0"), "complete"), 4);
     assert_nothing_is_left(&project, "embedded");

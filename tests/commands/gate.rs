@@ -70,21 +70,26 @@ impl Runner {
         rustix::process::kill_process_group(group, signal).unwrap();
     }
 
-    /// The process that forks its embedded sandboxes.
-    pub fn builder(&self) -> rustix::process::Pid {
-        let runner = self.0.as_ref().unwrap().id();
-        let is_builder = |pid: &i32| {
-            let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-            read("cmdline").contains("__enter") && read("status").contains(&format!("PPid:\t{runner}\n"))
-        };
-        let mut pids =
-            fs::read_dir("/proc").unwrap().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
-        rustix::process::Pid::from_raw(pids.find(is_builder).unwrap()).unwrap()
+    /// The process that forks the keepers of its embedded sandboxes, and those of them that have none now.
+    pub fn builder_and_idle_keepers(&self) -> Vec<rustix::process::Pid> {
+        let builder = children(self.0.as_ref().unwrap().id() as i32, "__enter")[0];
+        let idle = children(builder, "__enter").into_iter().filter(|keeper| children(*keeper, "").is_empty());
+        idle.chain([builder]).filter_map(rustix::process::Pid::from_raw).collect()
     }
 
     pub fn wait(mut self, project: &Project, folder: &str) -> Run {
         Run::new(self.0.take().unwrap().wait_with_output().unwrap(), project.path(folder))
     }
+}
+
+fn children(parent: i32, argument: &str) -> Vec<i32> {
+    let is_one = |pid: &i32| {
+        let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        read("cmdline").contains(argument) && read("status").contains(&format!("PPid:\t{parent}\n"))
+    };
+    let pids =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+    pids.filter(is_one).collect()
 }
 
 impl Drop for Runner {

@@ -1,4 +1,4 @@
-//! What a sandbox's keeper does. Its child enters the namespaces and becomes the guest; it
+//! What a keeper does for each sandbox. Its child enters the namespaces and becomes the guest; it
 //! stays outside and cleans up, so that even a killed runner leaves nothing.
 
 use std::convert::Infallible;
@@ -14,11 +14,12 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::cgroup::Cgroups;
 use super::{Blueprint, mounts, seccomp};
-use crate::cache::remove_tree;
 use crate::error::{Context, Problem, Result};
 use crate::guest::protocol::Halt;
 
-/// The exit statuses that say why the guest was killed.
+/// How a sandbox ended. Only after the first does its keeper take another.
+pub const CLEAN: u8 = 0;
+pub const UNCLEAN: u8 = 1;
 pub const OUT_OF_MEMORY: u8 = 10;
 pub const HOST_OUT_OF_MEMORY: u8 = 11;
 
@@ -34,22 +35,28 @@ const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETUID)
     .union(CapabilitySet::SETPCAP);
 
-pub(super) fn supervise(blueprint: &Blueprint) -> Result<u8> {
+pub(super) fn supervise(blueprint: &Blueprint, is_first: bool) -> Result<u8> {
     let cgroups = Cgroups::create(&blueprint.cgroups)?;
-    if blueprint.rootless {
+    if blueprint.rootless && is_first {
         become_root().map_err(with_remedy)?;
     }
-    unshare(UnshareFlags::NEWPID).map_err(with_remedy)?;
-    let guest = spawn_guest(blueprint, &cgroups).context(|| "cannot fork")?;
+    let guest = spawn_guest(blueprint, &cgroups).map_err(|error| match error.kind() {
+        io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {
+            Problem::new(format!("cannot fork: {error}"))
+        }
+        _ => with_remedy(Problem::new(format!("cannot make a namespace: {error}"))),
+    })?;
     // The runner learns of the guest's end when the last copy of its stdout closes.
     let null = fs::File::open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     rustix::stdio::dup2_stdout(&null)?;
     let ended = rustix::io::retry_on_intr(|| process::waitpid(guest, WaitOptions::empty()))?;
+    if ended.is_some_and(|(_, status)| status.exit_status() == Some(0)) {
+        return Ok(mounts::clear(&blueprint.scratch).map_or(UNCLEAN, |()| CLEAN));
+    }
     let was_killed = ended.is_some_and(|(_, status)| status.signaled());
-    let _ = remove_tree(&blueprint.scratch);
     Ok(match cgroups.memory_kill().filter(|_| was_killed) {
-        None => 0,
+        None => UNCLEAN,
         Some(Halt::Memory) => OUT_OF_MEMORY,
         Some(_) => HOST_OUT_OF_MEMORY,
     })
@@ -65,7 +72,7 @@ fn spawn_guest(blueprint: &Blueprint, cgroups: &Cgroups) -> io::Result<Option<Pi
         1
     }
     let (mut given, mut stack) = ((blueprint, cgroups), Box::<[u128]>::new_uninit_slice(STACK_BYTES / 16));
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_NEWPID | libc::SIGCHLD;
     // SAFETY: this process has one thread, which stands still until the child has let go of the memory.
     match unsafe { libc::clone(child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut given).cast()) } {
         -1 => Err(io::Error::last_os_error()),

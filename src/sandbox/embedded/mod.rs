@@ -9,13 +9,14 @@ mod seccomp;
 use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use rustix::thread::CapabilitySet;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
 use tokio_util::task::TaskTracker;
 
 use self::builder::{Builder, Keeper};
@@ -24,7 +25,7 @@ use super::shortcut::Shortcut;
 use super::{
     Engine, EngineKind, Image, Instance, Launched, Placed, Private, Sandbox, Spec, host_image, is_small, kit,
 };
-use crate::cache::{Cache, Scratch, key};
+use crate::cache::{Cache, key};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::event::Events;
 use crate::facts::CutOff;
@@ -62,7 +63,7 @@ pub struct Embedded {
     overlay: Shortcut,
     host: tokio::sync::OnceCell<Image>,
     warned: Mutex<Vec<&'static str>>,
-    builder: Builder,
+    builder: Arc<Builder>,
     removals: TaskTracker,
 }
 
@@ -81,7 +82,7 @@ impl Embedded {
             overlay: Shortcut::default(),
             host: tokio::sync::OnceCell::new(),
             warned: Mutex::default(),
-            builder: Builder::default(),
+            builder: Arc::default(),
             removals: TaskTracker::new(),
         }
     }
@@ -142,11 +143,13 @@ impl Embedded {
         let mut mounts = if on_host { host_image::mounts() } else { Vec::new() };
         mounts.extend(kit::mounts(&self.cache, None).await?);
         mounts.extend(spec.mounts.iter().chain(&spec.tools).cloned());
-        let cache = self.cache.clone();
-        let scratch = blocking(move || cache.scratch()).await?;
+        let lowers = self.lowers(spec).await?;
+        let cannot_start = || "cannot start a sandbox";
+        let mut keeper =
+            self.builder.keeper(&self.cache).await.context(cannot_start).map_err(Problem::transient)?;
         let blueprint = Blueprint {
-            scratch: scratch.path().into(),
-            lowers: self.lowers(spec).await?,
+            scratch: keeper.scratch.path().into(),
+            lowers,
             tree: spec.tree.clone(),
             placed,
             aliases,
@@ -158,13 +161,13 @@ impl Embedded {
             cgroups: self.cgroups().plans(spec),
             argv: kit::guest_argv(),
         };
-        let started = self.builder.start(&blueprint);
-        let (keeper, input, output) =
-            started.context(|| "cannot start a sandbox").map_err(Problem::transient)?;
+        let started = keeper.start(&blueprint).await;
+        let (input, output, stderr) = started.context(cannot_start).map_err(Problem::transient)?;
+        let (builder, removals) = (self.builder.clone(), self.removals.clone());
         let launched = Launched {
             input: Box::new(input),
             output: Box::new(output),
-            instance: Box::new(Process { held: Some((keeper, scratch)), removals: self.removals.clone() }),
+            instance: Box::new(Process { keeper: Some(keeper), stderr, builder, removals }),
             user: None,
             aliases,
             tree: placed,
@@ -257,7 +260,9 @@ impl Engine for Embedded {
 }
 
 struct Process {
-    held: Option<(Keeper, Scratch)>,
+    keeper: Option<Keeper>,
+    stderr: pipe::Receiver,
+    builder: Arc<Builder>,
     removals: TaskTracker,
 }
 
@@ -265,9 +270,9 @@ struct Process {
 impl Instance for Process {
     async fn why_gone(&mut self, _: bool) -> Result<CutOff> {
         let (mut said, mut status) = (Vec::new(), None);
-        if let Some((keeper, _)) = &mut self.held {
+        if let Some(keeper) = &mut self.keeper {
             let last_words = async {
-                (&mut keeper.stderr).take(4096).read_to_end(&mut said).await.ok()?;
+                (&mut self.stderr).take(4096).read_to_end(&mut said).await.ok()?;
                 keeper.status().await
             };
             status = timeout(POST_MORTEM, last_words).await.ok().flatten();
@@ -283,18 +288,9 @@ impl Instance for Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        let (Some((mut keeper, scratch)), Ok(runtime)) =
-            (self.held.take(), tokio::runtime::Handle::try_current())
-        else {
-            return;
-        };
-        let removal = async move {
-            // Its input is closed by now, so it ends by itself unless it hangs.
-            if timeout(super::patience(), keeper.status()).await.is_err() {
-                keeper.kill().await;
-            }
-            scratch.remove().await;
-        };
-        self.removals.spawn_on(removal, &runtime);
+        if let (Some(keeper), Ok(runtime)) = (self.keeper.take(), tokio::runtime::Handle::try_current()) {
+            let builder = self.builder.clone();
+            self.removals.spawn_on(async move { builder.take_back(keeper).await }, &runtime);
+        }
     }
 }

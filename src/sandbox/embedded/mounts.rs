@@ -26,8 +26,23 @@ const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 const WRITABLE: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const READ_ONLY: MountAttrFlags = WRITABLE.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
+/// In the scratch folder: the two overlays, each over its own work folder, and the tree where it is none.
+const ROOT: &str = "root";
+const TREE: &str = "tree";
+const COPY: &str = "copy";
+
+/// Empties the scratch folder but for the work folders themselves, which no sandbox sees.
+pub fn clear(scratch: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(scratch)? {
+        let path = entry?.path();
+        let is_work = path.ends_with(ROOT) || path.ends_with(TREE);
+        cache::remove_tree(&if is_work { path.join("work") } else { path })?;
+    }
+    Ok(())
+}
+
 pub fn prepare_tree(blueprint: &Blueprint) -> Result<()> {
-    let own = blueprint.scratch.join("tree");
+    let own = blueprint.scratch.join(COPY);
     match blueprint.placed {
         Placed::Overlay => Ok(()),
         // It would mount without these, and then fail to replace a folder.
@@ -43,8 +58,8 @@ pub fn prepare_tree(blueprint: &Blueprint) -> Result<()> {
 pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     std::env::set_current_dir(&blueprint.scratch)?;
-    let tree = (!blueprint.placed.is_overlay()).then(|| loose("tree", WRITABLE)).transpose()?;
-    if let Err(problem) = overlay(&blueprint.lowers, "root", blueprint.rootless) {
+    let tree = (!blueprint.placed.is_overlay()).then(|| loose(COPY, WRITABLE)).transpose()?;
+    if let Err(problem) = overlay(&blueprint.lowers, ROOT, blueprint.rootless) {
         // A copy is then better than a tree whose every write takes memory.
         if blueprint.placed == Placed::UnprivilegedOverlay {
             return Err(problem);
@@ -52,7 +67,7 @@ pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {
         // The cache is on a filesystem that cannot be an upper half, such as a container's overlay.
         mount::mount("tmpfs", &blueprint.scratch, "tmpfs", MountFlags::empty(), None)?;
         std::env::set_current_dir(&blueprint.scratch)?;
-        overlay(&blueprint.lowers, "root", blueprint.rootless)?;
+        overlay(&blueprint.lowers, ROOT, blueprint.rootless)?;
     }
 
     let mut attached = vec![
@@ -79,10 +94,10 @@ pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {
     if let Some(tree) = tree {
         folders.push((tree, blueprint.workdir.clone().into()));
     } else {
-        overlay(std::slice::from_ref(&blueprint.tree), "tree", blueprint.rootless)?;
-        folders.push((loose("tree", WRITABLE)?, blueprint.workdir.clone().into()));
+        overlay(std::slice::from_ref(&blueprint.tree), TREE, blueprint.rootless)?;
+        folders.push((loose(TREE, WRITABLE)?, blueprint.workdir.clone().into()));
         attached.push((loose(&blueprint.tree, READ_ONLY)?, LOWER.into()));
-        attached.push((loose("tree-upper", READ_ONLY)?, UPPER.into()));
+        attached.push((loose(format!("{TREE}-upper"), READ_ONLY)?, UPPER.into()));
     }
     for mount in &blueprint.mounts {
         folders.push((loose(&mount.host, READ_ONLY)?, PathBuf::from(&mount.path)));
@@ -97,7 +112,7 @@ pub fn build(blueprint: &Blueprint, cgroups: &Cgroups) -> Result<()> {
     let names = ["/etc/resolv.conf", "/etc/hosts"].into_iter().filter(|_| blueprint.open_network);
     let names: Vec<_> = names.filter_map(|file| Some((file, fs::read(file).ok()?))).collect();
 
-    std::env::set_current_dir("root")?;
+    std::env::set_current_dir(ROOT)?;
     rustix::process::pivot_root(".", ".").context(|| "cannot change the root")?;
     mount::unmount(".", mount::UnmountFlags::DETACH)?;
     std::env::set_current_dir("/")?;
@@ -133,9 +148,8 @@ fn finish_dev_and_proc() -> Result<()> {
 
 /// Mounts an overlay at `name` in the current folder, over its own work folder and with its upper half beside it.
 fn overlay(lowers: &[PathBuf], name: &str, rootless: bool) -> Result<()> {
-    for folder in [name.to_string(), format!("{name}-upper")] {
-        fs::create_dir(folder)?;
-    }
+    fs::create_dir_all(name)?;
+    fs::create_dir(format!("{name}-upper"))?;
     // By descriptor, since a path may hold the commas and colons that separate these options.
     let lowers = lowers
         .iter()
@@ -205,7 +219,7 @@ fn attach(mount: OwnedFd, path: &Path) -> io::Result<()> {
     }
     if mount.metadata()?.is_dir() {
         fs::create_dir_all(path)?;
-    } else if !path.exists() {
+    } else if File::create_new(path).is_err() && !path.exists() {
         fs::create_dir_all(path.with_file_name(""))?;
         File::create(path)?;
     }

@@ -1,10 +1,11 @@
 //! The system calls that a sandbox may not make: those that Docker's default profile refuses.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use libc::*;
 use seccompiler::{
-    SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
 use crate::error::Result;
@@ -31,6 +32,13 @@ const LAST_REVIEWED: u32 = 456;
 
 /// With `aliases`, the guest may make user namespaces, and itself refuses them to its commands.
 pub fn install(aliases: bool) -> Result<()> {
+    // A keeper's children share its memory, so the first makes it for all.
+    static PROGRAMS: [OnceLock<Result<BpfProgram>>; 2] = [const { OnceLock::new() }; 2];
+    let program = PROGRAMS[usize::from(aliases)].get_or_init(|| program(aliases));
+    Ok(seccompiler::apply_filter(program.as_ref().map_err(Clone::clone)?)?)
+}
+
+fn program(aliases: bool) -> Result<BpfProgram> {
     let rule = |tests: &[(u8, SeccompCmpOp, u64)]| {
         let tests = tests.iter().cloned();
         let tests =
@@ -73,6 +81,6 @@ pub fn install(aliases: bool) -> Result<()> {
         program.push(step(BPF_JMP | BPF_JEQ | BPF_K, later, u8::from(later == 0), **call as u32));
     }
     program.push(step(BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM as u32));
-    program.extend(seccompiler::BpfProgram::try_from(filter)?);
-    Ok(seccompiler::apply_filter(&program)?)
+    program.extend(BpfProgram::try_from(filter)?);
+    Ok(program)
 }
