@@ -73,11 +73,11 @@ fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
         fs::create_dir_all(copy.with_file_name(""))?;
         Ok(copy_public(path, path.symlink_metadata()?.file_type(), &copy)?)
     };
-    // Each half has a folder of some hundred links, and the first sandbox waits for them.
-    let (first, second) = etc.split_at(etc.len() / 2);
+    // The certificates are half of the work, and the first sandbox waits for it.
+    let (certificates, rest): (Vec<_>, Vec<_>) = etc.iter().partition(|path| path.ends_with("certs"));
     std::thread::scope(|scope| -> Result<()> {
-        let other = scope.spawn(|| first.iter().try_for_each(copy));
-        second.iter().try_for_each(copy).and(other.join().expect("copying does not panic"))
+        let other = scope.spawn(|| certificates.into_iter().try_for_each(copy));
+        rest.into_iter().try_for_each(copy).and(other.join().expect("copying does not panic"))
     })?;
     fs::write(root.join("etc/nsswitch.conf"), "passwd: files\ngroup: files\nhosts: files dns\n")?;
     fs::write(root.join("etc/passwd"), format!("root:x:0:0::{}:/bin/sh\n", paths::HOME))?;
@@ -89,7 +89,13 @@ fn furnish(root: &Path, etc: &[PathBuf]) -> Result<()> {
 /// Copies only what every user of the host may read.
 fn copy_public(path: &Path, kind: FileType, copy: &Path) -> io::Result<()> {
     if kind.is_symlink() {
-        return symlink(fs::read_link(path)?, copy);
+        let target = fs::read_link(path)?;
+        // Most alternatives are manual pages.
+        return if target.iter().any(|part| part == "man") && target.extension() == Some("gz".as_ref()) {
+            Ok(())
+        } else {
+            symlink(target, copy)
+        };
     }
     if path.metadata()?.mode() & 0o004 == 0 {
         return Ok(());

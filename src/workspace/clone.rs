@@ -235,8 +235,11 @@ pub fn resolve(repository: &Path, rev: Option<&str>) -> Result<String> {
     ask.arg(format!("{rev}^{{commit}}")).line().context(|| format!("there is no commit `{rev}`"))
 }
 
+/// Not by `git init`, whose kinds of hash and of ref store depend on its version.
 fn init(tree: &Path) -> Result<()> {
-    Git::isolated(tree).args(["init", "-q", "--template=", "--initial-branch=main"]).run().map(drop)
+    git::make_empty_repository(&tree.join(".git"))?;
+    let config = "[core]\n\trepositoryformatversion = 0\n\tfilemode = true\n\tbare = false\n";
+    Ok(fs::write(tree.join(".git/config"), config)?)
 }
 
 fn commit_all(tree: &Path, ignored_too: bool) -> Result<String> {
@@ -251,7 +254,8 @@ fn commit_all(tree: &Path, ignored_too: bool) -> Result<String> {
     };
     git().args(["add", "--all"]).args(ignored_too.then_some("--force")).run()?;
     git().args(["commit", "-q", "--allow-empty", "-m", "Baseline"]).run()?;
-    git().args(["rev-parse", "HEAD"]).line()
+    remove_tree(&tree.join(".git/COMMIT_EDITMSG"))?;
+    Ok(fs::read_to_string(tree.join(".git/refs/heads/main"))?.trim_end().into())
 }
 
 fn finish(tree: &Path, tracked: &[PathBuf]) -> Result<()> {

@@ -237,7 +237,7 @@ pub fn joined<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
 
 /// The least that git takes for a repository, at less cost than `git init`.
 pub fn make_empty_repository(git_folder: &Path) -> io::Result<()> {
-    for part in ["objects", "refs", "info"] {
+    for part in ["objects", "refs"] {
         std::fs::create_dir_all(git_folder.join(part))?;
     }
     std::fs::write(git_folder.join("HEAD"), "ref: refs/heads/main\n")

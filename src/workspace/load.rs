@@ -135,6 +135,7 @@ fn apply_either_way(
     let apply = |convert: bool| {
         let work = part.file.with_extension(if convert { "converted" } else { "exact" });
         git::make_empty_repository(&work.join(".git"))?;
+        fs::create_dir_all(work.join(".git/info"))?;
         fs::write(work.join(".git/info/attributes"), if convert { "" } else { NO_CONVERSION })?;
         for name in names.iter().chain(attributes.iter().copied()) {
             current(name).map_or(Ok(()), |blob| blob.write_to(&work.join(name)))?;

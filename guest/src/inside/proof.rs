@@ -1,6 +1,5 @@
 //! The guest's half of a sandbox's proof of itself.
 
-use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -22,21 +21,15 @@ pub fn require_alike(samples: &[(PathBuf, Look)]) -> io::Result<()> {
     Ok(())
 }
 
-/// Writes in the first of `folders` as a command would. The others share its filesystem, and are only asked.
-/// So is the workdir, which has to stay as it was.
+/// Asks with a command's rights. That the disk takes writes was shown when the sandbox's folders were made.
 pub fn require_writable(folders: &[PathBuf], workdir: &Path, user: Option<Identity>) -> io::Result<()> {
     let refused =
         |folder: &Path, why| io::Error::other(format!("{} cannot be written: {why}", folder.display()));
     let write = || {
         // An alias has the rights of the guest's own ids.
         user.map_or(Ok(()), |user| user.owner().map_or(Identity::Guest, Identity::Other).assumption()())?;
-        if let Some(folder) = folders.first() {
-            let file = folder.join(".veridiff-proof");
-            File::create(&file).and_then(|_| fs::remove_file(&file)).map_err(|why| refused(folder, why))?;
-        }
-        folders.iter().skip(1).map(PathBuf::as_path).chain([workdir]).try_for_each(|folder| {
-            rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)
-                .map_err(|why| refused(folder, why.into()))
+        folders.iter().map(PathBuf::as_path).chain([workdir]).try_for_each(|folder| {
+            rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).map_err(|why| refused(folder, why))
         })
     };
     // Ids and capabilities are each thread's own, so the guest keeps its rights.

@@ -212,9 +212,8 @@ fn volume(options: Option<Options>) -> Mount {
 fn place_tree(tree: &Path, scratch: &Path, may_overlay: bool) -> Result<(PathBuf, Option<Options>)> {
     let separates_options = |path: &Path| path.to_string_lossy().contains([',', ':', '\\', '"']);
     if !may_overlay || separates_options(tree) || separates_options(scratch) || is_small(tree) {
-        let copy = scratch.join("tree");
-        copy_tree(tree, &copy).context(|| "cannot copy the clone")?;
-        return Ok((copy, None));
+        copy_tree(tree, scratch).context(|| "cannot copy the clone")?;
+        return Ok((scratch.into(), None));
     }
     let (upper, work) = (scratch.join("upper"), scratch.join("work"));
     fs::create_dir(&upper)?;
