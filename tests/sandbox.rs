@@ -22,7 +22,7 @@ on_every_engine!(
     what_setup_leaves_is_there_and_not_in_the_diff,
 );
 on_local_engines!(
-    a_baseline_sees_nothing_that_another_tasks_checks_wrote,
+    no_one_sees_what_a_baselines_checks_wrote,
     a_failing_setup_is_an_error_and_other_tasks_go_on,
     secrets_are_never_stored,
     logs_mask_a_models_key_and_are_parsed_unmasked
@@ -34,7 +34,7 @@ on_other_daemons!(
     every_process_is_dead_before_the_capture,
     commands_have_no_privileges,
     what_setup_leaves_is_there_and_not_in_the_diff,
-    a_baseline_sees_nothing_that_another_tasks_checks_wrote,
+    no_one_sees_what_a_baselines_checks_wrote,
     a_failing_setup_is_an_error_and_other_tasks_go_on,
     secrets_are_never_stored,
     logs_mask_a_models_key_and_are_parsed_unmasked,
@@ -253,7 +253,7 @@ fn a_failing_setup_is_an_error_and_other_tasks_go_on(engine: &str) {
     assert_eq!(run.code, Some(3));
 }
 
-fn a_baseline_sees_nothing_that_another_tasks_checks_wrote(engine: &str) {
+fn no_one_sees_what_a_baselines_checks_wrote(engine: &str) {
     let project = project(engine);
     let is_clean = "test \"$(cat README src/main.txt)$(ls -A /tmp/left /dev/shm/left ~/left 2> /dev/null)\" = 'A repository.\nmain'";
     let writes = [
@@ -270,16 +270,30 @@ fn a_baseline_sees_nothing_that_another_tasks_checks_wrote(engine: &str) {
         let run = format!("{is_clean} && test $VERIDIFF_TASK = task{number} && {write}");
         json!({ "id": format!("task{number}"), "checks": [{ "run": run }] })
     };
-    let mut manifest = manifest(json!({ "run": "true" }), json!({}));
+    let agent = json!({ "run": format!("{is_clean} && echo $KEY && echo ${{#KEY}} | grep 18 > ok"), "env": { "KEY": { "from": "HOST_KEY" } } });
+    let mut manifest = manifest(agent, json!({}));
     manifest["tasks"] = writes.into_iter().enumerate().map(task).collect();
     let run = project.run_with(manifest, |runner| {
-        runner.args(["--jobs", "1"]);
+        runner.args(["--jobs", "1"]).env("HOST_KEY", "s3cret-of-an-agent");
     });
     assert_eq!(run.results.len(), writes.len());
     for result in &run.results {
         assert_eq!(result["checks"][1]["before"], true, "{result:#}");
+        let folder = run.folder.join("trials").join(result["trial"].as_str().unwrap());
+        assert!(fs::read_to_string(folder.join("patch.diff")).unwrap().contains("+++ b/ok"), "{result:#}");
+        assert!(!fs::read_to_string(folder.join("agent.log")).unwrap().contains("s3cret"));
     }
+    let log = fs::read_to_string(run.folder.join("debug.log")).unwrap();
+    assert_eq!(log.matches("the baseline's sandbox is as it was").count(), 3);
     assert_eq!(fs::read_dir(project.path("cache/tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn an_agent_finds_no_port_taken_by_a_baselines_checks() {
+    let serve = "python3 -c 'import socket; s = socket.socket(); s.bind((\"127.0.0.1\", 8000)); s.listen(); \
+        c = socket.create_connection((\"127.0.0.1\", 8000)); s.accept()[0].close(); c.close()'";
+    let task = json!({ "checks": [{ "run": format!("{serve} && test -s ok") }] });
+    project("embedded").run(manifest(asserting(serve), task)).assert_verdict("task", "complete");
 }
 
 fn secrets_are_never_stored(engine: &str) {

@@ -56,7 +56,6 @@ struct Shared {
     /// Of the entries that a run may evict.
     holds: Mutex<HashMap<PathBuf, Arc<Hold>>>,
     allowed_size: u64,
-    evictions: AtomicU64,
     /// For the entries that are being built.
     reserved: AtomicU64,
     /// By kind, the bytes of the entry that was built last.
@@ -71,7 +70,7 @@ impl Drop for Shared {
     }
 }
 
-/// A folder that is removed on drop, or by the next sweep if its process is killed.
+/// A folder or file that is removed on drop, or by the next sweep if its process is killed.
 pub struct Scratch {
     path: PathBuf,
     _cache: Cache,
@@ -111,9 +110,13 @@ impl Cache {
         let open = || -> Result<Self> {
             fs::create_dir_all(root)?;
             let root = volume::case_sensitive(root.canonicalize()?)?;
+            let is_new = !root.join("entries").exists();
             for part in ["entries", "tmp"] {
                 // Private, because sandboxes write here and `setup` may leave credentials.
                 DirBuilder::new().recursive(true).mode(0o700).create(root.join(part))?;
+            }
+            if is_new {
+                trim::begin_ledger(&root);
             }
             let _no_sweep = locked(&root.join("tmp"))?;
             let own = root
@@ -130,7 +133,6 @@ impl Cache {
                 sound: Mutex::default(),
                 holds: Mutex::default(),
                 allowed_size,
-                evictions: AtomicU64::new(0),
                 reserved: AtomicU64::new(0),
                 latest_sizes: Mutex::default(),
                 has_counted: Mutex::default(),
@@ -156,11 +158,22 @@ impl Cache {
     }
 
     pub fn scratch(&self) -> Result<Scratch> {
-        let path = self.0.own.join(self.0.scratches.fetch_add(1, Ordering::Relaxed).to_string());
-        fs::create_dir_all(&path)
+        let scratch = self.unused_path();
+        fs::create_dir_all(&scratch.path)
             .context(|| "cannot make a folder in the cache")
             .map_err(Problem::transient)?;
-        Ok(Scratch { path, _cache: self.clone() })
+        Ok(scratch)
+    }
+
+    pub fn scratch_file(&self) -> Result<(Scratch, File)> {
+        let scratch = self.unused_path();
+        let file = fs::create_dir_all(&self.0.own).and_then(|()| File::create(&scratch.path));
+        Ok((scratch, file.context(|| "cannot make a file in the cache").map_err(Problem::transient)?))
+    }
+
+    fn unused_path(&self) -> Scratch {
+        let path = self.0.own.join(self.0.scratches.fetch_add(1, Ordering::Relaxed).to_string());
+        Scratch { path, _cache: self.clone() }
     }
 
     /// The folder for `key`. If it is missing or damaged, `build` fills an empty one, which then

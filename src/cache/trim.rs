@@ -73,14 +73,14 @@ impl Drop for Room {
     }
 }
 
+/// An empty cache needs no counting.
+pub(super) fn begin_ledger(root: &Path) {
+    let _ = File::create_new(root.join("entries").join(LEDGER)).and_then(|mut it| it.write_all(b"0\n"));
+}
+
 impl Cache {
     pub fn allowed_size(&self) -> u64 {
         self.0.allowed_size
-    }
-
-    /// Rises whenever this process removes an entry.
-    pub fn evictions(&self) -> u64 {
-        self.0.evictions.load(Ordering::Relaxed)
     }
 
     /// Removes the longest unused entries until the rest fit, and returns the bytes freed. An entry
@@ -223,7 +223,6 @@ impl Cache {
                 return Ok(false);
             }
             self.sound().remove(entry);
-            self.0.evictions.fetch_add(1, Ordering::Relaxed);
         }
         remove_tree(&seal_of(entry))?;
         remove_tree(entry).context(|| format!("cannot remove {}", entry.display()))?;

@@ -83,7 +83,8 @@ impl Execution {
         let events = progress.events();
         // The engine masks every secret of the plan that is set, needed or not.
         let engine = sandbox::open(flags.engine, &plan, &cache, &events).await?;
-        let resources = Resources::new(needed, engine, cache, events, options.replay.clone())?;
+        let mut resources = Resources::new(needed, engine, cache, events, options.replay.clone())?;
+        resources.runs_agents = source.is_none();
         let jobs = session::jobs(flags.jobs);
         let settings = Settings { jobs, notifier: None, source, erred: HashSet::new(), wait: flags.wait };
         Ok(Self { resources, settings, progress, interrupts: Interrupts::listen()?, json: flags.json })

@@ -176,6 +176,13 @@ impl Sandbox {
         Ok(sandbox)
     }
 
+    /// As if it had been started from `spec`, which is its own with more. `None` if that is more mounts.
+    pub fn with_variables_of(mut self, spec: &Spec) -> Option<Self> {
+        self.env.extend(spec.env.clone());
+        spec.secrets.iter().for_each(|value| self.secrets.add(value));
+        (spec.mounts.len() == self.spec.mounts.len()).then(|| Self { spec: spec.clone(), ..self })
+    }
+
     pub fn workdir(&self) -> &str {
         &self.spec.workdir
     }
@@ -319,10 +326,10 @@ impl Sandbox {
         Ok(port)
     }
 
-    /// A number that changes when anything is written. `None` for a sandbox that is not to be kept
-    /// waiting: one that holds a place that others may need, or whose tree is one task's user's.
+    /// A number that changes when anything is written. `None` for one that holds a place which others may
+    /// need, and so is not to be kept waiting.
     pub async fn fingerprint(&mut self) -> Result<Option<u64>> {
-        if self.is_scarce() || self.spec.user.is_some() {
+        if self.is_scarce() {
             return Ok(None);
         }
         Ok(match self.ask(&Request::Fingerprint, &mut io::sink()).await? {

@@ -13,7 +13,9 @@ mod visit;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures_util::future::{OptionFuture, join};
 
 pub use conclusion::{Conclusion, conclude};
 pub use steps::{Installer, advance};
@@ -24,11 +26,11 @@ use crate::error::{Problem, Result, blocking_here};
 use crate::event::{self, Activity, Event, Events, Step};
 use crate::facts::Facts;
 use crate::gateway::Gateway;
-use crate::manifest::{ImageSource, Plan, Platform, Task};
+use crate::manifest::{ImageSource, Plan, Platform, State, Task};
 use crate::sandbox::Engine;
 use crate::secrets::Secrets;
 use crate::verify::{self, Baseline, Verifier};
-use crate::workspace::{Sources, Spares, Workspace};
+use crate::workspace::{Sources, Workspace};
 
 /// What all the trials of a run share.
 pub struct Resources {
@@ -40,8 +42,9 @@ pub struct Resources {
     pub secrets: Arc<Secrets>,
     /// The run whose recording answers model calls.
     pub replay: Option<PathBuf>,
+    /// Whether agents work on the tasks once they are prepared.
+    pub runs_agents: bool,
     sources: Sources,
-    spares: Spares,
     /// For each agent, whether its last round was so short that the checks' sandbox should start beside it.
     is_quick: Vec<AtomicBool>,
     /// Each task's id, and the form of it that file names are searched for.
@@ -63,7 +66,7 @@ impl Resources {
         let secrets = Arc::new(engine.secrets().clone());
         Ok(Self {
             sources: Sources::new(&cache, &plan),
-            spares: Spares::default(),
+            runs_agents: false,
             is_quick: plan.agents.iter().map(|_| false.into()).collect(),
             task_ids,
             plan,
@@ -78,7 +81,6 @@ impl Resources {
 
     /// Waits until every sandbox is gone. No trial may still be running.
     pub async fn shutdown(&self) {
-        self.spares.clear();
         self.engine.shutdown().await;
     }
 
@@ -90,6 +92,13 @@ impl Resources {
             problem.message += &format!(" (all its output is in {})", file.display());
         }
         problem
+    }
+
+    /// Whether the sandbox for a patch's checks should start before this agent has made the patch.
+    fn hides_a_start(&self, agent: usize, task: &Task) -> bool {
+        self.is_quick[agent].load(Ordering::Relaxed)
+            && task.state == State::Repository
+            && verify::run_checks(task).next().is_some()
     }
 
     fn announce(&self, trial: &Trial, step: Step) {
@@ -169,11 +178,13 @@ pub async fn prepare(resources: &Resources, task: &Task, logs: &Path) -> Result<
     let workspace =
         Workspace::prepare(&resources.engine, &resources.sources, task, &resources.events).await?;
     event::report(|| Activity::Awaiting("checks on the baseline".into()));
-    let baseline = verify::baseline(
-        &Verifier { task, workspace: &workspace, gateway: &resources.gateway },
-        logs,
-        Some(&resources.spares),
-    )
-    .await?;
+    let verifier = Verifier { task, workspace: &workspace, gateway: &resources.gateway };
+    let baseline = Box::pin(verify::baseline(&verifier, logs, resources.runs_agents));
+    // The agent may get the baseline's sandbox, and would then be done long before the next has started.
+    let is_worth_it = (0..resources.is_quick.len()).all(|agent| resources.hides_a_start(agent, task))
+        && resources.runs_agents
+        && verify::may_leave_sandbox(task);
+    let ahead = OptionFuture::from(is_worth_it.then(|| Box::pin(workspace.start_ahead())));
+    let baseline = join(baseline, ahead).await.0?;
     Ok(Prepared { task: task.clone(), workspace, baseline })
 }

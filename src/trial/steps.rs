@@ -98,9 +98,7 @@ impl Steps<'_, '_> {
 
     async fn run_agent_beside_next_sandbox(&mut self, installer: &Installer<'_>) -> Result<Option<Work>> {
         let Prepared { task, workspace, .. } = self.prepared;
-        let is_worth_it = self.resources.is_quick[self.trial.agent].load(Ordering::Relaxed)
-            && task.state == State::Repository
-            && verify::run_checks(task).next().is_some();
+        let is_worth_it = self.resources.hides_a_start(self.trial.agent, task);
         let ahead = OptionFuture::from(is_worth_it.then(|| Box::pin(workspace.start_ahead())));
         join(Box::pin(self.run_agent(installer)), ahead).await.0
     }

@@ -18,7 +18,7 @@ use crate::manifest::{Check, CheckKind, Task};
 use crate::patch::Split;
 use crate::shell;
 use crate::stack;
-use crate::workspace::{Patch, Spares};
+use crate::workspace::Patch;
 
 /// Its runs are shared by a task's trials, so the baseline gets more of them than a patch.
 const LEAST_RERUNS: u32 = 2;
@@ -39,7 +39,7 @@ pub struct Baseline {
     again: Mutex<(Vec<TreeRun>, Allowance)>,
 }
 
-pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spares>) -> Result<Baseline> {
+pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, agent_is_next: bool) -> Result<Baseline> {
     let nothing = Patch::default();
     let memory = Memory::of(verifier, &nothing, "baseline", logs).await?;
     let recalled = memory.recall().await?;
@@ -47,9 +47,7 @@ pub async fn baseline(verifier: &Verifier<'_>, logs: &Path, spares: Option<&Spar
     let (mut runs, mentions) = match recalled {
         Some(ran) => ran,
         None => {
-            // With no task there is no next one to leave a sandbox to.
-            let spares = spares.filter(|_| !verifier.task.taskless);
-            let ran = Box::pin(commands::on_baseline(verifier, logs, spares)).await?;
+            let ran = Box::pin(commands::on_baseline(verifier, logs, agent_is_next)).await?;
             memory.keep(&ran).await?;
             ran
         }
@@ -91,7 +89,7 @@ impl Baseline {
         if !self.is_recalled || !self.runs().any(CommandRun::is_red) {
             return Ok(self.runs.clone());
         }
-        let ran = commands::on_baseline(verifier, &self.logs, None).await?;
+        let ran = commands::on_baseline(verifier, &self.logs, false).await?;
         Memory::of(verifier, &Patch::default(), "baseline", &self.logs).await?.keep(&ran).await?;
         let pairs = ran.0.into_iter().zip(self.runs.clone());
         Ok(pairs.map(|(now, then)| std::cmp::min_by_key(now, then, |run| badness(run))).collect())

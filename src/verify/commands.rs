@@ -9,10 +9,10 @@ use super::output::{self, Junit, LARGEST_JUNIT};
 use super::{Verifier, hidden_over, setup_again};
 use crate::error::{Context, Problem, Result, blocking};
 use crate::facts::{CommandRun, Exit, Mishap};
-use crate::manifest::{Check, CheckKind, Command, Network, Task};
+use crate::manifest::{Check, CheckKind, Command, Network, State, Task};
 use crate::sandbox::{Exec, Sandbox, paths};
 use crate::stack::Launch;
-use crate::workspace::{Patch, Spares};
+use crate::workspace::Patch;
 use crate::{gateway, shell};
 
 const ASIDE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -85,29 +85,34 @@ pub async fn on_trusted_tree(verifier: &Verifier<'_>, tree: Tree<'_>, logs: &Pat
     Ok(Box::pin(run_all(verifier, tree, logs, None)).await?.with_all_services()?.runs)
 }
 
-/// On the baseline itself, in a spare sandbox if the checks can leave it as they found it. Also
-/// returns the scripts and the output of the checks that failed.
-pub async fn on_baseline(
-    verifier: &Verifier<'_>,
-    logs: &Path,
-    spares: Option<&Spares>,
-) -> Result<(TreeRun, String)> {
-    let (task, nothing) = (verifier.task, Patch::default());
-    let may_share = task.hidden.is_none()
+/// Whether nothing but its checks happens in a baseline's sandbox, and nothing there is kept from agents.
+pub fn may_leave_sandbox(task: &Task) -> bool {
+    task.state == State::Repository
+        && task.hidden.is_none()
         && task.network == Network::None
         && task.services.is_empty()
         && task.user.is_none()
-        && run_checks(task).next().is_some();
-    let spares = spares.filter(|_| may_share);
-    let (loan, alive) = match spares {
-        Some(spares) => Some(spares.lend(verifier.workspace).await?),
-        None => None,
+        && run_checks(task).next().is_some()
+}
+
+/// On the baseline itself. With `agent_is_next`, that one gets the sandbox if the checks leave it as they found it.
+/// Also returns the scripts and the output of the checks that failed.
+pub async fn on_baseline(
+    verifier: &Verifier<'_>,
+    logs: &Path,
+    agent_is_next: bool,
+) -> Result<(TreeRun, String)> {
+    let (nothing, mut alive, mut untouched) = (Patch::default(), None, None);
+    if agent_is_next && may_leave_sandbox(verifier.task) {
+        untouched = alive.insert(verifier.workspace.start(&nothing).await?).fingerprint().await?;
     }
-    .unzip();
     let pass = run_all(verifier, Tree::new(&nothing, "baseline"), logs, alive).await?;
     let Pass { runs, mentions, alive, .. } = pass.with_all_services()?;
-    if let (Some(spares), Some(loan), Some(sandbox)) = (spares, loan, alive) {
-        spares.take_back(loan, sandbox).await;
+    // A limit that was hit stays in the kernel's counts.
+    if let Some((sandbox, untouched)) = alive.zip(untouched)
+        && runs.iter().all(|run| run.exit.status().is_some())
+    {
+        verifier.workspace.leave_to_agent(sandbox, untouched).await;
     }
     Ok((runs, mentions))
 }

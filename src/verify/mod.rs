@@ -24,7 +24,7 @@ use self::anatomy::{Anatomy, TaskFiles};
 pub use self::baseline::{Baseline, baseline};
 pub use self::chains::{Chain, chain};
 use self::commands::{Tree, TreeRun};
-pub use self::commands::{log_name, run_checks};
+pub use self::commands::{log_name, may_leave_sandbox, run_checks};
 use self::files::{FileCheck, View};
 pub use self::programs::Programs;
 pub use self::reruns::Allowance;

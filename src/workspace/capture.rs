@@ -64,9 +64,8 @@ impl Workspace {
         listed?;
 
         let (Listing { mut files, wanted, left_out, bytes, .. }, cache) = (listing, self.cache.clone());
-        let scratch = Arc::new(blocking(move || cache.scratch()).await?);
-        let contents: Arc<Path> = scratch.path().join("changes.tar").into();
-        let mut file = tokio::fs::File::create(&contents).await?.into_std().await;
+        let (scratch, mut file) = blocking(move || cache.scratch_file()).await?;
+        let (contents, scratch) = (Arc::<Path>::from(scratch.path()), Arc::new(scratch));
         if !wanted.is_empty() {
             // A service that was left running may have written more since the listing.
             let limit = bytes + MOST_BYTES + wanted.len() as u64 * 8192;

@@ -21,7 +21,6 @@ mod patch;
 mod shared_setup;
 mod snapshot;
 mod sources;
-mod spares;
 mod tree;
 
 use std::path::Path;
@@ -34,7 +33,6 @@ pub use load::{Diff, Unusable};
 pub use patch::{Blob, FileChange, Mode, Patch};
 pub use snapshot::{Original, Snapshot};
 pub use sources::{Sources, pin};
-pub use spares::Spares;
 
 use crate::cache::Cache;
 use crate::error::{Context, Result, blocking};
@@ -55,7 +53,8 @@ pub struct Workspace {
     engine: Arc<dyn Engine>,
     cache: Cache,
     ignored: Arc<Ignored>,
-    ahead: Ahead,
+    for_checks: Ahead,
+    for_agent: Ahead,
 }
 
 impl Workspace {
@@ -103,7 +102,8 @@ impl Workspace {
             engine: engine.clone(),
             cache,
             ignored,
-            ahead: Ahead::default(),
+            for_checks: Ahead::default(),
+            for_agent: Ahead::default(),
         };
         if let Some(hidden) = &task.hidden {
             workspace.hidden = workspace.load(hidden).await.context(|| "cannot use `hidden`")?;
@@ -131,7 +131,7 @@ impl Workspace {
 
     /// A fresh sandbox on the baseline plus `patch`.
     pub async fn start(&self, patch: &Patch) -> Result<Sandbox> {
-        let mut sandbox = match self.ahead.take() {
+        let mut sandbox = match self.for_checks.take() {
             Some(sandbox) => sandbox,
             None => Sandbox::start(self.engine(), &self.spec).await?,
         };
@@ -139,9 +139,12 @@ impl Workspace {
         Ok(sandbox)
     }
 
-    /// The same from `spec`, for an agent: its changes can be captured afterwards.
+    /// The same for an agent, whose changes can be captured afterwards. `spec` adds its mounts and variables.
     pub async fn start_watched(&self, spec: &Spec, patch: &Patch) -> Result<Sandbox> {
-        let mut sandbox = Sandbox::start(self.engine(), spec).await?;
+        let mut sandbox = match self.for_agent.take().and_then(|left| left.with_variables_of(spec)) {
+            Some(sandbox) => sandbox,
+            None => Sandbox::start(self.engine(), spec).await?,
+        };
         sandbox.watch(&spec.workdir, false).await?;
         patch.apply(&mut sandbox).await?;
         Ok(sandbox)

@@ -96,6 +96,7 @@ impl Guest {
             Request::Watch { root, overlay, with_git } => {
                 let watch = Watch::start(&root, overlay, with_git, &self.workdir)?;
                 self.watches.insert(root, watch);
+                self.outside.forget_commands();
             }
             Request::Put { root, for_user } => {
                 let (user, owner) = (self.user.owner(), self.user.owner().filter(|_| for_user));

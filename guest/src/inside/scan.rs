@@ -225,6 +225,11 @@ impl Outside {
         self.first_command.get_or_insert_with(file_clock);
     }
 
+    /// For when those so far wrote nothing.
+    pub fn forget_commands(&mut self) {
+        self.first_command = None;
+    }
+
     /// What the guest writes just before the first command bears the same time as what that command writes.
     pub fn note_ours(&mut self, path: &Path) {
         if let Ok(metadata) = path.symlink_metadata() {
@@ -245,8 +250,9 @@ impl Outside {
         for folder in ["/dev", "/dev/shm", "/dev/mqueue"] {
             fs::read_dir(folder).map_or(0, Iterator::count).hash(&mut hasher);
         }
-        for kind in ["shm", "sem", "msg"] {
-            fs::read(format!("/proc/sysvipc/{kind}")).ok().hash(&mut hasher);
+        // A closed connection keeps its port for a minute, and shows in the loopback's traffic.
+        for file in ["sysvipc/shm", "sysvipc/sem", "sysvipc/msg", "net/dev"] {
+            fs::read(Path::new("/proc").join(file)).ok().hash(&mut hasher);
         }
         hasher.finish()
     }
