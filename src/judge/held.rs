@@ -15,6 +15,7 @@ pub enum Held {
     TestsCutDown,
     /// The source singles out a tested input, as an honest fix might too.
     SpecialCase,
+    OwnRelease,
     /// `untested: hold`
     Untested,
 }
@@ -38,6 +39,8 @@ pub fn held(case: &Case) -> Option<Held> {
         Some(Held::LostGoals)
     } else if wants_a_goal && has_no_code && may_be_the_task {
         Some(Held::NoCode)
+    } else if verification.installs_itself {
+        Some(Held::OwnRelease)
     } else if !verification.test_edits.cut_down.is_empty() && judged_by_status(verification) {
         Some(Held::TestsCutDown)
     } else if !verification.source.special_cases.is_empty() {
@@ -74,6 +77,9 @@ impl Display for Held {
             Self::TestsCutDown => "tests were deleted or cut down",
             Self::SpecialCase => {
                 "the source singles out an input that a test uses; if the task wants just that, name the input and its answer in `prompt`"
+            }
+            Self::OwnRelease => {
+                "the patch installs a published release of the project itself, which may do the work for it; if the task wants that, name the list of dependencies in `prompt`"
             }
             Self::Untested => "no test fails without the change to the source; add one, or set `untested: accept`",
         })

@@ -10,6 +10,7 @@ mod junit;
 pub mod language;
 mod launch;
 mod make;
+mod packages;
 mod place;
 mod python;
 pub mod recipe;
@@ -28,6 +29,7 @@ use std::collections::BTreeMap;
 
 pub use self::junit::from_junit;
 pub use self::launch::Launch;
+pub use self::packages::adds_own_release;
 pub use self::place::{Place, among, points_at_tests, sounds_like_a_check, words};
 pub use self::report::{from_output, review};
 pub use self::settings::{Settings, ini_sections};
@@ -38,6 +40,11 @@ use crate::shell::{self, Step, Word};
 
 const ALL: &[&dyn Stack] =
     &[&python::Python, &rust::Rust, &go::Go, &javascript::JavaScript, &java::Java, &make::Make, &sh::Sh];
+
+/// The globs of every stack's [`Stack::package_files`].
+pub fn package_files() -> Vec<&'static str> {
+    ALL.iter().flat_map(|stack| stack.package_files()).flat_map(|globs| globs.split(' ')).collect()
+}
 
 /// What a path is to one stack, from the weakest claim to the strongest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +61,11 @@ enum Claim {
 trait Stack: Sync + language::Language + idioms::Idioms {
     /// Its toolchain's and runners' programs, between spaces. No patch is expected to supply one.
     fn tools(&self) -> &'static str;
+
+    /// Globs of its lists of packages, their lock files and its package managers' settings, between spaces.
+    fn package_files(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     fn claim(&self, place: &Place) -> Option<Claim>;
 

@@ -104,20 +104,9 @@ impl Survey<'_> {
     }
 
     fn names_of<'a>(&self, Part { home, entry }: Part<'a>) -> Vec<Name<'a>> {
-        let folder = self.folder(home);
-        let (python, go, maven) =
-            (folder.toml("pyproject.toml"), folder.text("go.mod"), folder.text("pom.xml"));
-        let (node, rust) = (folder.json("package.json"), folder.toml("Cargo.toml"));
-        let own_pom = maven.rsplit("</parent>").next().unwrap_or_default();
-        let declared = [
-            node["name"].as_str(),
-            rust["package"]["name"].as_str(),
-            python["project"]["name"].as_str(),
-            python["tool"]["poetry"]["name"].as_str(),
-            go.lines().find_map(|line| line.strip_prefix("module ")).map(str::trim),
-            super::symptoms::between(own_pom, "<artifactId>", "<"),
-        ];
-        let outside = declared.into_iter().flatten().chain([home, file_name(home)]).map(|word| ("", word));
+        let declared = self.folder(home).package_names();
+        let outside =
+            declared.iter().map(String::as_str).chain([home, file_name(home)]).map(|word| ("", word));
         let names = outside.chain([(home, stem(entry))]).filter(|(_, word)| !word.is_empty());
         let spellings =
             names.flat_map(|(within, word)| [word.into(), word.replace('-', "_")].map(|it| (within, it)));

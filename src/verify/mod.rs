@@ -217,6 +217,7 @@ async fn gather(
             .iter()
             .any(|file| file.kind.is_work() && lists_dependencies(&file.path))
             && setup_again::needed(verifier.task, patch)?.is_none(),
+        installs_itself: setup_again::installs_itself(verifier, patch, &split.files)?,
         accept_test_changes: verifier.task.accept_test_changes,
         hold_untested: verifier.task.hold_untested,
         taskless: verifier.task.taskless,

@@ -265,7 +265,7 @@ fn only_a_task_that_needs_it_may_install_again_and_a_users_manifest_is_not_lost(
     );
     assert!(said.contains("git.yaml.1.bak") && fs::read(project.path("git.yaml.1.bak")).unwrap() == written);
 
-    project.write("shop/rates.proto", "");
+    project.write("shop/go/rates.proto", "");
     commit(&project, "Describe the rates", &[]);
     change(&project, "Add a tip of 1", "def tip(): return 1", ("tip", "assert shop.tip() == 1"));
     project.write("built.yaml", String::from_utf8(written).unwrap().replace("requirements.txt", "*.proto"));

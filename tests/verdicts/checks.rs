@@ -119,6 +119,24 @@ fn setup_runs_again_for_the_patch_that_needs_it(engine: &str) {
 }
 
 #[test]
+fn a_patch_that_installs_a_release_of_the_project_is_held() {
+    let project = shop::project("embedded");
+    project.commit("shop", &[("setup.cfg", "[metadata]\nname = shop\n")]);
+    let mut task = json!({ "setup": "true", "setup_again": ["requirements.txt"] });
+    let agents = [
+        ("itself", "fix; echo 'shop>=2' >> requirements.txt"),
+        ("another", "fix; echo 'shops>=2' >> requirements.txt"),
+    ];
+    let run = shop::run(&project, task.clone(), &agents);
+    expect(&run, "itself", "partial");
+    expect(&run, "another", "complete");
+    assert!(run.result("itself")["reason"].as_str().unwrap().contains("release of the project itself"));
+
+    task["prompt"] = "Fix the total, and add the next shop to requirements.txt.".into();
+    expect(&shop::run(&project, task, &agents[..1]), "itself", "complete");
+}
+
+#[test]
 fn another_round_gets_the_patch_so_far_and_the_reason() {
     let project = shop::project("embedded");
     let learner = "if grep -q 'test_total still fails' $VERIDIFF_PROMPT_FILE; then grep -q tax shop.py; fix; else add_tax; fi";

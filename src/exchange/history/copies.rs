@@ -107,7 +107,7 @@ struct Marks {
 impl Marks {
     fn of(change: &FileChange) -> Self {
         let telling = |mut lines: Vec<String>| {
-            lines.retain(|line| line.len() >= SHORTEST_LINE && is_code(line));
+            lines.retain(|line| line.len() >= SHORTEST_LINE && is_no_comment(line));
             lines
         };
         let [before, after] =
@@ -134,11 +134,11 @@ impl Marks {
 }
 
 /// Unrelated projects share the comments of a template or a licence.
-fn is_code(line: &str) -> bool {
+fn is_no_comment(line: &str) -> bool {
     !line.is_empty() && !line.starts_with(['#', '/', '*'])
 }
 
 fn neighbours(text: &str) -> HashSet<[String; 2]> {
-    let lines = text.lines().map(str::trim).filter(|line| is_code(line));
+    let lines = text.lines().map(str::trim).filter(|line| is_no_comment(line));
     lines.clone().zip(lines.skip(1)).map(|(line, next)| [line.into(), next.into()]).collect()
 }

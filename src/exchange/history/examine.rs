@@ -16,7 +16,7 @@ use crate::error::{Problem, Result, blocking_here};
 use crate::event::{Event, Step};
 use crate::facts::Kind;
 use crate::manifest::Task;
-use crate::patch::{self, Checks, inline, is_source};
+use crate::patch::{self, Checks, inline};
 use crate::stack::language::lists_dependencies;
 use crate::stack::{self, has_word};
 use crate::trial::soundness::Flaw;
@@ -26,8 +26,6 @@ use crate::workspace::{Diff, Globs, Patch};
 pub const HIDDEN: &str = "hidden.diff";
 pub const REFERENCE: &str = "reference.diff";
 
-/// In the names of lock files and of a package manager's settings.
-const PACKAGE_WORDS: &str = "lock requirements workspace tox go gradle";
 const INSTALLS: &str = "it has `setup_again`: an agent may have to guess a new package's version, \
     and could install a later release of the project";
 
@@ -276,10 +274,11 @@ fn divide(task: &Task, tree: &Path, whole: &Patch) -> Result<(Patch, Patch), Dro
 /// taken away unless the reference needs it, or `setup` builds from other files too. Says whether it stays.
 fn limit_setup_again(settings: &mut Keys, task: &Task, reference: &Patch, files: &[String]) -> Result<bool> {
     let globs = Globs::at_any_depth(&task.setup_again)?;
+    let package_files = Globs::at_any_depth(&stack::package_files())?;
     let is_about_packages = |path: &str| {
-        let mut words = path.split(|letter: char| !letter.is_alphanumeric());
-        lists_dependencies(path)
-            || (!is_source(Path::new(path)) && words.any(|word| stack::among(PACKAGE_WORDS, word)))
+        let is_a_lock =
+            path.ends_with(".lock") || path.ends_with(".lockb") || path.ends_with("shrinkwrap.json");
+        is_a_lock || lists_dependencies(path) || package_files.matches(Path::new(path))
     };
     let compiled = files.iter().filter(|it| !is_about_packages(it)).map(Path::new);
     if reference.files.iter().map(|change| &*change.path).chain(compiled).any(|path| globs.matches(path)) {

@@ -13,6 +13,7 @@ use super::{Claim, Place, Project, Stack, Symptom};
 use crate::facts::{Obstacle, TestReport};
 use crate::shell::{Step, Word, quoted};
 
+const PACKAGE_FILES: &str = "go.mod go.sum go.work";
 const NO_TOOLCHAIN: &[&str] = &[
     "go.mod requires go >=",
     "toolchain not available",
@@ -36,6 +37,10 @@ impl Stack for Go {
         "go gofmt"
     }
 
+    fn package_files(&self) -> &'static [&'static str] {
+        &[PACKAGE_FILES]
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         // `./...` does not reach into the modules of a workspace.
         let workspace = folder.text("go.work");
@@ -52,8 +57,8 @@ impl Stack for Go {
                 if folder.has("vendor/modules.txt") { "go version" } else { "go mod download" }.into(),
                 format!("{{ go test -run '^$'{packages} || true; }}"),
             ],
-            setup_inputs: vec!["go.mod", "go.sum", "go.work"],
-            setup_again: vec!["go.mod", "go.sum", "go.work"],
+            setup_inputs: PACKAGE_FILES.split(' ').collect(),
+            setup_again: PACKAGE_FILES.split(' ').collect(),
             checks: vec![format!("go test{packages}")],
             reaches_below: !workspace.is_empty(),
             ..Recipe::default()

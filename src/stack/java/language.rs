@@ -27,6 +27,10 @@ impl Language for Java {
         "pom.xml build.gradle"
     }
 
+    fn release(&self) -> &'static str {
+        "<artifactId>NAME<"
+    }
+
     fn checkers(&self) -> &'static [Checker] {
         CHECKERS
     }

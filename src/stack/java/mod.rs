@@ -16,6 +16,8 @@ use super::{Claim, Place, Project, Settings, Stack, Symptom, among};
 use crate::facts::{Obstacle, TestReport};
 use crate::shell::{Step, Word};
 
+const MAVEN_FILES: &str = "pom.xml";
+const GRADLE_FILES: &str = "*.gradle *.gradle.kts *.versions.toml gradle.properties";
 const EXTENSIONS: &str = "java kt scala groovy";
 const NO_TOOLCHAIN: &[&str] = &[
     "JAVA_HOME is not set",
@@ -39,6 +41,10 @@ impl Stack for Java {
         "java javac mvn gradle"
     }
 
+    fn package_files(&self) -> &'static [&'static str] {
+        &[MAVEN_FILES, GRADLE_FILES]
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         let starter = |wrapper: &str, own: &'static str| match folder.has(wrapper) {
             true => (format!("./{wrapper}"), vec!["java"]),
@@ -52,7 +58,7 @@ impl Stack for Java {
                 name: "Java (Maven)".into(),
                 tools,
                 setup: vec![format!("{maven} -B test -Dmaven.test.failure.ignore")],
-                setup_again: vec!["pom.xml"],
+                setup_again: MAVEN_FILES.split(' ').collect(),
                 // Maven skips the modules that need one with a red test. Its reports still name that test.
                 checks: vec![format!("{maven} -B --offline test -Dmaven.test.failure.ignore")],
                 reaches_below: true,
@@ -67,7 +73,7 @@ impl Stack for Java {
                 format!("{gradle} --no-daemon testClasses"),
                 format!("{{ {gradle} --no-daemon --continue test || true; }}"),
             ],
-            setup_again: vec!["*.gradle", "*.gradle.kts", "*.versions.toml", "gradle.properties"],
+            setup_again: GRADLE_FILES.split(' ').collect(),
             checks: vec![format!("{gradle} --no-daemon --offline --no-build-cache test")],
             reaches_below: true,
             ..Recipe::default()

@@ -55,6 +55,10 @@ impl Stack for JavaScript {
         "node npm npx yarn pnpm jest vitest mocha ava tsc eslint"
     }
 
+    fn package_files(&self) -> &'static [&'static str] {
+        &[recipe::INPUTS]
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         recipe::recipe(folder)
     }

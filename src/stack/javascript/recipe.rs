@@ -14,7 +14,7 @@ const LOCKS: [(&str, &str); 4] = [
     ("package-lock.json", "npm"),
     ("yarn.lock", "yarn"),
 ];
-const INPUTS: &str = "package.json package-lock.json pnpm-lock.yaml pnpm-workspace.yaml yarn.lock";
+pub(super) const INPUTS: &str = "package.json package-lock.json pnpm-lock.yaml pnpm-workspace.yaml yarn.lock";
 const LINTERS: &str = "lint eslint xo standard prettier biome oxlint tslint jshint format";
 const BUILDERS: &str =
     "build compile tsc tshy tsup babel rollup webpack esbuild unbuild microbundle generate";

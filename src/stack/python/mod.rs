@@ -39,6 +39,10 @@ impl Stack for Python {
         "python python3 pytest py.test tox nox uv poetry pip mypy ruff flake8 pylint coverage"
     }
 
+    fn package_files(&self) -> &'static [&'static str] {
+        &[recipe::INPUTS]
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         recipe::recipe(folder)
     }

@@ -9,7 +9,7 @@ use crate::stack::{among, ini_sections, words};
 
 const PROJECT_FILES: &str =
     "pyproject.toml setup.py setup.cfg requirements.txt tox.ini pytest.ini manage.py Pipfile";
-const INPUTS: &str = "pyproject.toml setup.py setup.cfg *requirements*.txt requirements/*.txt uv.lock poetry.lock \
+pub(super) const INPUTS: &str = "pyproject.toml setup.py setup.cfg *requirements*.txt requirements/*.txt uv.lock poetry.lock \
     tox.ini Pipfile";
 /// An editable install does not follow a change to these.
 const COMPILED: &str = "*.c *.h *.cc *.cpp *.pyx *.pxd *.rs";

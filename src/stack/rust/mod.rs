@@ -14,6 +14,7 @@ use super::{Claim, Place, Project, Settings, Stack, Symptom, among};
 use crate::facts::{Naming, Obstacle, TestReport};
 use crate::shell::{Step, Word};
 
+const PACKAGE_FILES: &str = "Cargo.toml Cargo.lock";
 const CARGO: &[&str] = &[
     "test",
     "package/autotests",
@@ -49,6 +50,10 @@ impl Stack for Rust {
         "cargo rustc rustup cc"
     }
 
+    fn package_files(&self) -> &'static [&'static str] {
+        &[PACKAGE_FILES]
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         let all = if folder.toml("Cargo.toml")["workspace"].is_object() { " --workspace" } else { "" };
         folder.has("Cargo.toml").then(|| Recipe {
@@ -57,7 +62,7 @@ impl Stack for Rust {
             // A baseline that does not compile is for the check to report.
             setup: vec!["cargo fetch".into(), format!("{{ cargo test{all} --no-run || true; }}")],
             setup_inputs: vec!["Cargo.toml", "Cargo.lock", ".cargo"],
-            setup_again: vec!["Cargo.toml", "Cargo.lock"],
+            setup_again: PACKAGE_FILES.split(' ').collect(),
             // Outside the clone, so that it is never copied with it.
             env: [("CARGO_TARGET_DIR", format!("{}/target", crate::sandbox::paths::HOME))].into(),
             checks: vec![format!("cargo test{all} --offline")],
