@@ -264,6 +264,9 @@ fn no_one_sees_what_a_baselines_checks_wrote(engine: &str) {
         "touch /tmp/left",
         "touch /dev/shm/left",
         "touch ~/left",
+        "chmod 555 /",
+        "chmod 500 /dev/shm",
+        "echo '# left' >> /etc/hosts",
         "true",
     ];
     let task = |(number, write)| {

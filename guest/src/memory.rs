@@ -75,6 +75,10 @@ impl Cgroup {
         Some(if was_full { Halt::Memory } else { Halt::HostMemory })
     }
 
+    pub fn has_been_full(&self) -> bool {
+        self.refusals() > 0 || self.peaked_at_limit()
+    }
+
     fn peaked_at_limit(&self) -> bool {
         ["memory", "memory.memsw"].iter().any(|counter| {
             let peak = self.number(&format!("{counter}.max_usage_in_bytes"));

@@ -134,7 +134,7 @@ pub enum Request {
     Listen {
         port: u16,
     },
-    /// A number that changes when anything is written.
+    /// A number that changes when anything is written. A sandbox that has met its memory limit gives none.
     Fingerprint,
 }
 

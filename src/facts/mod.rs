@@ -78,9 +78,6 @@ pub struct Verification {
     pub measures_coverage: bool,
     /// The patch changes a list of dependencies, and `setup` does not run again for it.
     pub declares_uninstalled: bool,
-    /// The patch has `setup` install a published release of the project itself.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub installs_itself: bool,
     pub accept_test_changes: bool,
     pub hold_untested: bool,
     /// Nothing was asked for, as in `check`.

@@ -326,8 +326,8 @@ impl Sandbox {
         Ok(port)
     }
 
-    /// A number that changes when anything is written. `None` for one that holds a place which others may
-    /// need, and so is not to be kept waiting.
+    /// A number that changes when anything is written. `None` for one that is not to be kept: it has met its
+    /// memory limit, or holds a place that others may need.
     pub async fn fingerprint(&mut self) -> Result<Option<u64>> {
         if self.is_scarce() {
             return Ok(None);

@@ -33,17 +33,6 @@ pub(super) trait Language {
         ""
     }
 
-    fn lists_dependencies(&self, path: &str) -> bool {
-        self.dependency_files()
-            .split_whitespace()
-            .any(|start| crate::shell::file_name(path).starts_with(start))
-    }
-
-    /// A regular expression for how a line of those files asks for a published release of the package `NAME`.
-    fn release(&self) -> &'static str {
-        "NAME"
-    }
-
     /// Its linters, type checkers and coverage tools.
     fn checkers(&self) -> &'static [Checker] {
         &[]
@@ -102,7 +91,8 @@ impl Language for super::sh::Sh {
 }
 
 pub fn lists_dependencies(path: &str) -> bool {
-    ALL.iter().any(|stack| stack.lists_dependencies(path))
+    let mut starts = ALL.iter().flat_map(|stack| stack.dependency_files().split_whitespace());
+    starts.any(|start| crate::shell::file_name(path).starts_with(start))
 }
 
 pub fn extension(path: &str) -> &str {

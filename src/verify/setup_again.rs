@@ -4,14 +4,11 @@ use std::path::Path;
 
 use super::Verifier;
 use super::obstacles::lost_connection;
-use crate::error::{Problem, Result, blocking_here};
-use crate::facts::{ChangedFile, Exit, Limit};
+use crate::error::{Problem, Result};
+use crate::facts::{Exit, Limit};
 use crate::manifest::{Command, Task};
 use crate::patch::globs::at_any_depth;
-use crate::patch::text;
 use crate::sandbox::{Ended, Sandbox, Setup};
-use crate::stack::adds_own_release;
-use crate::stack::language::lists_dependencies;
 use crate::workspace::Patch;
 
 /// The task's `setup`, if `patch` calls for it.
@@ -22,22 +19,6 @@ pub fn needed<'a>(task: &'a Task, patch: &Patch) -> Result<Option<&'a Command>> 
     let globs = at_any_depth(&task.setup_again)?;
     let setup = task.patched_setup.as_ref().or(task.setup.as_ref());
     Ok(setup.filter(|_| patch.files.iter().any(|file| globs.matches(&file.path))))
-}
-
-/// A later release may hold the very work that was asked for. A file that the task names is left to the task.
-pub fn installs_itself(verifier: &Verifier<'_>, patch: &Patch, files: &[ChangedFile]) -> Result<bool> {
-    if verifier.task.taskless || needed(verifier.task, patch)?.is_none() {
-        return Ok(false);
-    }
-    let mut lists =
-        patch.files.iter().zip(files).filter(|(_, it)| !it.requested && lists_dependencies(&it.path));
-    Ok(blocking_here(|| {
-        lists.any(|(change, file)| {
-            let [before, after] =
-                [&change.before, &change.after].map(|it| text(it.as_ref()).unwrap_or_default());
-            adds_own_release(verifier.workspace.tree(), &file.path, &before, &after)
-        })
-    }))
 }
 
 /// `setup` has the network and the checks do not, so what it leaves moves to a second sandbox.

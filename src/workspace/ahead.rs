@@ -40,7 +40,7 @@ impl Workspace {
     }
 
     /// Leaves the baseline's sandbox to the task's first agent, if it still has the fingerprint `untouched`.
-    /// No check of a patch ever gets it, so what a fingerprint misses cannot change a verdict.
+    /// No check of a patch ever gets it, so what a fingerprint misses cannot make one pass.
     pub async fn leave_to_agent(&self, mut sandbox: Sandbox, untouched: u64) {
         if sandbox.fingerprint().await == Ok(Some(untouched)) {
             tracing::debug!("the baseline's sandbox is as it was");

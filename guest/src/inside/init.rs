@@ -11,6 +11,7 @@ use veridiff_guest::proof::Inodes;
 
 use super::children::Children;
 use super::command::{self, Setting};
+use super::memory::Cgroup;
 use super::protocol::{self, Entry, Owner, Reply, Request, Run, Selection};
 use super::scan::{self, Outside, Watch};
 use super::services::{self, Services};
@@ -145,6 +146,8 @@ impl Guest {
                 self.list(Path::new("/"), |found| self.outside.written(&self.workdir, found))?
             }
             Request::Pack { root, selection } => self.pack(&root, selection)?,
+            // That stays in its counts, and would put the blame for a later kill on the next command.
+            Request::Fingerprint if Cgroup::of_this_sandbox().is_some_and(|it| it.has_been_full()) => {}
             Request::Fingerprint => return Ok(Reply::Fingerprint(self.outside.fingerprint())),
             Request::Listen { port } => return relay::listen(self.wire.relays(), port).map(Reply::Port),
         }

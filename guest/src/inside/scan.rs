@@ -13,6 +13,8 @@ use rustix::time::{ClockId, clock_getres, clock_gettime};
 use super::layer::{at, readable};
 use super::protocol::{Entry, LOWER, Shape, UPPER};
 
+const ENGINES_FILES: [&str; 3] = ["/etc/hosts", "/etc/hostname", "/etc/resolv.conf"];
+
 pub type Found<'a> = &'a mut dyn FnMut(Entry) -> io::Result<()>;
 
 pub fn changed_at(metadata: &Metadata) -> i64 {
@@ -237,7 +239,7 @@ impl Outside {
         }
     }
 
-    /// Covers the workdir too, and the shared memory that no other scan looks at.
+    /// Covers the workdir too, and what no other scan looks at.
     pub fn fingerprint(&self) -> u64 {
         let (mut hasher, mut newest) = (DefaultHasher::new(), 0);
         walk_written(Starts { guest: self.born, first_command: self.born }, None, |path, metadata| {
@@ -247,8 +249,8 @@ impl Outside {
         });
         // A second write in the same tick would not show.
         wait_for_file_clock(newest);
-        for folder in ["/dev", "/dev/shm", "/dev/mqueue"] {
-            fs::read_dir(folder).map_or(0, Iterator::count).hash(&mut hasher);
+        for path in ["/", "/dev", "/dev/shm", "/dev/mqueue"].into_iter().chain(ENGINES_FILES) {
+            fs::metadata(path).ok().map(|it| (Stamp::of(&it), it.mode())).hash(&mut hasher);
         }
         // A closed connection keeps its port for a minute, and shows in the loopback's traffic.
         for file in ["sysvipc/shm", "sysvipc/sem", "sysvipc/msg", "net/dev"] {
@@ -310,8 +312,7 @@ struct Mounts {
 
 fn mounts() -> Mounts {
     let mut mounts = Mounts::default();
-    let engines_own =
-        ["/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/etc/resolv.conf", "/veridiff/.overlay"];
+    let engines_own = ["/proc", "/sys", "/dev", "/veridiff/.overlay"].into_iter().chain(ENGINES_FILES);
     mounts.foreign.extend(engines_own.map(PathBuf::from));
     for line in String::from_utf8_lossy(&fs::read("/proc/self/mounts").unwrap_or_default()).lines() {
         let [_, point, filesystem, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else { continue };

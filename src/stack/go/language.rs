@@ -27,10 +27,6 @@ impl Language for Go {
         "go.mod"
     }
 
-    fn release(&self) -> &'static str {
-        r"(^|\s)NAME(/v\d+)?\s+v\d"
-    }
-
     fn checkers(&self) -> &'static [Checker] {
         CHECKERS
     }

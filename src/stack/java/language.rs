@@ -27,10 +27,6 @@ impl Language for Java {
         "pom.xml build.gradle"
     }
 
-    fn release(&self) -> &'static str {
-        "<artifactId>NAME<"
-    }
-
     fn checkers(&self) -> &'static [Checker] {
         CHECKERS
     }

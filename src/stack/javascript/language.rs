@@ -45,10 +45,6 @@ impl Language for JavaScript {
         "package.json"
     }
 
-    fn release(&self) -> &'static str {
-        r#""npm:NAME[@"]|"NAME"\s*:\s*"([\^~<>=*\d]|latest|next|github:|git\+|https?:)"#
-    }
-
     fn checkers(&self) -> &'static [Checker] {
         CHECKERS
     }

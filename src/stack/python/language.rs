@@ -63,10 +63,6 @@ impl Language for Python {
         "requirements pyproject.toml setup.py setup.cfg Pipfile"
     }
 
-    fn release(&self) -> &'static str {
-        r#"(^|["'\s])NAME\s*(\[[^\]]*\])?\s*([=~!]=|[<>@])|^NAME\s*=\s*("[\^~<>=*\d]|\{)"#
-    }
-
     fn checkers(&self) -> &'static [Checker] {
         CHECKERS
     }

@@ -32,10 +32,6 @@ impl Language for Rust {
         "Cargo.toml"
     }
 
-    fn release(&self) -> &'static str {
-        r#"package\s*=\s*"NAME"|^NAME\s*=\s*["{]|dependencies\.NAME\]"#
-    }
-
     fn checkers(&self) -> &'static [Checker] {
         CHECKERS
     }
