@@ -13,7 +13,7 @@ use crate::gateway::Question;
 use crate::manifest::Check;
 use crate::patch::globs::anchored;
 use crate::patch::{is_marker, is_source, placeholders};
-use crate::workspace::{FileChange, Patch};
+use crate::workspace::{Blob, FileChange, LARGEST_TO_COMPARE, Patch};
 
 fn touched<'a>(globs: &[String], patch: &'a Patch) -> Result<Option<&'a FileChange>> {
     if patch.files.is_empty() {
@@ -50,6 +50,20 @@ fn without_assets(diff: &[u8]) -> Vec<u8> {
     BINARY.replace_all(diff, shown).into_owned()
 }
 
+/// One NUL makes a file binary to git, and must not hide a program from its reviewer.
+fn as_text(path: &Path, blob: &mut Blob) -> Result<()> {
+    if blob.size > LARGEST_TO_COMPARE {
+        return Ok(());
+    }
+    let bytes = blob.read()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let odd = || text.matches(['\0', char::REPLACEMENT_CHARACTER]).count();
+    if bytes.contains(&0) && (is_source(path) || text.starts_with("#!") || odd() * 20 < bytes.len()) {
+        *blob = Blob::from_bytes(blob.mode, text.replace('\0', "␀").into_bytes());
+    }
+    Ok(())
+}
+
 pub struct Review<'a> {
     pub check: &'a Check,
     pub number: usize,
@@ -74,7 +88,11 @@ impl Review<'_> {
         let (tree, secrets) =
             (verifier.workspace.tree().to_path_buf(), verifier.workspace.engine().secrets().clone());
         let diff = blocking(move || {
-            placeholders::conceal(&shown, &tree, &secrets)?.0.write(&diff)?;
+            let (mut shown, _) = placeholders::conceal(&shown, &tree, &secrets)?;
+            for FileChange { path, before, after, .. } in &mut shown.files {
+                before.iter_mut().chain(after).try_for_each(|blob| as_text(path, blob))?;
+            }
+            shown.write(&diff)?;
             let text = without_assets(&std::fs::read(&diff)?);
             std::fs::write(diff, &text)?;
             Ok(String::from_utf8_lossy(&text).into_owned())

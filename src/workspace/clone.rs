@@ -12,6 +12,7 @@ use super::git::{self, Git};
 use super::globs::Globs;
 use super::lfs::{self, Origin};
 use super::listing::enclosing_repository;
+use super::tree::Tree;
 use crate::cache::{copy_entry, link_tree, remove_tree, walk};
 use crate::error::{Context, Result};
 
@@ -278,6 +279,11 @@ fn backdate(tree: &Path) {
         }
         true
     });
+}
+
+pub fn tracked_files(tree: &Path) -> Vec<String> {
+    let listing = Tree::new(tree).blob(Path::new(TRACKED)).and_then(|blob| blob.read().ok());
+    git::fields(&listing.unwrap_or_default()).map(|path| path.to_str_lossy().into()).collect()
 }
 
 fn write_notes(tree: &Path, tracked: &[PathBuf]) -> Result<()> {

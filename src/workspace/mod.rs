@@ -27,6 +27,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use capture::Captured;
+pub use clone::tracked_files;
+pub use diff::LARGEST_TO_COMPARE;
 pub use globs::Globs;
 pub use listing::Private;
 pub use load::{Diff, Unusable};

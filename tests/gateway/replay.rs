@@ -30,6 +30,19 @@ fn a_large_binary_file_is_only_named_to_a_reviewer() {
 }
 
 #[test]
+fn a_nul_hides_no_program_from_a_reviewer() {
+    let server = ModelServer::start(ANTHROPIC, |_| Answer::text("Yes"));
+    let script = "[open(name, 'w').write(text + chr(0)) for name, text in \
+        [('a.js', 'one()'), ('tool', '#!/bin/two'), ('b.svelte', '<script>three()</script>')]]; solve('piano')";
+    let mut manifest = manifest(with_key(&server), &[("hides", script)]);
+    manifest["tasks"][0]["checks"] = json!([{"file": "out.txt"}, {"review": "Is it right?", "model": "m"}]);
+    run(&manifest).1.assert_verdict("hides", "complete");
+    for line in ["+one()", "+#!/bin/two", "+<script>three()"] {
+        assert!(server.requests()[0].mentions(line), "{line}");
+    }
+}
+
+#[test]
 fn a_review_sees_the_diff_and_nothing_that_the_agent_said() {
     let server = ModelServer::start(ANTHROPIC, |request| match request {
         _ if request.mentions("+piano") => Answer::text("Yes\nA piano has keys."),
