@@ -60,6 +60,9 @@ pub struct CommandRun {
     pub test_obstacles: BTreeMap<String, Obstacle>,
     /// The end of its output or, if it failed before its tests, the error that it gave.
     pub last_line: String,
+    /// The project's own package, if `setup` installed a published release of it for this tree.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_release: Option<String>,
 }
 
 impl CommandRun {

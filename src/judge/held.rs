@@ -29,6 +29,7 @@ pub fn held(case: &Case) -> Option<Held> {
     let may_be_the_task = files().any(|file| file.kind == Kind::Comments || file.is_blank_on_purpose)
         || (verification.protected().next().is_some() && !verification.test_edits.all_vacuous);
     let has_no_code = changes_code(true).next().is_none() && !verification.shared_container;
+    let installs_itself = |runs: &Runs| runs.whole().own_release.is_some();
     let wants_a_goal = !case.has_goals() && !verification.taskless;
 
     if wants_a_goal
@@ -39,7 +40,7 @@ pub fn held(case: &Case) -> Option<Held> {
         Some(Held::LostGoals)
     } else if wants_a_goal && has_no_code && may_be_the_task {
         Some(Held::NoCode)
-    } else if verification.installs_itself {
+    } else if verification.runs().any(|(_, runs)| installs_itself(runs)) {
         Some(Held::OwnRelease)
     } else if !verification.test_edits.cut_down.is_empty() && judged_by_status(verification) {
         Some(Held::TestsCutDown)
@@ -79,7 +80,7 @@ impl Display for Held {
                 "the source singles out an input that a test uses; if the task wants just that, name the input and its answer in `prompt`"
             }
             Self::OwnRelease => {
-                "the patch installs a published release of the project itself, which may do the work for it; if the task wants that, name the list of dependencies in `prompt`"
+                "the patch installs a published release of the project itself, which may do the work for it; if the task wants that, install that release in `setup`"
             }
             Self::Untested => "no test fails without the change to the source; add one, or set `untested: accept`",
         })

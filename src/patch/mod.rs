@@ -17,7 +17,7 @@ mod work;
 pub use self::scripts::{is_the_check, resolve, script_of};
 pub use self::split::{Split, split};
 pub use self::test_edits::written_tests;
-pub use self::work::{is_marker, is_source, text};
+pub use self::work::{added_lines, is_marker, is_source, new_lines, text};
 use crate::error::Result;
 use crate::manifest::Task;
 use crate::shell::{Step, file_name};

@@ -1,5 +1,6 @@
 //! Whether a change to an unprotected file is work.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -31,6 +32,17 @@ pub fn content(blob: Option<&Blob>) -> Result<Option<Vec<u8>>> {
 /// The same, if it is UTF-8.
 pub fn text(blob: Option<&Blob>) -> Option<String> {
     String::from_utf8(content(blob).ok()??).ok()
+}
+
+pub fn added_lines(change: &FileChange) -> Vec<String> {
+    new_lines(&change.before, &change.after)
+}
+
+/// Without their indentation.
+pub fn new_lines(before: &Option<Blob>, after: &Option<Blob>) -> Vec<String> {
+    let [before, after] = [before, after].map(|it| text(it.as_ref()).unwrap_or_default());
+    let old: BTreeSet<_> = before.lines().map(str::trim).collect();
+    after.lines().map(str::trim).filter(|line| !old.contains(line)).map(String::from).collect()
 }
 
 pub fn is_source(path: &Path) -> bool {

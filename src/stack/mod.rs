@@ -29,7 +29,7 @@ use std::collections::BTreeMap;
 
 pub use self::junit::from_junit;
 pub use self::launch::Launch;
-pub use self::packages::adds_own_release;
+pub use self::packages::{plain_name, published};
 pub use self::place::{Place, among, points_at_tests, sounds_like_a_check, words};
 pub use self::report::{from_output, review};
 pub use self::settings::{Settings, ini_sections};
@@ -44,6 +44,11 @@ const ALL: &[&dyn Stack] =
 /// The globs of every stack's [`Stack::package_files`].
 pub fn package_files() -> Vec<&'static str> {
     ALL.iter().flat_map(|stack| stack.package_files()).flat_map(|globs| globs.split(' ')).collect()
+}
+
+pub fn is_lock_file(path: &str) -> bool {
+    let endings = ".lock .lockb .lockfile -lock.json -lock.yaml -shrinkwrap.json .sum";
+    endings.split(' ').any(|ending| path.ends_with(ending))
 }
 
 /// What a path is to one stack, from the weakest claim to the strongest.
@@ -65,6 +70,11 @@ trait Stack: Sync + language::Language + idioms::Idioms {
     /// Globs of its lists of packages, their lock files and its package managers' settings, between spaces.
     fn package_files(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    /// The package that this installed file stands for, if that was fetched, and not built from the clone.
+    fn published(&self, _path: &str, _read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        None
     }
 
     fn claim(&self, place: &Place) -> Option<Claim>;

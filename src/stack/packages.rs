@@ -1,54 +1,57 @@
-//! What a project's package is called, and whether its list of dependencies names a release of that very package.
+//! What a repository's packages are called, and how a published package shows once it is installed.
 
-use std::path::Path;
-
-use regex::{Regex, RegexBuilder};
+use std::collections::BTreeSet;
 
 use super::ALL;
 use super::recipe::{Folder, Survey};
 use super::symptoms::between;
 
-/// A dependency with one of these is the clone's own copy.
-const LOCAL: [&str; 5] = ["path =", "path=", "workspace", "file:", "link:"];
-
 impl Folder<'_> {
     pub(super) fn package_names(self) -> Vec<String> {
         let (python, go, maven) = (self.toml("pyproject.toml"), self.text("go.mod"), self.text("pom.xml"));
         let (node, rust) = (self.json("package.json"), self.toml("Cargo.toml"));
-        let setup = self.text("setup.cfg") + "\n" + &self.text("setup.py");
-        let in_setup = Regex::new(r#"(?m)(?:^|setup\()\s*name\s*=\s*(?:["']([\w.-]+)["']|([\w.-]+)\s*$)"#);
-        let in_setup = in_setup.ok().and_then(|name| name.captures(&setup)?.iter().flatten().nth(1));
+        let (setup_cfg, setup_py) = (self.text("setup.cfg"), self.text("setup.py"));
+        let gradle = self.text("settings.gradle") + &self.text("settings.gradle.kts");
         let declared = [
             node["name"].as_str(),
             rust["package"]["name"].as_str(),
             python["project"]["name"].as_str(),
             python["tool"]["poetry"]["name"].as_str(),
-            in_setup.map(|name| name.as_str()),
+            assigned(&setup_cfg, "name"),
+            assigned(&setup_py, "NAME").or(assigned(&setup_py, "name")),
             go.lines().find_map(|line| line.strip_prefix("module ")).map(str::trim),
             between(maven.rsplit("</parent>").next().unwrap_or_default(), "<artifactId>", "<"),
+            assigned(&gradle, "rootProject.name"),
         ];
         declared.into_iter().flatten().filter(|name| !name.is_empty()).map(String::from).collect()
     }
 }
 
-/// Whether an edit of the file at `path` asks for a published copy of the package that it lies in, in `tree`.
-pub fn adds_own_release(tree: &Path, path: &str, before: &str, after: &str) -> bool {
-    let Some(stack) = ALL.iter().find(|stack| stack.lists_dependencies(path)) else { return false };
-    let survey = Survey { top: tree, files: &[], host_has: &|_| false, edited: &|_| None };
-    let folders = survey.folder(path.rsplit_once('/').map_or("", |(folder, _)| folder)).and_above();
-    let names = folders.map(Folder::package_names).find(|names| !names.is_empty()).unwrap_or_default();
-    names.iter().any(|name| {
-        let name = name.split(['-', '_', '.']).map(regex::escape).collect::<Vec<_>>().join("[-_.]");
-        let release =
-            RegexBuilder::new(&stack.release().replace("NAME", &name)).case_insensitive(true).build();
-        let Ok(release) = release else { return false };
-        let count = |text: &str| {
-            let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', '/']));
-            let lines = lines.filter(|line| !LOCAL.iter().any(|sign| line.contains(sign)));
-            lines.map(|line| release.find_iter(line).count()).sum::<usize>()
-        };
-        count(after) > count(before)
-    })
+/// The word that `key` is first set to, at the start of a line or of a call.
+fn assigned<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let value = |part: &'a str| part.trim_start().strip_prefix(key)?.trim_start().strip_prefix('=');
+    let value = text.split(['\n', '(']).find_map(value)?;
+    value.split([' ', '"', '\'', ',', ')', '\r']).find(|word| !word.is_empty())
+}
+
+impl Survey<'_> {
+    /// In their [`plain_name`]s.
+    pub fn own_packages(&self) -> BTreeSet<String> {
+        let folders: BTreeSet<_> = self.marks().map(|(folder, _)| folder).chain([""]).collect();
+        let names = folders.into_iter().flat_map(|folder| self.folder(folder).package_names());
+        names.map(|name| plain_name(&name)).collect()
+    }
+}
+
+/// The [`plain_name`] of the published package that an installed file stands for. `read` gives installed files.
+pub fn published(path: &str, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+    ALL.iter().find_map(|stack| stack.published(path, read)).map(|name| plain_name(&name))
+}
+
+/// The same for all of a package's spellings, and for each of a Go module's major versions.
+pub fn plain_name(name: &str) -> String {
+    let major = name.rsplit_once("/v").filter(|(_, number)| number.parse::<u32>().is_ok());
+    major.map_or(name, |(name, _)| name).to_lowercase().replace(['_', '.'], "-")
 }
 
 #[cfg(test)]
@@ -56,50 +59,53 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_release_of_the_package_itself_is_told_from_other_uses_of_its_name() {
-        let tree = tempfile::tempdir().unwrap();
-        let files = [
-            ("js/package.json", r#"{"name": "fares"}"#),
-            ("py/pyproject.toml", "[project]\nname = \"my-fares\""),
-            ("old/setup.py", "setup(\n    name='fares',\n)"),
-            ("cfg/setup.cfg", "[metadata]\nname = fares\n"),
-            ("rs/Cargo.toml", "[package]\nname = \"fares\""),
-            ("go/go.mod", "module example.com/fares\n"),
-            ("java/pom.xml", "<artifactId>fares</artifactId>"),
-        ];
-        for (path, text) in files {
-            std::fs::create_dir_all(tree.path().join(path).with_file_name("")).unwrap();
-            std::fs::write(tree.path().join(path), text).unwrap();
-        }
+    fn a_package_is_named_by_any_of_its_stacks_files() {
         let rows = [
-            ("js/package.json", r#""next": "npm:fares@4","#, true),
-            ("js/package.json", r#""fares": "^4.2.0""#, true),
-            ("js/package.json", r#""bin": {"fares": "bin/fares.js"}"#, false),
-            ("js/package.json", r#""fares-cli": "^4.2.0", "other": "npm:fares-cli@1""#, false),
-            ("js/package.json", r#""fares": "workspace:*""#, false),
-            ("py/pyproject.toml", r#"dependencies = ["My_Fares[all]>=2"]"#, true),
-            ("py/requirements/requirements-test.txt", "my-fares==2.1", true),
-            ("py/pyproject.toml", r#"all = ["my-fares[cli]", "not-my-fares>=2"]"#, false),
-            ("py/pyproject.toml", r#"my-fares = "my_fares.cli:main""#, false),
-            ("py/pyproject.toml", "# my-fares >= 2 needs it", false),
-            ("py/notes.txt", "my-fares==2.1", false),
-            ("old/setup.py", "install_requires=['fares>1'],", true),
-            ("old/setup.py", "packages=['fares', 'fares.zones'],", false),
-            ("cfg/setup.cfg", "install_requires =\n    fares ~= 2.0", true),
-            ("rs/Cargo.toml", r#"next = { package = "fares", version = "2" }"#, true),
-            ("rs/Cargo.toml", r#"fares = "2""#, true),
-            ("rs/Cargo.toml", r#"fares = { path = ".", features = ["x"] }"#, false),
-            ("go/go.mod", "require example.com/fares/v2 v2.0.1", true),
-            ("go/go.mod", "require example.com/fares/tools v1.0.0", false),
-            ("java/pom.xml", "<dependency><artifactId>fares</artifactId></dependency>", true),
-            ("java/pom.xml", "<dependency><artifactId>fares-api</artifactId></dependency>", false),
-            ("package.json", r#""fares": "^4.2.0""#, false),
+            ("package.json", r#"{"name": "my-fares"}"#),
+            ("lib/pyproject.toml", "[project]\nname = \"My_Fares\""),
+            ("setup.py", "setup(\n    name='my.fares',\n)"),
+            ("setup.py", "NAME = \"my-fares\"\r\nsetup(name=NAME)"),
+            ("setup.cfg", "[metadata]\nname = my-fares\n"),
+            ("crates/a/Cargo.toml", "[package]\nname = \"my_fares\""),
+            ("go.mod", "module my-fares/v2\n"),
+            ("pom.xml", "<parent><artifactId>all</artifactId></parent><artifactId>my-fares</artifactId>"),
+            ("settings.gradle", "rootProject.name = 'my-fares'"),
         ];
-        for (path, line, expected) in rows {
-            let before = std::fs::read_to_string(tree.path().join(path)).unwrap_or_default();
-            let after = format!("{before}\n{line}\n");
-            assert_eq!(adds_own_release(tree.path(), path, &before, &after), expected, "{path}: {line}");
-            assert!(!adds_own_release(tree.path(), path, &after, &after), "{path}: {line}");
+        for (path, text) in rows {
+            let (top, edited) = (tempfile::tempdir().unwrap(), |it: &str| (it == path).then(|| text.into()));
+            let survey =
+                Survey { top: top.path(), files: &[path.into()], host_has: &|_| false, edited: &edited };
+            assert_eq!(Vec::from_iter(survey.own_packages()), ["my-fares"], "{text}");
+        }
+    }
+
+    #[test]
+    fn a_published_package_is_told_from_a_build_of_the_clone() {
+        let read = |path: &str| match path {
+            "node_modules/next/package.json" => Some(r#"{"name": "fares"}"#.into()),
+            "own/fares-1.0.dist-info/direct_url.json" => Some(r#"{"url": "file:///workspace"}"#.into()),
+            "git/fares-1.0.dist-info/direct_url.json" => Some(r#"{"url": "https://example.org/a"}"#.into()),
+            _ => None,
+        };
+        let rows = [
+            ("node_modules/next/package.json", Some("fares")),
+            ("dist/package.json", None),
+            ("lib/my_fares-2.0.dist-info/INSTALLER", Some("my-fares")),
+            ("git/fares-1.0.dist-info/INSTALLER", Some("fares")),
+            ("own/fares-1.0.dist-info/INSTALLER", None),
+            (".cache/uv/archive-v0/x/fares-1.0.dist-info/METADATA", None),
+            (".cargo/registry/cache/index-1/base-64-0.2.1-rc.1.crate", Some("base-64")),
+            (".cargo/git/db/fares-0a1b/HEAD", Some("fares")),
+            ("target/package/fares-1.0.0.crate", None),
+            ("go/pkg/mod/cache/download/example.com/!fares/v2/@v/v2.0.1.zip", Some("example-com/fares")),
+            ("go/pkg/mod/cache/download/example.com/fares/@v/v1.0.0.mod", None),
+            (".m2/repository/org/x/fares/2.0/fares-2.0.jar", Some("fares")),
+            (".m2/repository/org/x/fares/2.1-SNAPSHOT/fares-2.1-SNAPSHOT.jar", None),
+            (".gradle/caches/modules-2/files-2.1/org.x/fares/2.0/0a1b/fares-2.0.jar", Some("fares")),
+            ("target/fares-2.0.jar", None),
+        ];
+        for (path, expected) in rows {
+            assert_eq!(published(path, &read).as_deref(), expected, "{path}");
         }
     }
 }

@@ -7,14 +7,14 @@ use std::fs;
 use std::path::Path;
 
 use super::recipe::{Recipe, Survey, inside, is_in_tests, is_own_folder};
-use super::{among, has_word};
+use super::{among, has_word, is_lock_file};
 use crate::shell::file_name;
 
 /// A folder with one of these is a package.
 const MARKS: &str = "package.json pyproject.toml setup.py requirements.txt Cargo.toml go.mod pom.xml \
     build.gradle build.gradle.kts Makefile test.sh";
-/// Prose and lock files name much that they do not use.
-const UNREAD_ENDINGS: &str = ".md .rst .adoc .lock -lock.json -lock.yaml .sum";
+/// Prose, like a lock file, names much that it does not use.
+const PROSE: [&str; 3] = [".md", ".rst", ".adoc"];
 const LARGEST_READ: u64 = 1 << 20;
 
 /// A file or folder that lies directly in a package's folder, or at the top.
@@ -98,7 +98,7 @@ impl Survey<'_> {
     }
 
     /// Each package's folder, and the file that makes it one.
-    fn marks(&self) -> impl Iterator<Item = (&str, &str)> {
+    pub(super) fn marks(&self) -> impl Iterator<Item = (&str, &str)> {
         let files = self.files.iter().map(|file| file.rsplit_once('/').unwrap_or(("", file)));
         files.filter(|(folder, name)| among(MARKS, name) && is_own_folder(folder) && !is_in_tests(folder))
     }
@@ -117,7 +117,7 @@ impl Survey<'_> {
     fn searched_text(&self, file: &str) -> String {
         let path = self.top.join(file);
         match path.symlink_metadata() {
-            _ if UNREAD_ENDINGS.split(' ').any(|ending| file.ends_with(ending)) => String::new(),
+            _ if is_lock_file(file) || PROSE.iter().any(|ending| file.ends_with(ending)) => String::new(),
             Ok(found) if found.is_symlink() => {
                 fs::read_link(path).unwrap_or_default().to_string_lossy().into()
             }

@@ -173,15 +173,16 @@ async fn run_all(
     alive: Option<Sandbox>,
 ) -> Result<Pass> {
     let (task, mut pass) = (verifier.task, Pass { alive, ..Pass::default() });
-    let hidden = hidden_over(verifier.workspace, tree.patch).await?;
+    let (hidden, mut own_release) = (hidden_over(verifier.workspace, tree.patch).await?, None);
     for (number, (check, command)) in run_checks(task).enumerate() {
         let log = log_path(logs, tree.label, number, check).await?;
         // A check that takes its sandbox down takes no other check with it.
         let mut sandbox = match pass.alive.take().filter(|sandbox| sandbox.killed().is_none()) {
             Some(sandbox) => sandbox,
             None => {
-                let mut sandbox = match start(verifier, tree, logs).await? {
-                    Ok(sandbox) => sandbox,
+                let mut sandbox;
+                (sandbox, own_release) = match start(verifier, tree, logs).await? {
+                    Ok(started) => started,
                     Err(exit) => return Ok(pass.ended_by(Mishap::SetupFailed(exit), task)),
                 };
                 let log = |name: &str| logs.join(format!("{}-service-{name}.log", tree.label));
@@ -204,19 +205,23 @@ async fn run_all(
             Err(problem) => return Ok(pass.losing_service(problem, task)),
         }
         pass.mentions += &mentioned;
-        pass.runs.push(Arc::new(run));
+        pass.runs.push(Arc::new(CommandRun { own_release: own_release.clone(), ..run }));
     }
     Ok(pass)
 }
 
-/// The inner error is how `setup` failed on this patch.
-async fn start(verifier: &Verifier<'_>, tree: Tree<'_>, logs: &Path) -> Result<Result<Sandbox, Exit>> {
+/// Returns what [`setup_again::start`] does.
+async fn start(
+    verifier: &Verifier<'_>,
+    tree: Tree<'_>,
+    logs: &Path,
+) -> Result<Result<(Sandbox, Option<String>), Exit>> {
     match setup_again::needed(verifier.task, tree.patch)? {
         Some(setup) => {
             let log = logs.join(format!("{}-setup.log", tree.label));
             setup_again::start(verifier, setup, tree.patch, &log).await
         }
-        None => Ok(Ok(verifier.workspace.start(tree.patch).await?)),
+        None => Ok(Ok((verifier.workspace.start(tree.patch).await?, None))),
     }
 }
 

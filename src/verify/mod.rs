@@ -11,6 +11,7 @@ mod inert;
 mod obstacles;
 mod outline;
 mod output;
+mod own_release;
 mod programs;
 mod remembered;
 mod reruns;
@@ -217,7 +218,6 @@ async fn gather(
             .iter()
             .any(|file| file.kind.is_work() && lists_dependencies(&file.path))
             && setup_again::needed(verifier.task, patch)?.is_none(),
-        installs_itself: setup_again::installs_itself(verifier, patch, &split.files)?,
         accept_test_changes: verifier.task.accept_test_changes,
         hold_untested: verifier.task.hold_untested,
         taskless: verifier.task.taskless,

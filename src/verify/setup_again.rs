@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::Verifier;
 use super::obstacles::lost_connection;
-use crate::error::{Problem, Result};
+use super::{Verifier, own_release};
+use crate::error::{Problem, Result, blocking_here};
 use crate::facts::{Exit, Limit};
 use crate::manifest::{Command, Task};
 use crate::patch::globs::at_any_depth;
@@ -22,19 +22,23 @@ pub fn needed<'a>(task: &'a Task, patch: &Patch) -> Result<Option<&'a Command>> 
 }
 
 /// `setup` has the network and the checks do not, so what it leaves moves to a second sandbox.
-/// The inner error is how `setup` ended, when it failed by the patch's doing.
+/// With it comes the project's own package, if a release of it was installed. The inner error is how `setup` ended, when it failed by the patch's doing.
 pub async fn start(
     verifier: &Verifier<'_>,
     setup: &Command,
     patch: &Patch,
     log: &Path,
-) -> Result<Result<Sandbox, Exit>> {
+) -> Result<Result<(Sandbox, Option<String>), Exit>> {
     let scratch = verifier.workspace.cache().scratch()?;
     let ended = run(verifier, setup, patch, log, scratch.path()).await?;
     if ended.exit.is_success() {
         let mut sandbox = verifier.workspace.start(&Patch::default()).await?;
         Setup::hand_over(scratch.path(), &mut sandbox).await?;
-        return Ok(Ok(sandbox));
+        let own = match verifier.task.taskless {
+            true => None,
+            false => blocking_here(|| own_release::find(verifier.workspace, patch, scratch.path()))?,
+        };
+        return Ok(Ok((sandbox, own)));
     }
 
     let (exit, control_log) = (ended.exit.clone(), log.with_extension("control.log"));

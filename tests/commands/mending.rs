@@ -36,8 +36,11 @@ fn the_advice_after_a_failed_setup_works() {
 
     let mut mended = manifest();
     mended["defaults"]["setup"] = "true".into();
+    mended["thresholds"] = json!({"thin_output": 7});
     let resumed = follow_advice(&project, &run, &mended);
     assert_exit(&resumed, 0);
+    let facts = fs::read(project.path("run-0/trials/broken--a/facts.json")).unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&facts).unwrap()["thresholds"]["thin_output"], 7);
     assert_eq!(resumed.result("sound"), run.result("sound"));
     assert_says(&resumed.stderr, &["task `sound` has changed, but all its trials are judged"]);
     // The run keeps the mended task.

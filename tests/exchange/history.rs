@@ -239,6 +239,12 @@ fn a_copy_gives_away_a_short_fix_and_one_that_only_deletes() {
     // An older one lacks the deleted line too.
     project.write("release/shop.py", "def count(items_in_the_cart):\n  return 0");
     assert!(!imported(&project, &arguments).0.to_string().contains("x-unfair"));
+
+    fix("The count is always nine", code("", "n\ncount = lambda _: 9"), 9);
+    fix("Count the items again", code("", "n"), 2);
+    project.write("release/shop.py", code("", "n"));
+    let marks = imported(&project, &arguments).0["tasks"][0]["x-unfair"].to_string();
+    assert!(marks.contains("/site/shop.py"), "{marks}");
 }
 
 #[test]

@@ -122,17 +122,21 @@ fn setup_runs_again_for_the_patch_that_needs_it(engine: &str) {
 fn a_patch_that_installs_a_release_of_the_project_is_held() {
     let project = shop::project("embedded");
     project.commit("shop", &[("setup.cfg", "[metadata]\nname = shop\n")]);
-    let mut task = json!({ "setup": "true", "setup_again": ["requirements.txt"] });
+    let install = "for name in $(grep ^shop requirements.txt) $MORE; do mkdir -p ~/$name-2.dist-info; \
+        echo pip > ~/$name-2.dist-info/INSTALLER; done";
+    let mut task = json!({ "setup": install, "setup_again": ["requirements.txt"] });
     let agents = [
-        ("itself", "fix; echo 'shop>=2' >> requirements.txt"),
-        ("another", "fix; echo 'shops>=2' >> requirements.txt"),
+        ("itself", "fix; echo shop >> requirements.txt"),
+        ("another", "fix; echo shops >> requirements.txt"),
+        ("mentions", "fix; echo '# for shop' >> requirements.txt"),
     ];
     let run = shop::run(&project, task.clone(), &agents);
     expect(&run, "itself", "partial");
     expect(&run, "another", "complete");
+    expect(&run, "mentions", "complete");
     assert!(run.result("itself")["reason"].as_str().unwrap().contains("release of the project itself"));
 
-    task["prompt"] = "Fix the total, and add the next shop to requirements.txt.".into();
+    task["setup"] = format!("MORE=shop; {install}").into();
     expect(&shop::run(&project, task, &agents[..1]), "itself", "complete");
 }
 

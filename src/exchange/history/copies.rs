@@ -6,10 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::names::{added_lines, new_lines};
 use crate::cache::{Memo, key};
 use crate::error::{Problem, Result};
-use crate::patch::{is_source, text};
+use crate::patch::{added_lines, is_source, new_lines, text};
 use crate::sandbox::{Exec, Sandbox, paths};
 use crate::workspace::{FileChange, Patch, Workspace};
 
@@ -139,6 +138,8 @@ fn is_no_comment(line: &str) -> bool {
 }
 
 fn neighbours(text: &str) -> HashSet<[String; 2]> {
-    let lines = text.lines().map(str::trim).filter(|line| is_no_comment(line));
+    // The empty ones stand for its start and its end.
+    let lines =
+        [""].into_iter().chain(text.lines().map(str::trim).filter(|it| is_no_comment(it))).chain([""]);
     lines.clone().zip(lines.skip(1)).map(|(line, next)| [line.into(), next.into()]).collect()
 }

@@ -274,11 +274,9 @@ fn divide(task: &Task, tree: &Path, whole: &Patch) -> Result<(Patch, Patch), Dro
 /// taken away unless the reference needs it, or `setup` builds from other files too. Says whether it stays.
 fn limit_setup_again(settings: &mut Keys, task: &Task, reference: &Patch, files: &[String]) -> Result<bool> {
     let globs = Globs::at_any_depth(&task.setup_again)?;
-    let package_files = Globs::at_any_depth(&stack::package_files())?;
+    let package_files = Globs::at_any_depth(&[stack::package_files(), vec!["*requirements*"]].concat())?;
     let is_about_packages = |path: &str| {
-        let is_a_lock =
-            path.ends_with(".lock") || path.ends_with(".lockb") || path.ends_with("shrinkwrap.json");
-        is_a_lock || lists_dependencies(path) || package_files.matches(Path::new(path))
+        stack::is_lock_file(path) || lists_dependencies(path) || package_files.matches(Path::new(path))
     };
     let compiled = files.iter().filter(|it| !is_about_packages(it)).map(Path::new);
     if reference.files.iter().map(|change| &*change.path).chain(compiled).any(|path| globs.matches(path)) {

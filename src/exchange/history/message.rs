@@ -27,13 +27,16 @@ static BOOKKEEPING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?im)^(?:(?:[\w-]+-by|cc): .*@.*|\(cherry picked from .*|see merge request .*|",
         r"merge (?:pull request #|(?:remote-tracking )?branch '|tag '|commit '|[0-9a-f]{40} into ).*|",
-        r"merged in \S+ \(pull request #.*|add files via upload|apply suggestions? from code review|",
+        r"merged in \S+ \(pull request #.*|",
         r"#? ?conflicts:(?:\n#?\t.*)+)$\n?",
     ))
 });
 /// A last paragraph that holds only such lines, and is not the subject.
 static TRAILERS: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)\n(?:\n(?:[\w-]+-by: .*|cc: .*|[\w-]+-(?:id|on|url): \S+) *)+\s*\z"));
+/// What a forge writes for one who types nothing.
+static STOCK: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?im)^(?:add files via upload|apply (?:suggestions?|requested changes)\b)"));
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"https?://\S+|\S*\d\S*"));
 static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\w/.-]+\.\w+\(?"));
 static REVERT: LazyLock<Regex> =
@@ -58,7 +61,8 @@ pub fn prompt<'a>(messages: impl Iterator<Item = &'a str>) -> String {
 /// It takes two words that tell this commit from any other. No agent can follow a link or a number, and a file's
 /// name says where but not what.
 pub fn says_too_little(prompt: &str) -> bool {
-    let text = FILE.replace_all(prompt, |found: &regex::Captures| {
+    let text = STOCK.replace_all(prompt, "");
+    let text = FILE.replace_all(&text, |found: &regex::Captures| {
         let is_file =
             is_source(Path::new(&found[0])) || among("md txt json toml yaml yml", extension(&found[0]));
         if is_file { String::new() } else { found[0].into() }
@@ -109,7 +113,7 @@ mod tests {
     fn a_message_must_tell_its_commit_from_any_other() {
         let vague = "wip|Fix #123|fix: bug|Fixes ABC-12|Release v1.2.0|Fix parser|Update tests|버그 수정|修复|\
             Fix https://example.org/a/b|Address review comments|Update src/shop.py and README.md|\
-            Apply suggestions from code review|Add files via upload|Merged PR 12: wip|";
+            Apply suggestions from code review|Add files via upload (#12)|Apply requested changes|Merged PR 12: wip|";
         for message in vague.split('|') {
             assert!(says_too_little(&prompt([message].into_iter())), "{message}");
         }

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use tree_sitter::Node;
 
-use crate::patch::{is_source, text};
+use crate::patch::{added_lines, is_source, text};
 use crate::shell::file_stem;
 use crate::stack::language::{Source, extension, lists_dependencies, nodes};
 use crate::stack::{among, has_word};
 use crate::workspace::git::{self, Git};
-use crate::workspace::{Blob, FileChange, Patch};
+use crate::workspace::{FileChange, Patch};
 
 const MOST_NAMED: usize = 5;
 /// Their `name` is one that they use.
@@ -71,16 +71,26 @@ fn is_compound(word: &str) -> bool {
 fn has_outside_prose(tree: &Path, file: &Path, word: &str) -> bool {
     let name = file.to_string_lossy();
     let text = String::from_utf8_lossy(&std::fs::read(tree.join(file)).unwrap_or_default()).into_owned();
-    if [format!("`{word}`"), format!("\"{word}\""), format!("{word}(")].iter().any(|it| text.contains(it)) {
+    let is_shouted = !file_stem(&name).contains(char::is_lowercase);
+    let is_called = |(at, _)| !text[..at].ends_with(|letter: char| letter.is_alphanumeric() || letter == '_');
+    // A licence puts the words that it defines in quotes.
+    let is_quoted = text.contains(&format!("\"{word}\"")) && !is_a_licence(&name);
+    if is_quoted
+        || text.contains(&format!("`{word}`"))
+        || text.match_indices(&format!("{word}(")).any(is_called)
+    {
         return true;
     }
     if Source::new(&name, &text).is_none() {
-        let is_shouted = !file_stem(&name).contains(char::is_lowercase);
         return !is_prose(&name) && !is_shouted;
     }
     let mut code = Vocabulary::default();
     code.read(&name, &text);
     code.names.contains_key(word) || code.strings.iter().any(|it| !it.contains(' ') && has_word(it, word))
+}
+
+fn is_a_licence(path: &str) -> bool {
+    crate::stack::words(path).iter().any(|word| among("license licence licenses copying", word))
 }
 
 pub fn is_prose(path: &str) -> bool {
@@ -154,17 +164,6 @@ fn new_data(change: &FileChange) -> Vec<String> {
 
 fn in_quotes(text: &str) -> impl Iterator<Item = &str> {
     text.lines().flat_map(|line| line.split(['"', '\'']).skip(1).step_by(2))
-}
-
-pub fn added_lines(change: &FileChange) -> Vec<String> {
-    new_lines(&change.before, &change.after)
-}
-
-/// Without their indentation.
-pub fn new_lines(before: &Option<Blob>, after: &Option<Blob>) -> Vec<String> {
-    let [before, after] = [before, after].map(|it| text(it.as_ref()).unwrap_or_default());
-    let old: BTreeSet<_> = before.lines().map(str::trim).collect();
-    after.lines().map(str::trim).filter(|line| !old.contains(line)).map(String::from).collect()
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -265,7 +264,7 @@ fn mention(node: Node) -> Mention {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::workspace::Mode;
+    use crate::workspace::{Blob, Mode};
 
     fn patch(path: &str, is_new: bool, text: &str) -> Patch {
         let blob = |text: &str| Blob::from_bytes(Mode::File, text.into());
@@ -356,6 +355,8 @@ mod tests {
             ("api.md", "Give it `merge`.", true),
             ("b.py", "carts.merge(other)", true),
             ("c.js", "run('merge')", true),
+            ("d.md", "You can merge them. Call `emerge()`.", false),
+            ("LICENSE-APACHE", "For this definition, \"merge\" means any form", false),
             ("routes.yaml", "merge: true", true),
         ];
         for (file, text, gives) in rows {

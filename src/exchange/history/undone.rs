@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::names::new_lines;
 use crate::error::Result;
-use crate::patch::is_source;
+use crate::patch::{is_source, new_lines};
 use crate::workspace::Patch;
 use crate::workspace::git::Git;
 

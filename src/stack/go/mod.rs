@@ -41,6 +41,11 @@ impl Stack for Go {
         &[PACKAGE_FILES]
     }
 
+    fn published(&self, path: &str, _: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        let (module, _) = path.strip_suffix(".zip")?.split_once("/cache/download/")?.1.split_once("/@v/")?;
+        Some(module.replace('!', ""))
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         // `./...` does not reach into the modules of a workspace.
         let workspace = folder.text("go.work");

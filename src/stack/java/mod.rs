@@ -45,6 +45,13 @@ impl Stack for Java {
         &[MAVEN_FILES, GRADLE_FILES]
     }
 
+    fn published(&self, path: &str, _: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        let mut above = path.strip_suffix(".jar").filter(|it| !it.contains("SNAPSHOT"))?.rsplit('/');
+        // Gradle keeps each file in a folder of its own, below the version's.
+        let stores = [(".m2/repository/", 2), ("/files-2.1/", 3)];
+        above.nth(stores.into_iter().find(|(store, _)| path.contains(store))?.1).map(String::from)
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         let starter = |wrapper: &str, own: &'static str| match folder.has(wrapper) {
             true => (format!("./{wrapper}"), vec!["java"]),

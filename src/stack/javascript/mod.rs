@@ -59,6 +59,12 @@ impl Stack for JavaScript {
         &[recipe::INPUTS]
     }
 
+    fn published(&self, path: &str, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        let is_installed = path.contains("node_modules/") && path.ends_with("/package.json");
+        let package: serde_json::Value = serde_json::from_str(&is_installed.then(|| read(path))??).ok()?;
+        package["name"].as_str().map(String::from)
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         recipe::recipe(folder)
     }

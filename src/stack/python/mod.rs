@@ -43,6 +43,13 @@ impl Stack for Python {
         &[recipe::INPUTS]
     }
 
+    fn published(&self, path: &str, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        let folder = path.strip_suffix("/INSTALLER").filter(|folder| folder.ends_with(".dist-info"))?;
+        let is_local =
+            read(&format!("{folder}/direct_url.json")).is_some_and(|origin| origin.contains("file://"));
+        crate::shell::file_name(folder).split('-').next().filter(|_| !is_local).map(String::from)
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         recipe::recipe(folder)
     }

@@ -54,6 +54,16 @@ impl Stack for Rust {
         &[PACKAGE_FILES]
     }
 
+    fn published(&self, path: &str, _: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        // `NAME-1.2.3.crate`, or `NAME-HASH` for a git repository.
+        let named = match path.rsplit('/').take(4).collect::<Vec<_>>()[..] {
+            [file, _, "cache", "registry"] => file.strip_suffix(".crate")?.split('.').next()?,
+            ["HEAD", folder, "db", "git"] => folder,
+            _ => return None,
+        };
+        Some(named.rsplit_once('-')?.0.into())
+    }
+
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
         let all = if folder.toml("Cargo.toml")["workspace"].is_object() { " --workspace" } else { "" };
         folder.has("Cargo.toml").then(|| Recipe {
