@@ -85,6 +85,7 @@ mod tests {
             "node_modules/next/package.json" => Some(r#"{"name": "fares"}"#.into()),
             "own/fares-1.0.dist-info/direct_url.json" => Some(r#"{"url": "file:///workspace"}"#.into()),
             "git/fares-1.0.dist-info/direct_url.json" => Some(r#"{"url": "https://example.org/a"}"#.into()),
+            ".m2/repository/org/x/fares/maven-metadata-local.xml" => Some("<version>2.1</version>".into()),
             _ => None,
         };
         let rows = [
@@ -100,7 +101,7 @@ mod tests {
             ("go/pkg/mod/cache/download/example.com/!fares/v2/@v/v2.0.1.zip", Some("example-com/fares")),
             ("go/pkg/mod/cache/download/example.com/fares/@v/v1.0.0.mod", None),
             (".m2/repository/org/x/fares/2.0/fares-2.0.jar", Some("fares")),
-            (".m2/repository/org/x/fares/2.1-SNAPSHOT/fares-2.1-SNAPSHOT.jar", None),
+            (".m2/repository/org/x/fares/2.1/fares-2.1.jar", None),
             (".gradle/caches/modules-2/files-2.1/org.x/fares/2.0/0a1b/fares-2.0.jar", Some("fares")),
             ("target/fares-2.0.jar", None),
         ];

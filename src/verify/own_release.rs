@@ -1,34 +1,34 @@
 //! Finds a published release of the project itself among what `setup` installed for a patch. A later one
 //! may hold the very work that was asked for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
+use super::Verifier;
 use crate::error::Result;
 use crate::guest::layer::contained;
-use crate::patch::added_lines;
+use crate::patch::globs::at_any_depth;
+use crate::patch::text;
 use crate::sandbox::Setup;
 use crate::stack::recipe::Survey;
 use crate::stack::{has_word, is_lock_file, plain_name, published};
-use crate::workspace::{Patch, Workspace, tracked_files};
+use crate::workspace::{FileChange, Patch, tracked_files};
 
 const LARGEST_READ: u64 = 1 << 20;
 
 /// `folder` holds what `setup` left on top of the baseline. Returns the package's name.
-pub fn find(workspace: &Workspace, patch: &Patch, folder: &Path) -> Result<Option<String>> {
+pub fn find(verifier: &Verifier, patch: &Patch, folder: &Path) -> Result<Option<String>> {
+    let (workspace, inputs) = (verifier.workspace, at_any_depth(&verifier.task.setup_again)?);
     let files = tracked_files(workspace.tree());
     let survey = Survey { top: workspace.tree(), files: &files, host_has: &|_| false, edited: &|_| None };
-    let (own, mut named) = (survey.own_packages(), BTreeSet::new());
-    // A new dependency may need the project in its turn, which only a lock file would say.
-    for change in patch.files.iter().filter(|change| !is_lock_file(&change.name())) {
-        let added = plain_name(&added_lines(change).join("\n"));
-        named.extend(own.iter().filter(|name| has_word(&added, name)));
-    }
-    if named.is_empty() {
-        return Ok(None);
-    }
+    let own = survey.own_packages();
+    // Another package may need the project in its turn. That leaves it its name, and only a lock file says so.
+    let is_asked_for = |name: &str, path: &str| {
+        let mut lists = patch.files.iter().filter(|it| inputs.matches(&it.path) && !is_lock_file(&it.name()));
+        !has_word(&plain_name(path), name) || lists.any(|list| names_anew(list, name))
+    };
     let earlier = workspace.spec.layers.iter().map(|tar| Layer::open(tar)).collect::<io::Result<Vec<_>>>()?;
     for part in [Setup::INSIDE, Setup::OUTSIDE] {
         let layer = Layer::open(&folder.join(part))?;
@@ -39,13 +39,23 @@ pub fn find(workspace: &Workspace, patch: &Patch, folder: &Path) -> Result<Optio
             _ => earlier.iter().rev().find_map(|layer| layer.read(path)),
         };
         for path in layer.files.keys() {
-            let name = published(path, &|path| layer.read(path)).filter(|name| named.contains(name));
-            if name.is_some() && layer.read(path) != before(path) {
-                return Ok(name);
+            if let Some(name) = published(path, &|path| layer.read(path)).filter(|name| own.contains(name))
+                && layer.read(path) != before(path)
+                && is_asked_for(&name, path)
+            {
+                return Ok(Some(name));
             }
         }
     }
     Ok(None)
+}
+
+fn names_anew(list: &FileChange, name: &str) -> bool {
+    let [before, after] = [&list.before, &list.after].map(|blob| {
+        let lines: Vec<_> = text(blob.as_ref()).unwrap_or_default().lines().map(plain_name).collect();
+        Vec::from_iter(lines.into_iter().filter(|line| has_word(line, name)))
+    });
+    after != before && after.len() >= before.len()
 }
 
 fn start_of(file: impl Read) -> Option<String> {

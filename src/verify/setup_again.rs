@@ -36,7 +36,7 @@ pub async fn start(
         Setup::hand_over(scratch.path(), &mut sandbox).await?;
         let own = match verifier.task.taskless {
             true => None,
-            false => blocking_here(|| own_release::find(verifier.workspace, patch, scratch.path()))?,
+            false => blocking_here(|| own_release::find(verifier, patch, scratch.path()))?,
         };
         return Ok(Ok((sandbox, own)));
     }

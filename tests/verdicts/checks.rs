@@ -136,6 +136,10 @@ fn a_patch_that_installs_a_release_of_the_project_is_held() {
     expect(&run, "mentions", "complete");
     assert!(run.result("itself")["reason"].as_str().unwrap().contains("release of the project itself"));
 
+    task["setup"] = format!("grep -q rates requirements.txt && MORE=shop; {install}").into();
+    let needs_it = [("needs-it", "fix; echo rates >> requirements.txt; echo 'The shop has rates.' > NEWS")];
+    expect(&shop::run(&project, task.clone(), &needs_it), "needs-it", "complete");
+
     task["setup"] = format!("MORE=shop; {install}").into();
     expect(&shop::run(&project, task, &agents[..1]), "itself", "complete");
 }

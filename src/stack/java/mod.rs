@@ -45,11 +45,15 @@ impl Stack for Java {
         &[MAVEN_FILES, GRADLE_FILES]
     }
 
-    fn published(&self, path: &str, _: &dyn Fn(&str) -> Option<String>) -> Option<String> {
-        let mut above = path.strip_suffix(".jar").filter(|it| !it.contains("SNAPSHOT"))?.rsplit('/');
+    fn published(&self, path: &str, read: &dyn Fn(&str) -> Option<String>) -> Option<String> {
+        let mut above =
+            std::path::Path::new(path.strip_suffix(".jar")?).ancestors().filter_map(|it| it.to_str());
         // Gradle keeps each file in a folder of its own, below the version's.
-        let stores = [(".m2/repository/", 2), ("/files-2.1/", 3)];
-        above.nth(stores.into_iter().find(|(store, _)| path.contains(store))?.1).map(String::from)
+        let (_, depth) =
+            [(".m2/repository/", 1), ("/files-2.1/", 2)].into_iter().find(|it| path.contains(it.0))?;
+        let (version, artifact) = (crate::shell::file_name(above.nth(depth)?), above.next()?);
+        let built = read(&format!("{artifact}/maven-metadata-local.xml")).unwrap_or_default();
+        (!built.contains(&format!(">{version}<"))).then(|| crate::shell::file_name(artifact).into())
     }
 
     fn recipe(&self, folder: Folder) -> Option<Recipe> {
