@@ -51,9 +51,9 @@ impl Sandbox {
 
 /// Some entries of the folder `host`, by their paths in a sandbox that has it at `root`.
 fn samples(host: &Path, root: &Path, mounts: &[String]) -> Vec<(PathBuf, Look)> {
-    let some =
-        |from, to, count| WalkDir::new(host).min_depth(from).max_depth(to).into_iter().flatten().take(count);
-    let found = some(1, 1, SAMPLED).chain(some(2, SAMPLED, SAMPLED / 4)).map(walkdir::DirEntry::into_path);
+    let some = |depth| WalkDir::new(host).min_depth(1).max_depth(depth).into_iter().flatten().take(SAMPLED);
+    let deeper = some(SAMPLED).filter(|entry| entry.depth() > 1).take(2);
+    let found = some(1).chain(deeper).map(walkdir::DirEntry::into_path);
     let is_covered = |path: &Path| {
         mounts.iter().map(Path::new).any(|mount| !root.starts_with(mount) && path.starts_with(mount))
     };
